@@ -1,0 +1,15 @@
+"""Failures that are told to the user in one line, and the exit statuses that go with them."""
+
+# As in env(1) and timeout(1): statuses that commands rarely use for themselves.
+FAILED = 125
+
+
+class WarmstartError(Exception):
+    """Its message names the thing, the cause and, where there is one, the next step."""
+
+
+def cause(error: BaseException) -> str:
+    """The part of an error that belongs in brackets in a message."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror[0].lower() + error.strerror[1:]
+    return str(error).strip().partition("\n")[0] or type(error).__name__

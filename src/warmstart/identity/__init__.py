@@ -1,0 +1,1 @@
+"""The key: a hash of named factors, computed without importing any framework."""

@@ -1,0 +1,53 @@
+"""The command's Python, which need not be warmstart's, and the packages installed for it."""
+
+import ast
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from warmstart.identity.key import Factors, file_fingerprint
+from warmstart.probe.caches import distributions
+
+_QUERY = "import sys; print('\\n' + repr((sys.version, sys.prefix, sys.path[1:])))"
+# An interpreter starts in milliseconds, or in seconds from a cold network file system.
+_PATIENCE = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Interpreter:
+    executable: str
+    version: str
+    prefix: str
+    path: list[str]
+
+    @classmethod
+    def ask(cls, executable: str, environ: Mapping[str, str]) -> "Interpreter | None":
+        try:
+            output = subprocess.run(
+                [executable, "-c", _QUERY],
+                env=environ,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="surrogateescape",
+                timeout=_PATIENCE,
+            ).stdout
+            answer = next(line for line in output.splitlines() if line.startswith("('"))
+            return cls(executable, *ast.literal_eval(answer))
+        except (OSError, subprocess.TimeoutExpired, StopIteration, SyntaxError, ValueError):
+            return None  # the probe then gives whichever Python does run caches of its own
+
+    def factors(self) -> Factors:
+        # Inductor hashes its compiler's command line, which has paths under the prefix.
+        factors = {"python": self.version, "python-prefix": self.prefix}
+        for entry, folder in distributions(self.path):
+            name, _, version = entry.rpartition(".")[0].partition("-")
+            # One version number can stand for many commits; this file says which was installed.
+            if os.path.exists(origin := os.path.join(folder, entry, "direct_url.json")):
+                version += f" {file_fingerprint(Path(origin))[:9]}"
+            factors.setdefault(f"package:{re.sub(r'[-_.]+', '-', name).lower()}", version)
+        factors.pop("package:warmstart", None)  # what it changes is in the probe's version
+        return factors

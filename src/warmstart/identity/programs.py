@@ -1,0 +1,64 @@
+"""What a command's words refer to: its scripts, and the Python that will run it."""
+
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+is_python = re.compile(r"(?:python|pypy)[0-9.]*t?").fullmatch
+# How pip and uv start a script when the interpreter's path is too long for a `#!` line.
+_TRAMPOLINE = re.compile(r"""#!/bin/sh\n'''exec' (?:"([^"$]+)"|'([^'$]+)'|([^\s"'$]+)) """)
+
+
+def find(word: str, environ: Mapping[str, str]) -> str | None:
+    return shutil.which(word, path=environ.get("PATH", os.defpath))
+
+
+def script_head(path: str) -> str | None:
+    """The start of a file that begins with `#!`."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return None
+    return os.fsdecode(head) if head.startswith(b"#!") else None
+
+
+def find_python(command: Sequence[str], environ: Mapping[str, str]) -> str | None:
+    """The first Python that the command names, looking past wrappers such as `env` and `srun`."""
+    for word in (*command, "python3"):
+        if not (program := find(word, environ)):
+            continue
+        if is_python(Path(program).name):
+            return program
+        if not (head := script_head(program)):
+            continue
+        if (trampoline := _TRAMPOLINE.match(head)) and trampoline.lastindex:
+            return trampoline[trampoline.lastindex]
+        for part in head[2:].partition("\n")[0].split():
+            if is_python(Path(part).name):
+                return find(part, environ)
+        if "'''exec'" in head and (beside := Path(program).resolve().with_name("python")).exists():
+            return str(beside)  # a relocatable environment's script
+    return None
+
+
+def scripts(command: Sequence[str], environ: Mapping[str, str]) -> list[Path]:
+    """The programs that the command names as text. Installed ones count by their version."""
+    found = []
+    if (program := find(command[0], environ)) and script_head(program):
+        found.append(Path(program))
+    folders = [Path(), *map(Path, filter(None, environ.get("PYTHONPATH", "").split(os.pathsep)))]
+    for previous, word in itertools.pairwise(command):
+        interpreted = is_python(Path(previous).name) or Path(previous).name in ("sh", "bash")
+        if previous == "-m":
+            module = word.replace(".", "/")
+            found += [
+                f / name for f in folders for name in (f"{module}.py", f"{module}/__main__.py")
+            ]
+        elif interpreted or word.endswith((".py", ".sh", ".pyz")):
+            found += [Path(word), Path(word, "__main__.py")]
+    # Never a stream, which can be read only once: `python /dev/stdin` is a file when redirected.
+    return [p for p in found if os.path.isfile(p) and not str(p).startswith(("/dev/", "/proc/"))]

@@ -1,0 +1,36 @@
+"""The environment variables that steer compilers."""
+
+import re
+from collections.abc import Mapping
+
+from warmstart.identity.key import Factors
+from warmstart.probe.caches import FOLDERS
+from warmstart.probe.settings import is_per_replica
+
+_steers = re.compile(
+    r"""(?:VLLM|SGLANG|SGL|PYTORCH|ATEN|AOT_INDUCTOR|INDUCTOR|DYNAMO|TRITON|CUDA|NVCC|PTXAS|LLVM|MLIR
+        |HIP|HSA|ROCM|FLASHINFER|DG|TILELANG|CUTE_DSL|CUTLASS|JAX|XLA|NUMBA|ONEDNN|DNNL)_.*
+    | TORCH.* | CC | CXX | (?:C|CXX|CPP|LD)FLAGS | CPATH | C(?:PLUS)?_INCLUDE_PATH | LIBRARY_PATH
+    | (?:OMP|MKL)_NUM_THREADS | NVIDIA_TF32_OVERRIDE | DISABLE_(?:LLVM|PTXAS)_OPT | PYTHONOPTIMIZE
+    """,
+    re.VERBOSE,
+).fullmatch
+
+_noise = re.compile(
+    r""".*_VISIBLE_DEVICES | CUDA_DEVICE_ORDER  # which GPU; its model is a factor
+    | .*_API_KEY | TORCHELASTIC_.* | TORCH_(?:HOME|LOGS.*|TRACE|CPP_LOG_LEVEL|SHOW_CPP_STACKTRACES)
+    | VLLM_(?:LOGGING_.*|LOG_STATS_INTERVAL|CONFIGURE_LOGGING)
+    | VLLM_(?:CONFIG_ROOT|ASSETS_CACHE|RPC_BASE_PATH)
+    | VLLM_(?:NO_USAGE_STATS|DO_NOT_TRACK|USAGE_.*|HTTP_TIMEOUT_KEEP_ALIVE|CPU_KVCACHE_SPACE)
+    | FLASHINFER_(?:NO_DOWNLOAD|LOGGING_LEVEL)
+    """,
+    re.VERBOSE,
+).fullmatch
+
+
+def variable_factors(environ: Mapping[str, str]) -> Factors:
+    return {
+        f"env:{name}": value
+        for name, value in environ.items()
+        if _steers(name) and not (_noise(name) or is_per_replica(name) or name in FOLDERS)
+    }

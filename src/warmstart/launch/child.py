@@ -1,0 +1,73 @@
+"""Owns the command's process. Its streams, terminal, signals and exit status pass through."""
+
+import contextlib
+import marshal
+import os
+import resource
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from warmstart.launch import keeper
+
+
+def original_environment() -> dict[str, str]:
+    """In the C locale Python adds LC_CTYPE to its own environment. The command must not see it."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+class Child:
+    """Start it and wait for it in the main thread, which is the one that handles signals."""
+
+    def __init__(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
+        keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        held = {*keeper.FORWARDED, *keeper.RELAYS.values(), keeper.SUPERVISOR_DIED, signal.SIGCHLD}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+        self._answer, answer = os.pipe()
+        script = os.open(keeper.__file__, os.O_RDONLY)
+        orders = os.memfd_create("orders")
+        os.pwrite(orders, marshal.dumps((os.getpid(), [*argv], {**environ}, [*map(int, mask)])), 0)
+        for fd in (script, orders, answer):
+            os.set_inheritable(fd, True)
+        # No word of this holds "warmstart": `pkill -f warmstart` must not pass for a group signal.
+        python = os.path.realpath(sys.executable)
+        words = [python, "-I", "-S", f"/proc/self/fd/{script}", *map(str, (script, orders, answer))]
+        self.pid = os.posix_spawn(python, words, os.environ)
+        for fd in (script, orders, answer):
+            os.close(fd)
+        self._handlers = {number: signal.signal(number, self._relay) for number in keeper.FORWARDED}
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def wait(self) -> int:
+        """Its exit status, or minus the signal that ended it."""
+        while (reaped := os.wait())[0] != self.pid:
+            pass  # as process 1, this one inherits every orphan in the container
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        with open(self._answer, "rb") as file:
+            if answer := file.read():
+                return os.waitstatus_to_exitcode(int(answer))
+        keeper.kill_descendants()  # the keeper itself was killed
+        return os.waitstatus_to_exitcode(reaped[1])
+
+    def _relay(self, number: int, _frame: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, keeper.RELAYS[signal.Signals(number)])
+
+
+def exit_as(status: int) -> NoReturn:
+    """End as the command did. A shell stops its loop only if a signal really ended its child."""
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)  # process 1 survives this
+    os._exit(shell_status(status))  # without waiting for a thread that a hung store holds
+
+
+def shell_status(status: int) -> int:
+    return 128 - status if status < 0 else status

@@ -1,0 +1,195 @@
+"""Which files of a workspace are known to be whole, and where they came from.
+
+Files are *sealed* by a restore, or by a run when no compile is open on this host. Only sealed
+files are published. If a run dies with writes unsealed, all that is not sealed is removed.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from warmstart.launch.locks import locked
+from warmstart.launch.workspace import UNSEALED, Workspace
+from warmstart.snapshot.contents import Stamp, scan
+from warmstart.snapshot.manifest import Manifest
+
+# Long enough for another run's test of the C++ compiler to end.
+_ROLLBACK_PATIENCE = 5.0
+
+
+class State(msgspec.Struct, kw_only=True):
+    build: str | None = None
+    snapshot: str | None = None  # the last that was restored or published
+    store: str | None = None  # and where it was
+    unpublished: bool = False  # sealed files go beyond that snapshot
+    compiles: set[str] = set()
+    new_compiles: set[str] = set()  # those of them that are in no snapshot yet
+    compile_seconds: float = 0.0
+    files: dict[str, Stamp] = {}
+
+
+class Ledger:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._cache = workspace.cache
+        self._file = workspace.path / "state.json"
+        self._writers = workspace.path / "writers.lock"
+        self._marker = workspace.scratch / UNSEALED
+        self.in_use = False  # this run's command has read from the cache
+
+    @property
+    def version(self) -> str:
+        """Changes whenever files are sealed. It is empty while there are none."""
+        try:
+            return (self._workspace.path / "version").read_text()
+        except FileNotFoundError:
+            return ""
+
+    def read(self) -> State:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=State)
+        except (FileNotFoundError, ValueError):
+            return State()
+
+    @contextlib.contextmanager
+    def writing(self, *, compiling: bool) -> Iterator[None]:
+        """Around a write to the cache. Meanwhile no run on this host seals or rolls back."""
+        with locked(self._writers, shared=True):
+            if compiling:
+                self._marker.touch()
+            yield
+
+    def cut_short(self) -> None:
+        """A write was killed, though this run lives. Nothing is sealed until a rollback."""
+        ghost = self._workspace.scratch.with_name(f"{self._workspace.scratch.name}-killed")
+        ghost.mkdir(exist_ok=True)  # to every run, this one too, it looks like a run that died
+        (ghost / UNSEALED).touch()
+
+    def roll_back(self) -> None:
+        """Remove what dead runs left, unless live ones have unsealed work among it."""
+        with self._workspace.exclusively():
+            dead, live = self._unsealed()
+            if dead and not live and not self._marker.exists():
+                with locked(self._writers, patience=_ROLLBACK_PATIENCE) as quiet:
+                    if quiet:
+                        sealed = self.read().files
+                        self._remove(
+                            p for p, at in scan(self._cache).items() if sealed.get(p) != at
+                        )
+                        dead = []
+            for folder, alive in self._workspace.others():
+                if not alive and folder not in dead:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    def is_tainted(self) -> bool:
+        with self._workspace.exclusively():
+            return bool(self._unsealed()[0])
+
+    def is_whole(self, state: State) -> bool:
+        """False after a rollback, or a cleaner of /tmp, has taken sealed files."""
+        return all(os.path.lexists(f"{self._cache}/{path}") for path in state.files)
+
+    def seal(self, compiles: Iterable[str], seconds: float) -> State | None:
+        """Vouch for the cache as it is. None if a compile on this host is open or was killed."""
+        with self._workspace.exclusively(), locked(self._writers, patience=0) as quiet:
+            if not quiet or self._unsealed()[0]:
+                return None
+            state, files, compiles = self.read(), scan(self._cache), set(compiles)
+            # A warm start may rewrite a file with the same meaning; only a compile changes it.
+            if files.keys() - state.files.keys() or (compiles and files != state.files):
+                state.build = state.build or os.urandom(8).hex()
+                state.unpublished, state.files = True, files
+                state.compiles |= compiles
+                state.new_compiles |= compiles
+                state.compile_seconds += seconds
+                self._write(state, sealed=True)
+            for marker in self._workspace.path.glob(f"runs/*/{UNSEALED}"):
+                marker.unlink()
+            return state
+
+    def accepts(self, manifest: Manifest) -> bool:
+        """Two builds are never merged: another replaces ours only if no one has used ours yet."""
+        with self._workspace.exclusively():
+            return self._accepts(manifest, self.read())
+
+    def install(self, staging: Path, manifest: Manifest, snapshot: str, store: str) -> bool:
+        """Move a verified snapshot's files into place, each one atomically."""
+        files = scan(staging)
+        with self._workspace.exclusively():
+            state = self.read()
+            if not self._accepts(manifest, state):
+                return False
+            had_marker = self._marker.exists()
+            self._marker.touch()
+            if state.build not in (None, manifest.build):
+                state = State()
+                self._write(state, sealed=True)
+                self._remove(scan(self._cache))
+            _move_into(staging, self._cache)
+            kept = {p: at for p, at in state.files.items() if os.path.lexists(self._cache / p)}
+            state.files = kept | files
+            state.build, state.snapshot, state.store = manifest.build, snapshot, store
+            state.compiles |= set(manifest.compiles)
+            state.new_compiles -= set(manifest.compiles)
+            state.unpublished = bool(state.new_compiles)
+            state.compile_seconds = max(state.compile_seconds, manifest.compile_seconds)
+            self._write(state, sealed=True)
+            if not had_marker:
+                self._marker.unlink()
+            return True
+
+    def settle(self, files: Mapping[str, Stamp], snapshot: str | None, store: str) -> None:
+        """Record that `files` need no publishing, as they are in `snapshot` or in a later one."""
+        with self._workspace.exclusively():
+            state = self.read()
+            state.snapshot, state.store = snapshot, store
+            if state.files == files:
+                state.unpublished, state.new_compiles = False, set()
+            self._write(state, sealed=False)
+
+    def _accepts(self, manifest: Manifest, state: State) -> bool:
+        if state.build is None:
+            return not self._marker.exists() and not self._unsealed()[1]
+        alone = not any(alive for _, alive in self._workspace.others())
+        return state.build == manifest.build or (alone and not self.in_use)
+
+    def _unsealed(self) -> tuple[list[Path], list[Path]]:
+        """Other runs with unsealed writes: those that died in them, and those still at work."""
+        dead: list[Path] = []
+        live: list[Path] = []
+        for folder, alive in self._workspace.others():
+            if (folder / UNSEALED).exists():
+                (live if alive else dead).append(folder)
+        return dead, live
+
+    def _remove(self, paths: Iterable[str]) -> None:
+        for path in list(paths):
+            (self._cache / path).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # to some compilers a directory is an artifact
+                for folder in Path(path).parents[:-2]:
+                    (self._cache / folder).rmdir()
+
+    def _write(self, state: State, *, sealed: bool) -> None:
+        draft = self._workspace.scratch / "draft"
+        draft.write_bytes(msgspec.json.encode(state))
+        draft.replace(self._file)
+        if sealed:
+            draft.write_text(os.urandom(8).hex() if state.files else "")
+            draft.replace(self._workspace.path / "version")
+
+
+def _move_into(source: Path, target: Path) -> None:
+    """A directory that is new arrives whole, in one rename."""
+    for entry in sorted(source.iterdir(), key=Path.is_symlink):  # a link after what it names
+        destination = target / entry.name
+        try:
+            entry.replace(destination)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            _move_into(entry, destination)

@@ -1,0 +1,72 @@
+"""All that is known of a run before it starts: its key, and the environment that it gets."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from warmstart import engines, probe
+from warmstart.engines.command import Command, Endpoint
+from warmstart.identity.hardware import hardware_factors
+from warmstart.identity.interpreter import Interpreter
+from warmstart.identity.key import Key
+from warmstart.identity.programs import find_python
+from warmstart.identity.secrets import secret_values
+from warmstart.identity.toolchain import toolchain_factors
+from warmstart.identity.variables import variable_factors
+from warmstart.launch.settings import Settings
+from warmstart.probe.caches import FOLDERS, PREFIX_VARIABLE, WORKSPACE_VARIABLE
+from warmstart.probe.supervisor import CHANNEL_VARIABLE
+
+_BOOT = Path(probe.__file__).with_name("boot")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    argv: Sequence[str]
+    environ: Mapping[str, str]
+    settings: Settings
+    command: Command
+    interpreter: Interpreter | None
+    key: Key
+
+    @classmethod
+    def make(cls, argv: Sequence[str], environ: Mapping[str, str], settings: Settings) -> "Plan":
+        command = engines.recognise(argv, environ)
+        python = find_python(argv, environ)
+        interpreter = Interpreter.ask(python, environ) if python else None
+        factors = {
+            **command.factors,
+            **variable_factors(environ),
+            **(interpreter.factors() if interpreter else {}),
+            **toolchain_factors(environ),
+            **hardware_factors(environ),
+            **{f"key:{name}": value for name, value in settings.key.items()},
+            "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
+            "probe": probe.VERSION,
+        }
+        return cls(argv, environ, settings, command, interpreter, Key.of(factors, settings.ignore))
+
+    @property
+    def health(self) -> Endpoint | None:
+        return Endpoint(self.settings.ready) if self.settings.ready else self.command.health
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return secret_values([*self.environ.items(), *self.command.settings])
+
+    @property
+    def overridden(self) -> list[str]:
+        """The user's own cache settings, which the workspace replaces."""
+        return [f"{name}={self.environ[name]}" for name in FOLDERS if self.environ.get(name)]
+
+    def environment(self, workspace: Path, channel: Path) -> dict[str, str]:
+        path = filter(None, [str(_BOOT), self.environ.get("PYTHONPATH")])
+        return {
+            **self.environ,
+            **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
+            "PYTHONPATH": os.pathsep.join(path),
+            WORKSPACE_VARIABLE: str(workspace),
+            CHANNEL_VARIABLE: str(channel),
+            PREFIX_VARIABLE: self.interpreter.prefix if self.interpreter else "",
+        }

@@ -1,0 +1,55 @@
+"""What happened in a run: the lines that say so, and the file that `--report` asks for."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from warmstart.console import say
+from warmstart.errors import cause
+from warmstart.launch.activity import Compile
+
+
+class Transfer(msgspec.Struct):
+    snapshot: str
+    bytes: int
+    files: int
+    seconds: float
+
+
+class Report(msgspec.Struct, kw_only=True):
+    """Its fields are public: see docs/reference.md."""
+
+    outcome: str = "idle"
+    key: str | None = None
+    store: str
+    workspace: str | None = None
+    ready: bool = False
+    exit_status: int | None = None
+    waited_seconds: float = 0.0
+    restored: list[Transfer] = []
+    published: list[Transfer] = []
+    compiles: list[Compile] = []
+    warnings: list[str] = []
+    factors: dict[str, str] = {}
+
+    def warn(self, message: str) -> None:
+        """Each process of a command may meet the same trouble; it is said once."""
+        if message not in self.warnings:
+            self.warnings.append(message)
+            say(message)
+
+    def write(self, path: Path | None) -> None:
+        if path is None:
+            return
+        try:
+            content = msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+            if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stderr
+                with path.open("ab" if path.parts[1] == "dev" else "wb") as file:
+                    file.write(content)
+                return
+            draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+            draft.write_bytes(content)
+            draft.replace(path)
+        except (OSError, UnicodeError) as error:
+            self.warn(f"cannot write the report to {path} ({cause(error)})")

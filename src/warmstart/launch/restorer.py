@@ -1,0 +1,98 @@
+"""Brings the store's best snapshot into the workspace."""
+
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from warmstart.console import plural, say, size
+from warmstart.errors import cause
+from warmstart.launch.ledger import Ledger
+from warmstart.launch.locks import locked
+from warmstart.launch.report import Report, Transfer
+from warmstart.launch.workspace import Workspace
+from warmstart.snapshot.manifest import Unusable
+from warmstart.snapshot.shelf import Shelf, Snapshot
+from warmstart.store.interface import Missing, StoreError
+
+# A snapshot vanishes when its successor is published; that rarely happens twice in one restore.
+_LISTINGS = 3
+# One run downloads for the whole host. If it takes longer it may be stopped, and this one tries.
+_NEIGHBOUR_PATIENCE = 60.0
+
+
+class Restorer:
+    def __init__(self, shelf: Shelf, workspace: Workspace, ledger: Ledger, report: Report) -> None:
+        self._shelf = shelf
+        self._workspace = workspace
+        self._ledger = ledger
+        self._report = report
+        self.unusable: set[Snapshot] = set()
+        self.store_failed = False
+        self.done = threading.Event()
+
+    def start(self) -> None:
+        """The first restore runs beside the command's imports."""
+        threading.Thread(target=self._first, daemon=True).start()
+
+    def refresh(self) -> None:
+        """Restore the best snapshot, unless the workspace holds it. Failure is only a miss."""
+        if self.store_failed:
+            return
+        try:
+            self.catch_up()
+        except StoreError as error:
+            self.give_up(error)
+        except OSError as error:
+            self.give_up(f"cannot restore into {self._workspace.path} ({cause(error)})")
+
+    def give_up(self, reason: object) -> None:
+        """A store that has failed once holds up this start no more."""
+        self.store_failed = True
+        fallback = "using this host's copy" if self._ledger.version else "compiling locally"
+        self._report.warn(f"{reason}; {fallback}")
+
+    def catch_up(self) -> None:
+        for _ in range(_LISTINGS):
+            try:
+                for snapshot in self._shelf.list():
+                    if snapshot not in self.unusable and self._try(snapshot):
+                        break
+            except Missing:
+                continue
+            return
+
+    def _first(self) -> None:
+        try:
+            self.refresh()
+        finally:
+            self.done.set()
+
+    def _try(self, snapshot: Snapshot) -> bool:
+        """False if the next best should be tried."""
+        started = time.monotonic()
+        with locked(self._workspace.path / "restore.lock", patience=_NEIGHBOUR_PATIENCE):
+            state = self._ledger.read()
+            if state.snapshot == snapshot.name and self._ledger.is_whole(state):
+                return True
+            try:
+                download = self._shelf.open(snapshot)
+                manifest = download.manifest
+                if not self._ledger.accepts(manifest):
+                    return True
+                with tempfile.TemporaryDirectory(dir=self._workspace.scratch) as staging:
+                    download.unpack(Path(staging))
+                    location = self._shelf.store.location
+                    if not self._ledger.install(Path(staging), manifest, snapshot.name, location):
+                        return True
+            except Unusable as reason:
+                self.unusable.add(snapshot)
+                self._report.warn(f"passing over snapshot {snapshot}: {reason}")
+                return False
+        seconds = round(time.monotonic() - started, 3)
+        self._report.restored.append(
+            Transfer(snapshot.name, snapshot.size, manifest.files, seconds)
+        )
+        files = plural(manifest.files, "file")
+        say(f"restored snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s")
+        return True

@@ -1,0 +1,90 @@
+"""The node-local directory that the runs of one key share, and which of them are using it.
+
+cache/     the compilers' caches, which a snapshot holds
+local/     caches that stay on this host
+runs/<id>/ one run's socket and scratch files; it holds a lock on this directory while it lives
+*.lock, state.json   see `ledger.py` and `gate.py`
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from warmstart.errors import WarmstartError, cause
+from warmstart.identity.key import Key
+from warmstart.launch.locks import Lock, locked
+
+# In a run's directory from its first write to the cache until those writes are sealed.
+UNSEALED = "unsealed"
+
+
+class Workspace:
+    def __init__(self, key: Key, path: Path) -> None:
+        self.key = key
+        self.path = path
+        self.cache = path / "cache"
+        self.scratch = path / "runs" / os.urandom(6).hex()
+        self._alive = Lock(self.scratch)
+
+    @classmethod
+    def open(cls, work_dir: Path, key: Key) -> "Workspace":
+        """If the path is someone else's, the run takes another, and so another key."""
+        try:
+            work_dir.mkdir(parents=True, exist_ok=True)
+            if os.statvfs(work_dir).f_flag & os.ST_NOEXEC:
+                raise WarmstartError(f"{work_dir} is mounted noexec, so no kernel could load")
+            for candidate in (key, key.plus("user", str(os.geteuid()))):
+                workspace = cls(candidate, work_dir / f"warmstart-{candidate.digest}")
+                if workspace._enter():
+                    return workspace
+        except OSError as error:
+            raise WarmstartError(
+                f"cannot make a workspace in {work_dir} ({cause(error)})"
+            ) from error
+        raise WarmstartError(f"{workspace.path} belongs to another user")
+
+    def close(self) -> None:
+        """Leave. The last run out of a workspace that holds nothing removes it."""
+        with contextlib.suppress(OSError), self.exclusively():
+            if not (self.scratch / UNSEALED).exists():
+                shutil.rmtree(self.scratch, ignore_errors=True)
+            self._alive.release()
+            folders = self.cache, self.path / "local"
+            in_use = any(self.path.glob("runs/*"))
+            if not in_use and not any(names for f in folders for _, _, names in os.walk(f)):
+                shutil.rmtree(self.path, ignore_errors=True)
+        self._alive.release()
+
+    def exclusively(self) -> contextlib.AbstractContextManager[bool]:
+        """Held for each short change of state, and never while the store is in use."""
+        return locked(self.path)
+
+    def others(self) -> Iterator[tuple[Path, bool]]:
+        """The directory of each other run, and whether it is alive. Call it `exclusively`."""
+        for folder in self.scratch.parent.iterdir():
+            if folder != self.scratch:
+                with locked(folder, patience=0) as dead:
+                    yield folder, not dead
+
+    def _enter(self) -> bool:
+        while True:
+            with contextlib.suppress(FileExistsError):
+                self.path.mkdir(0o700)
+            lock = Lock(self.path)
+            try:
+                status = self.path.lstat()
+                if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+                    return False
+                if status.st_mode & 0o022:  # anyone may have put code in it
+                    return False
+                if lock.acquire(patience=None) and lock.is_current():
+                    self.cache.mkdir(exist_ok=True)
+                    self.scratch.mkdir(parents=True)
+                    return self._alive.acquire()
+            except FileNotFoundError:
+                pass  # its last user has just removed it
+            finally:
+                lock.release()

@@ -1,0 +1,81 @@
+"""Notices each framework as the command imports it, and patches its modules as they load.
+
+Every Python process pays for this file, so it imports nothing that start-up has not loaded.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# A framework's package, and the files here that patch it.
+FRAMEWORKS = {
+    "torch": ("inductor", "artifacts"),
+    "torch._dynamo": (),  # reads Inductor's cache variable, which may be set after `import torch`
+    "vllm": ("vllm",),
+    **dict.fromkeys(
+        ("triton", "jax", "numba", "flashinfer", "deep_gemm", "tilelang", "sglang", "outlines"), ()
+    ),
+}
+
+_waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+
+
+def watch() -> None:
+    sys.meta_path.insert(0, _Finder())
+
+
+def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        _waiting.setdefault(name, []).append(action)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._finding: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if (name not in FRAMEWORKS and name not in _waiting) or name in self._finding:
+            return None
+        self._finding.add(name)  # other finders delegate in the same way, and so back to this one
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._finding.discard(name)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs, and leaves no trace on it."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = self._spec.name
+        self._spec.loader = module.__loader__ = self._loader
+        if name in FRAMEWORKS:
+            from . import caches, patches
+
+            caches.confine()
+            patches.load(FRAMEWORKS[name], self._spec)
+        self._loader.exec_module(module)
+        for action in _waiting.pop(name, ()):
+            action(module)

@@ -1,0 +1,93 @@
+"""The probe's end of the channel to the supervisor.
+
+Each event is one connection: a line of JSON, and a line in reply. An event that lasts keeps its
+connection, and closes it with a last line, so the supervisor can tell its end from a kill.
+Without a supervisor (the command has left a daemon behind, say) everything goes ahead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+CHANNEL_VARIABLE = "WARMSTART_PROBE_CHANNEL"
+
+_channel = os.environ.get(CHANNEL_VARIABLE, "")
+
+
+@contextlib.contextmanager
+def address(path: str) -> Iterator[str]:
+    """A name for a socket's path that fits in 108 bytes, however deep the work directory is."""
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
+
+
+def tell(event: str, **details: Any) -> Any:
+    """Send one event, and return the reply."""
+    with _span(event, **details) as reply:
+        return reply
+
+
+def await_restore() -> None:
+    """For a read that comes before the gate: it waits for a restore, but never for a build."""
+    tell("read")
+
+
+def gate() -> contextlib.AbstractContextManager[Any]:
+    """Around the call in which a compiler looks up its artifact. It may wait for another run."""
+    return _span("gate")
+
+
+def look_up(find: Callable[[], T], found: Callable[[T], object] = bool) -> T:
+    """Run a compiler's own lookup. On a miss another run may build it: then look again."""
+    with gate() as version:
+        attempt = 0
+        while not found(result := find()):
+            latest = tell("miss", version=version, attempt=attempt)
+            if latest in (version, None):
+                break
+            version, attempt = latest, attempt + 1
+        return result
+
+
+def compiling(compiler: str, what: str) -> contextlib.AbstractContextManager[Any]:
+    """Around work that runs only on a real compile."""
+    return _span("compile", compiler=compiler, what=what)
+
+
+def writing() -> contextlib.AbstractContextManager[Any]:
+    """Around other work that leaves a cache incomplete until it ends."""
+    return _span("write")
+
+
+@contextlib.contextmanager
+def _span(event: str, **details: Any) -> Iterator[Any]:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(None)  # whatever default the command has set
+        reply = None
+        with contextlib.suppress(OSError, ValueError):
+            with address(_channel) as short:
+                connection.connect(short)
+            _send(connection, {"event": event, **details})
+            with connection.makefile("rb") as replies:
+                reply = json.loads(replies.readline())
+        try:
+            yield reply
+        except Exception:  # compilers fail and clean up as a matter of course; an interrupt cannot
+            _send(connection, "end")
+            raise
+        _send(connection, "end")
+
+
+def _send(connection: socket.socket, message: object) -> None:
+    with contextlib.suppress(OSError):
+        connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)

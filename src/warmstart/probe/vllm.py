@@ -1,0 +1,71 @@
+"""vLLM: the gate, compile events, its cache directory and its own key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from . import supervisor
+from .caches import in_workspace
+from .patches import wraps
+from .settings import is_per_replica
+
+Original = Callable[..., Any]
+
+
+@wraps("vllm.compilation.decorators", "_try_load_aot_compiled_fn")
+def _look_up_model(original: Original, *args: Any, **kwargs: Any) -> Any:
+    return supervisor.look_up(lambda: original(*args, **kwargs), lambda found: found is not None)
+
+
+@wraps("vllm.compilation.backends", "VllmBackend.__call__")
+def _gate_backend(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """Without ahead-of-time artifacts, this is where vLLM first reads its cache."""
+    with supervisor.gate():
+        return original(*args, **kwargs)
+
+
+@wraps("vllm.compilation.wrapper", "TorchCompileWithNoGuardsWrapper.aot_compile")
+def _compile_model(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+    # The folder above the rank's is named by vLLM's own key.
+    key = str(getattr(model, "_aot_cache_dir", "")).rpartition("/")[0].rpartition("/")[2]
+    with supervisor.compiling("vllm", f"model {type(model).__name__} {key[:12]}".strip()):
+        return original(model, *args, **kwargs)
+
+
+@wraps("torch._dynamo.aot_compile", "AOTCompiledFunction.save_compiled_function", optional=True)
+def _save_model(original: Original, *args: Any, **kwargs: Any) -> Any:
+    with supervisor.writing():
+        return original(*args, **kwargs)
+
+
+@wraps("torch.compiler", "load_compiled_function", optional=True)
+def _load_on_cpu(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """`_try_load_aot_compiled_fn` (vLLM 0.32) calls `finalize_loading`, which only its GPU back
+    end defines. On the CPU it would discard a good artifact and compile again.
+    """
+    loaded = original(*args, **kwargs)
+    function = getattr(getattr(loaded, "_artifacts", None), "compiled_fn", None)
+    if function is not None and not hasattr(function, "finalize_loading"):
+        function.finalize_loading = lambda config: None
+    return loaded
+
+
+@wraps("vllm.model_executor.models.registry", "_LazyRegisteredModel.inspect_model_cls")
+def _read_model_info(original: Original, *args: Any, **kwargs: Any) -> Any:
+    supervisor.await_restore()
+    return original(*args, **kwargs)
+
+
+@wraps("vllm.config.compilation", "CompilationConfig.__post_init__")
+def _confine_cache_dir(original: Original, config: Any, *args: Any, **kwargs: Any) -> Any:
+    if config.cache_dir and not in_workspace(config.cache_dir):
+        supervisor.tell("redirected", what=f"vLLM's cache_dir={config.cache_dir}")
+        config.cache_dir = ""  # vLLM then names one under VLLM_CACHE_ROOT, by its key
+    return original(config, *args, **kwargs)
+
+
+@wraps("vllm.envs", "compile_factors", optional=True)
+def _omit_addresses(original: Original) -> dict[str, object]:
+    """vLLM 0.32 hashes ports such as VLLM_NIXL_SIDE_CHANNEL_PORT, so each replica would compile."""
+    return {name: value for name, value in original().items() if not is_per_replica(name)}

@@ -1,0 +1,1 @@
+"""Snapshots: a workspace's caches as one immutable, self-verifying file. See docs/design.md."""

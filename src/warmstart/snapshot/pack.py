@@ -1,0 +1,67 @@
+"""Write the body of a snapshot."""
+
+import os
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import zstandard
+from blake3 import blake3
+
+from warmstart.errors import WarmstartError
+from warmstart.snapshot.contents import stamp
+from warmstart.store.interface import CHUNK
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    digest: str
+    files: int
+    size: int
+
+
+def pack(root: Path, paths: Iterable[str], secrets: Mapping[str, str], out: IO[bytes]) -> Body:
+    """Compress the files into `out`. `secrets` maps values that must not be inside to names."""
+    hasher = blake3()
+    compressor = zstandard.ZstdCompressor(level=3).compressobj()
+    needles = {os.fsencode(value): name for value, name in secrets.items()}
+
+    def emit(compressed: bytes) -> None:
+        hasher.update(compressed)
+        out.write(compressed)
+
+    files = size = 0
+    for path in sorted(paths):
+        member = tarfile.TarInfo(path)
+        for block in _blocks(root / path, member, needles):
+            emit(compressor.compress(block))
+        files += 1
+        size += member.size
+    emit(compressor.compress(bytes(2 * tarfile.BLOCKSIZE)) + compressor.flush())
+    return Body(hasher.hexdigest(), files, size)
+
+
+def _blocks(path: Path, member: tarfile.TarInfo, secrets: Mapping[bytes, str]) -> Iterator[bytes]:
+    """Fill in `member`, and yield it as tar blocks."""
+    if path.is_symlink():
+        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+        yield member.tobuf()
+        return
+    overlap = max(map(len, secrets), default=1)
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        member.size, member.mtime = stamp(status)
+        member.mode = 0o755 if status.st_mode & 0o100 else 0o644
+        yield member.tobuf()
+        window = b""
+        while chunk := file.read(CHUNK):
+            window = window[-overlap:] + chunk
+            for value, name in secrets.items():
+                if value in window:
+                    raise WarmstartError(f"{member.name} holds the value of {name}")
+            yield chunk
+        if (file.tell(), os.fstat(file.fileno()).st_mtime_ns) != (member.size, status.st_mtime_ns):
+            raise WarmstartError(f"{member.name} is still being written")
+    yield bytes(-member.size % tarfile.BLOCKSIZE)

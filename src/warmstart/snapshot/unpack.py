@@ -1,0 +1,87 @@
+"""Read the body of a snapshot into an empty staging directory.
+
+The rules are narrower than tarfile's `data` filter, which leaves nothing to resolve or follow:
+only files and links, only plain relative names, only links to siblings, and links made last.
+"""
+
+import io
+import os
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import zstandard
+from blake3 import blake3
+
+from warmstart.errors import cause
+from warmstart.snapshot.contents import is_sibling
+from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.store.interface import CHUNK
+
+
+def unpack(read: Callable[[int], bytes], manifest: Manifest, staging: Path) -> None:
+    """Raises Unusable unless `staging` now holds exactly what the manifest commits to."""
+    source = _Hashed(read)
+    stream = zstandard.ZstdDecompressor().stream_reader(cast(BinaryIO, source), read_size=CHUNK)
+    try:
+        # Mode "r:" only ever seeks forwards, and spares the copies that mode "r|" makes.
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            _extract(archive, stream, manifest, staging)
+    except (zstandard.ZstdError, tarfile.TarError, ValueError, OverflowError) as error:
+        raise Unusable(f"it is damaged: {cause(error)}") from error
+    except (FileExistsError, NotADirectoryError) as error:
+        raise Unusable("two of its files have one name") from error
+    while source.read(CHUNK):
+        pass
+    if source.hasher.hexdigest() != manifest.body:
+        raise Unusable("its content does not match its hash")
+
+
+def _extract(archive: tarfile.TarFile, stream: BinaryIO, manifest: Manifest, staging: Path) -> None:
+    files = size = 0
+    links: dict[Path, str] = {}
+    folder = None
+    while member := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+        files, size = files + 1, size + member.size
+        if files > manifest.files or size > manifest.size or member.size < 0:
+            raise Unusable("it holds more than its manifest says")
+        if not all(map(is_sibling, member.name.split("/"))):
+            raise Unusable(f"the path {member.name!r} leads outside the workspace")
+        path = staging / member.name
+        if path.parent != folder:
+            folder = path.parent
+            folder.mkdir(parents=True, exist_ok=True)
+        if member.type == tarfile.REGTYPE and not member.issparse():
+            _write(stream, member, path)
+        elif member.issym() and is_sibling(member.linkname):
+            links[path] = member.linkname
+        else:
+            raise Unusable(f"{member.name!r} is neither a file nor a link to its sibling")
+    if (files, size) != (manifest.files, manifest.size):
+        raise Unusable("it is truncated")
+    for path, target in links.items():
+        path.symlink_to(target)
+
+
+def _write(stream: BinaryIO, member: tarfile.TarInfo, path: Path) -> None:
+    mode = 0o755 if member.mode & 0o100 else 0o644
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        left = member.size
+        while left:
+            if not (chunk := stream.read(min(left, CHUNK))):
+                raise Unusable("it is truncated")
+            left -= file.write(chunk)
+    os.utime(path, (member.mtime, member.mtime))  # ninja compares them
+
+
+class _Hashed(io.RawIOBase):
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+        self.hasher = blake3()
+
+    def read(self, size: int = -1) -> bytes:
+        chunk = self._read(size)
+        self.hasher.update(chunk)
+        return chunk

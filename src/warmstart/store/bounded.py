@@ -1,0 +1,108 @@
+"""Deadlines and retries around any back end."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+from warmstart.store.interface import Item, Store, StoreError, Transient
+
+T = TypeVar("T")
+
+# Time without progress, retries included. One such stall is all that a dead store costs a start.
+DEADLINE = 10.0
+# The last step of a write flushes all that went before; this is the slowest flush allowed for.
+SLOWEST_FLUSH = 5e6  # bytes a second
+# The longest pause before each retry: enough for a failover's hiccup, well within the deadline.
+RETRY_PAUSES = (0.1, 0.4, 1.6)
+
+
+class Bounded:
+    """Runs each operation in a thread that can be left behind, as a hung hard mount requires."""
+
+    def __init__(self, backend: Store, deadline: float = DEADLINE) -> None:
+        self._backend = backend
+        self._deadline = deadline
+        self.location = backend.location
+
+    def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        chunks: Iterator[bytes] | None = None
+
+        def read() -> bytes:
+            nonlocal chunks
+            source, chunks = chunks or self._backend.get(name, start, stop), None
+            chunk = next(source, b"")
+            chunks = source  # only after success: a retry opens it again where this one failed
+            return chunk
+
+        while chunk := self._call(read):
+            start += len(chunk)
+            yield chunk
+
+    def put(self, name: str, chunks: Iterable[bytes]) -> None:
+        expiry = _Expiry(self._deadline)
+
+        def watched() -> Iterator[bytes]:
+            sent = 0
+            for chunk in chunks:
+                sent += len(chunk)
+                expiry.extend(self._deadline)
+                yield chunk
+            expiry.extend(self._deadline + sent / SLOWEST_FLUSH)
+
+        self._call(lambda: self._backend.put(name, watched()), expiry)
+
+    def create(self, name: str, content: bytes) -> bool:
+        def create() -> bool:
+            # A request whose reply was lost is sent again, and then finds its own object.
+            created = self._backend.create(name, content)
+            return created or b"".join(self._backend.get(name, 0, len(content) + 1)) == content
+
+        return self._call(create)
+
+    def list(self, folder: str) -> list[Item]:
+        return self._call(lambda: self._backend.list(folder))
+
+    def delete(self, name: str) -> None:
+        self._call(lambda: self._backend.delete(name))
+
+    def _call(self, operation: Callable[[], T], expiry: "_Expiry | None" = None) -> T:
+        expiry = expiry or _Expiry(self._deadline)
+        result: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(_retrying(operation, expiry))
+            except Exception as error:
+                result.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        while not wait([result], expiry.remaining).done:
+            if not expiry.remaining:
+                raise StoreError(f"no answer from {self.location} in {self._deadline:g} s")
+        return result.result()
+
+
+class _Expiry:
+    def __init__(self, seconds: float) -> None:
+        self.extend(seconds)
+
+    def extend(self, seconds: float) -> None:
+        self._at = time.monotonic() + seconds
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._at - time.monotonic())
+
+
+def _retrying(operation: Callable[[], T], expiry: _Expiry) -> T:
+    for pause in RETRY_PAUSES:
+        try:
+            return operation()
+        except Transient:
+            if expiry.remaining < pause:
+                raise
+            time.sleep(random.uniform(pause / 2, pause))
+    return operation()

@@ -1,0 +1,51 @@
+"""What a back end provides, and the three ways in which it may fail."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from warmstart.errors import WarmstartError
+
+# Large enough to hide a round trip, small enough that progress shows well within a deadline.
+CHUNK = 1 << 20
+
+
+class StoreError(WarmstartError):
+    """The operation failed, and would fail again."""
+
+
+class Missing(StoreError):
+    """There is no such object."""
+
+
+class Transient(StoreError):
+    """The operation failed, and is worth another try."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    name: str  # within the folder that was listed
+    size: int
+
+
+class Store(Protocol):
+    """Names are relative, with `/` between their parts."""
+
+    @property
+    def location(self) -> str:
+        """The path or URL, fit for a message: it holds no credential."""
+
+    def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """The object's bytes from `start` up to `stop`, or to its end if that comes first."""
+
+    def put(self, name: str, chunks: Iterable[bytes]) -> None:
+        """Write the object whole or not at all. A retry iterates over `chunks` again."""
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write the object unless it exists. Of several callers, one is told True."""
+
+    def list(self, folder: str) -> list[Item]:
+        """The objects directly in a folder, in any order. An absent folder is empty."""
+
+    def delete(self, name: str) -> None:
+        """Remove the object, if it is there."""

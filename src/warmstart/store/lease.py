@@ -1,0 +1,136 @@
+"""The right to build one key. It only saves duplicate work: correctness never depends on it.
+
+A lease is the highest-numbered object in `v1/leases/<key>/`. Its holder rewrites it while it
+works. Anyone who sees it released, or unchanged for too long by their own clock, creates the
+next number. So no one deletes a lease to take over, and no clocks are compared.
+"""
+
+import contextlib
+import enum
+import os
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from warmstart.store.interface import Missing, Store, StoreError
+
+RENEW_EVERY = 2.0
+# Five missed renewals: one slow round trip must not unseat a live builder.
+TAKEOVER_AFTER = 5 * RENEW_EVERY
+# Far more than any record; a foreign file under a lease's name is not read to its end.
+_LONGEST_RECORD = 4096
+
+
+class Claim(enum.Enum):
+    WON = enum.auto()
+    BUSY = enum.auto()  # someone else is building
+    FREE = enum.auto()  # no one is, but this run may not write
+    FAILED = enum.auto()  # the builder that this run waited for had nothing to hand over
+
+
+class _Record(msgspec.Struct):
+    holder: str = "another run"
+    token: str = ""  # tells apart two holders with one host name and process id
+    renewals: int = 0
+    state: str = "held"  # then "released" or "failed"
+
+
+class Lease:
+    def __init__(
+        self,
+        store: Store,
+        key: str,
+        holder: str,
+        *,
+        read_only: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._store = store
+        self._folder = f"v1/leases/{key}"
+        self._mine = _Record(holder, os.urandom(8).hex())
+        self._read_only = read_only
+        self._clock = clock
+        self._seen: tuple[int, _Record] | None = None
+        self._seen_at = 0.0
+        self._renewer: tuple[threading.Thread, threading.Event] | None = None
+
+    @property
+    def holder(self) -> str:
+        """Who was last seen to hold it."""
+        return (self._seen[1] if self._seen else _Record()).holder
+
+    @property
+    def held(self) -> bool:
+        return self._renewer is not None
+
+    def claim(self) -> Claim:
+        """Try once, without waiting. Only repeated calls can find a holder dead."""
+        try:
+            return self._claim()
+        except Missing:  # tidied away by its successor
+            return Claim.BUSY
+
+    def release(self, *, failed: bool = False) -> None:
+        """With `failed`, all waiters go at once, rather than build one after another."""
+        if self._renewer:
+            (thread, stop), self._renewer = self._renewer, None
+            self._mine.state = "failed" if failed else "released"
+            stop.set()
+            thread.join()
+
+    def _claim(self) -> Claim:
+        number = max(self._numbers(), default=0)
+        if number:
+            record = self._read(number)
+            watched = self._seen is not None and self._seen[0] == number
+            if record.state == "failed" and watched:
+                self._seen = None
+                return Claim.FAILED
+            if record.state == "held" and not self._expired(number, record):
+                return Claim.BUSY
+        return Claim.FREE if self._read_only else self._take(number + 1)
+
+    def _expired(self, number: int, record: _Record) -> bool:
+        if self._seen != (number, record):
+            self._seen, self._seen_at = (number, record), self._clock()
+        return self._clock() - self._seen_at >= TAKEOVER_AFTER
+
+    def _take(self, number: int) -> Claim:
+        name = f"{self._folder}/{number}"
+        self._mine.state = "held"
+        if not self._store.create(name, msgspec.json.encode(self._mine)):
+            self._expired(number, self._read(number))
+            return Claim.BUSY
+        numbers = self._numbers()
+        if max(numbers, default=0) > number:  # ours had been used, and tidied away
+            return Claim.BUSY
+        self._seen = None
+        stop = threading.Event()
+        older = [n for n in numbers if n < number]
+        thread = threading.Thread(target=self._renew, args=(name, older, stop), daemon=True)
+        self._renewer = thread, stop
+        thread.start()
+        return Claim.WON
+
+    def _renew(self, name: str, older: list[int], stop: threading.Event) -> None:
+        with contextlib.suppress(StoreError):
+            for number in older:
+                self._store.delete(f"{self._folder}/{number}")
+        released = False
+        while not released:
+            released = stop.wait(RENEW_EVERY)
+            self._mine.renewals += 1
+            with contextlib.suppress(StoreError):  # at worst a waiter takes over
+                self._store.put(name, [msgspec.json.encode(self._mine)])
+
+    def _numbers(self) -> list[int]:
+        return [int(item.name) for item in self._store.list(self._folder) if item.name.isdecimal()]
+
+    def _read(self, number: int) -> _Record:
+        content = b"".join(self._store.get(f"{self._folder}/{number}", 0, _LONGEST_RECORD))
+        try:
+            return msgspec.json.decode(content, type=_Record)
+        except ValueError:
+            return _Record()  # it never changes, so it expires
