@@ -36,7 +36,7 @@ class Child:
         # No word of this holds "warmstart": `pkill -f warmstart` must not pass for a group signal.
         python = os.path.realpath(sys.executable)
         words = [python, "-I", "-S", f"/proc/self/fd/{script}", *map(str, (script, orders, answer))]
-        self.pid = os.posix_spawn(python, words, os.environ)
+        self.pid = os.spawnv(os.P_NOWAIT, python, words)  # posix_spawn leaves two signals ignored
         for fd in (script, orders, answer):
             os.close(fd)
         self._handlers = {number: signal.signal(number, self._relay) for number in keeper.FORWARDED}

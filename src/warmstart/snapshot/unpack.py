@@ -4,6 +4,7 @@ The rules are narrower than tarfile's `data` filter, which leaves nothing to res
 only files and links, only plain relative names, only links to siblings, and links made last.
 """
 
+import errno
 import io
 import os
 import tarfile
@@ -30,8 +31,10 @@ def unpack(read: Callable[[int], bytes], manifest: Manifest, staging: Path) -> N
             _extract(archive, stream, manifest, staging)
     except (zstandard.ZstdError, tarfile.TarError, ValueError, OverflowError) as error:
         raise Unusable(f"it is damaged: {cause(error)}") from error
-    except (FileExistsError, NotADirectoryError) as error:
-        raise Unusable("two of its files have one name") from error
+    except OSError as error:
+        if error.errno in (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG):
+            raise Unusable(f"its files cannot be laid out: {cause(error)}") from error
+        raise  # the fault is this host's, such as a full disk
     while source.read(CHUNK):
         pass
     if source.hasher.hexdigest() != manifest.body:

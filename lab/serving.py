@@ -1,0 +1,48 @@
+"""A real vLLM server on the CPU."""
+
+import http.client
+import json
+
+from cluster import environment, free_port, until
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+OPTIONS = ["--max-model-len", "256", "--max-num-batched-tokens", "256", "--max-num-seqs", "4"]
+# As in the environment's `lab.env`: every connection stays on loopback.
+VARIABLES = {
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+}
+PROMPT = {"prompt": "The capital of France is", "max_tokens": 4, "temperature": 0}
+LOADED, COMPILED = "Directly load AOT compilation", "saved AOT compiled function"
+
+
+class Server:
+    def __init__(self, cluster, prefix=(), options=(), *, on=None, env=None, key=None):
+        self.port = free_port()
+        self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
+        argv = [*prefix, environment("vllm") / "vllm", "serve", MODEL, *OPTIONS, *options]
+        argv += ["--host", "127.0.0.1", "--port", self.port, *(["--api-key", key] if key else [])]
+        self.job = cluster.start(argv, on=on, env=VARIABLES | (env or {}))
+
+    @property
+    def log(self):
+        return self.job.out + self.job.err
+
+    def complete(self):
+        """Its answer to PROMPT, as soon as it can give one."""
+        return until(self._ask, 1500, "vLLM to answer")
+
+    def _ask(self):
+        assert self.job.process.poll() is None, self.log[-6000:]
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)
+        try:
+            connection.request("POST", "/v1/completions", json.dumps(PROMPT), self._headers)
+            return json.load(connection.getresponse())["choices"][0]["text"]
+        except ConnectionError:
+            return None
+        finally:
+            connection.close()

@@ -1,0 +1,56 @@
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+from cluster import WORKLOADS, Cluster, environment
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "real":
+            item.add_marker(pytest.mark.real)
+            item.add_marker(pytest.mark.timeout(1800))
+
+
+@pytest.fixture
+def cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def toy(cluster):
+    """Starts the toy compiler under `warmstart run`. Keywords in capitals are its variables."""
+
+    def start(*options, on=None, args=(), **variables):
+        env = {f"TOY_{name}": str(value) for name, value in variables.items()}
+        command = [sys.executable, WORKLOADS / "toy.py", *args]
+        return cluster.run(*options, "--", *command, on=on, env=env)
+
+    return start
+
+
+@pytest.fixture
+def go(cluster):
+    """A file that does not exist yet. A toy told to hold waits for it."""
+    return cluster.shared / "go"
+
+
+@pytest.fixture
+def framework():
+    """The `bin` of a framework's environment. Outside CI, a test skips if that is missing."""
+
+    def find(name):
+        try:
+            return environment(name)
+        except FileNotFoundError as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(str(error))
+
+    return find

@@ -1,0 +1,62 @@
+import sys
+
+import pytest
+
+from warmstart.identity.key import Key
+from warmstart.identity.programs import find_python, scripts
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("env:TORCH_HUB_TOKEN", "hunter2"),
+        ("option:--db-password", "hunter2"),
+        ("key:api_key", "hunter2"),
+        ("option:--kv-transfer-config", '{"extra": {"password": "hunter2"}}'),
+        ("env:TORCHINDUCTOR_REDIS_URL", "redis://user:hunter2@cache"),
+        ("option:--model", "https://bucket/model?X-Amz-Signature=hunter2"),
+        ("command", "sh -c 'vllm serve m --api-key hunter2'"),
+        ("option:--header", "Bearer hunter2"),
+    ],
+)
+def test_a_possible_secret_counts_but_only_as_a_hash(name, value):
+    key = Key.of({name: value})
+
+    assert "hunter2" not in str(key.factors)
+    assert key.digest != Key.of({name: value + "3"}).digest
+    assert key.plus("a", "b").factors[name] == key.factors[name]
+
+
+def test_an_ordinary_value_stays_readable():
+    factors = {"option:--max-num-batched-tokens": "256", "package:tokenizers": "0.23"}
+    assert Key.of(factors).factors == factors
+
+
+@pytest.mark.parametrize("pattern", ["option:--seed", "--seed", "seed", "option:*", "se?d"])
+def test_ways_to_name_a_factor_to_ignore(pattern):
+    assert Key.of({"option:--seed": "1", "cpu": "x"}, [pattern]).factors == {"cpu": "x"}
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        f"#!{sys.executable}\n",
+        f"#!/usr/bin/env -S {sys.executable} -u\n",
+        f"#!/bin/sh\n'''exec' \"{sys.executable}\" \"$0\" \"$@\"\n' '''\n",
+    ],
+)
+def test_the_interpreter_is_found_behind_a_script_and_a_wrapper(tmp_path, head):
+    (tmp_path / "tool").write_text(head)
+    (tmp_path / "tool").chmod(0o755)
+
+    assert find_python(["env", "A=1", "tool"], {"PATH": str(tmp_path)}) == sys.executable
+
+
+def test_a_local_module_is_a_script_and_an_output_file_is_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("serve.py", "out.json"):
+        (tmp_path / name).touch()
+
+    found = scripts(["python", "-m", "serve", "out.json"], {"PATH": ""})
+
+    assert [str(path) for path in found] == ["serve.py"]

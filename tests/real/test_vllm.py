@@ -1,0 +1,40 @@
+from cluster import WARMSTART
+from serving import COMPILED, LOADED, Server
+
+
+def test_three_cold_servers_on_two_hosts_compile_once(cluster, framework):
+    framework("vllm")
+    first, second = cluster.host(), cluster.host()
+    shared = cluster.shared / "shared-cache"
+    servers = [
+        Server(
+            cluster,
+            [WARMSTART, "run", "--"],
+            ["--compilation-config", f'{{"cache_dir": "{shared}/{index}"}}'],
+            on=host,
+            key=f"api-key-of-replica-{index}",
+            env={
+                "VLLM_CACHE_ROOT": str(shared),
+                "VLLM_NIXL_SIDE_CHANNEL_PORT": str(5600 + index),
+                "CUDA_VISIBLE_DEVICES": str(index),
+            },
+        )
+        for index, host in enumerate([first, first, second])
+    ]
+
+    answers = {server.complete() for server in servers}
+
+    assert len(answers) == 1
+    assert "Paris" in answers.pop()
+    assert sorted((COMPILED in s.log, LOADED in s.log) for s in servers) == [
+        (False, True),
+        (False, True),
+        (True, False),
+    ]
+    assert not shared.exists()
+    for server in servers:
+        assert "in place of VLLM_CACHE_ROOT=" in server.log
+        assert "in place of vLLM's cache_dir=" in server.log
+        assert "cannot hook" not in server.log
+        assert server.job.stop() == 0
+    assert sorted(s.job.report["outcome"] for s in servers) == ["compiled", "warm", "warm"]

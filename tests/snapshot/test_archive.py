@@ -1,0 +1,152 @@
+import io
+import os
+import sqlite3
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+import zstandard
+from blake3 import blake3
+from hypothesis import given
+from hypothesis import strategies as st
+
+from warmstart.errors import WarmstartError
+from warmstart.snapshot.contents import scan
+from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.pack import Body, pack
+from warmstart.snapshot.shelf import Shelf
+from warmstart.store import open_store
+from warmstart.store.interface import CHUNK
+
+KEY = "0" * 32
+
+
+def add(folder, body, file, generation=1, key=KEY):
+    shelf = Shelf(open_store(f"{folder}/store"), KEY)
+    details = {"build": "b", "factors": {}, "created": "", "compiles": [], "compile_seconds": 0}
+    sizes = {"files": body.files, "size": body.size, "body": body.digest}
+    return shelf, shelf.add(Manifest(key=key, generation=generation, **details, **sizes), file)
+
+
+def publish(folder, files, **options):
+    source = Path(tempfile.mkdtemp(dir=folder))
+    for name, content in files.items():
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).write_bytes(content)
+    with tempfile.TemporaryFile() as file:
+        return add(folder, pack(source, files, {}, file), file, **options)
+
+
+def restore(folder, shelf):
+    staging = Path(tempfile.mkdtemp(dir=folder))
+    shelf.open(shelf.list()[0]).unpack(staging)
+    return staging
+
+
+names = st.binary(min_size=1, max_size=120).map(
+    lambda b: "f" + os.fsdecode(b.translate(None, b"/\0"))
+)
+
+
+@given(st.dictionaries(names.map("folder/{}".format), st.binary(max_size=2000), max_size=5))
+def test_any_files_come_back_the_same(files):
+    with tempfile.TemporaryDirectory() as folder:
+        staging = restore(folder, publish(folder, files)[0])
+        assert {str(p.relative_to(staging)): p.read_bytes() for p in staging.glob("*/*")} == files
+
+
+def test_links_modes_and_times_come_back(tmp_path):
+    source = tmp_path / "source"
+    (source / "v1").mkdir(parents=True)
+    (source / "v1/tool").write_bytes(os.urandom(3 * CHUNK))
+    (source / "v1/tool").chmod(0o755)
+    os.utime(source / "v1/tool", (1e9, 1e9))
+    (source / "current").symlink_to("v1")
+
+    with tempfile.TemporaryFile() as file:
+        staging = restore(tmp_path, add(tmp_path, pack(source, scan(source), {}, file), file)[0])
+
+    tool = staging / "current/tool"
+    assert tool.read_bytes() == (source / "v1/tool").read_bytes()
+    assert (os.access(tool, os.X_OK), tool.stat().st_mtime) == (True, 1e9)
+    assert os.readlink(staging / "current") == "v1"
+
+
+def test_every_flipped_bit_and_every_truncation_is_caught(tmp_path):
+    shelf, _ = publish(tmp_path, {"a/kernel.so": b"code" * 100, "b": b"more"})
+    [path] = tmp_path.glob("store/v1/snapshots/*/*")
+    whole = path.read_bytes()
+    damaged = [whole[:length] for length in range(len(whole))] + [whole + b"\0"]
+    damaged += [
+        whole[:i] + bytes([whole[i] ^ 1 << i % 8]) + whole[i + 1 :] for i in range(len(whole))
+    ]
+
+    for content in damaged:
+        path.write_bytes(content)
+        with pytest.raises(Unusable):
+            restore(tmp_path, shelf)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("../outside", tarfile.REGTYPE, "")],
+        [("/absolute", tarfile.REGTYPE, "")],
+        [("link", tarfile.SYMTYPE, "..")],
+        [("link", tarfile.SYMTYPE, "/etc")],
+        [("link", tarfile.SYMTYPE, "x"), ("link/file", tarfile.REGTYPE, "")],
+        [("hard", tarfile.LNKTYPE, "/etc/passwd")],
+        [("device", tarfile.CHRTYPE, "")],
+        [("pipe", tarfile.FIFOTYPE, "")],
+        [("x" * 300, tarfile.REGTYPE, "")],
+        [("twice", tarfile.REGTYPE, "")] * 2,
+    ],
+)
+def test_nothing_but_plain_files_and_sibling_links_is_unpacked(tmp_path, members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, kind, target in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, target
+            archive.addfile(member)
+    content = zstandard.compress(buffer.getvalue())
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        shelf, _ = add(tmp_path, Body(blake3(content).hexdigest(), len(members), 0), file)
+
+    with pytest.raises(Unusable):
+        restore(tmp_path, shelf)
+    assert not (tmp_path / "outside").exists()
+
+
+def test_a_snapshot_of_another_key_is_refused(tmp_path):
+    shelf, _ = publish(tmp_path, {"a": b"1"}, key="1" * 32)
+    with pytest.raises(Unusable, match="another key"):
+        restore(tmp_path, shelf)
+
+
+def test_readers_pick_the_highest_generation_then_the_lowest_hash(tmp_path):
+    added = [publish(tmp_path, {"a": b"%d" % i}, generation=g) for i, g in enumerate([9, 10, 10])]
+    (tmp_path / f"store/v1/snapshots/{KEY}/notes.txt").touch()
+
+    best, second = sorted((snapshot for _, snapshot in added[1:]), key=lambda s: s.digest)
+    assert added[0][0].list() == [best, second, added[0][1]]
+
+
+def test_databases_locks_drafts_and_host_files_are_left_out(tmp_path):
+    left_out = ["locks/a", "ext/lock", "a.lock", "cache.db-wal", "model.12.tmp", "tmp.pid_1_x/a"]
+    for name in [*left_out, "vllm/gpu_p2p_access_cache_for_0,1.json", "vllm/model"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    sqlite3.connect(tmp_path / "unnamed").execute("create table t (a)").connection.close()
+    (tmp_path / "escape").symlink_to("/etc/passwd")
+    os.mkfifo(tmp_path / "pipe")
+
+    assert list(scan(tmp_path)) == ["vllm/model"]
+
+
+def test_a_secret_is_found_across_two_chunks(tmp_path):
+    (tmp_path / "a").write_bytes(bytes(CHUNK - 4) + b"hunter2hunter2")
+    with pytest.raises(WarmstartError, match="a holds the value of HF_TOKEN"):
+        pack(tmp_path, ["a"], {"hunter2hunter2": "HF_TOKEN"}, io.BytesIO())

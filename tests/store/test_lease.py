@@ -1,0 +1,64 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from warmstart.store import open_store
+from warmstart.store.lease import TAKEOVER_AFTER, Claim, Lease
+
+
+@pytest.fixture
+def store(tmp_path):
+    return open_store(str(tmp_path))
+
+
+class Clock:
+    def __init__(self, now):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+
+def test_of_many_claims_one_wins(store):
+    leases = [Lease(store, "key", str(i)) for i in range(16)]
+    with ThreadPoolExecutor(16) as pool:
+        claims = list(pool.map(Lease.claim, leases))
+
+    assert claims.count(Claim.WON) == 1
+    leases[claims.index(Claim.WON)].release()
+    assert leases[0].claim() is Claim.WON
+    leases[0].release()
+
+
+@pytest.mark.parametrize("record", [b'{"holder": "dead"}', b"", b"\xff not json"])
+def test_a_silent_holder_is_replaced_by_the_waiters_own_clock(store, record):
+    store.put("v1/leases/key/7", [record])
+    clock = Clock(-3600)
+    waiter = Lease(store, "key", "waiter", clock=clock)
+
+    assert waiter.claim() is Claim.BUSY
+    clock.now += TAKEOVER_AFTER - 0.1
+    assert waiter.claim() is Claim.BUSY
+    clock.now += 0.2
+    assert waiter.claim() is Claim.WON
+    waiter.release()
+    assert [item.name for item in store.list("v1/leases/key")] == ["8"]
+
+
+def test_a_holder_that_renews_keeps_it(store):
+    clock = Clock(0)
+    waiter = Lease(store, "key", "waiter", clock=clock)
+    for renewals in range(3):
+        store.put("v1/leases/key/1", [b'{"holder": "alive", "renewals": %d}' % renewals])
+        clock.now += 2 * TAKEOVER_AFTER
+        assert (waiter.claim(), waiter.holder) == (Claim.BUSY, "alive")
+
+
+def test_a_failure_frees_those_who_waited_and_not_those_who_come_later(store):
+    builder, waiter, later = (Lease(store, "key", name) for name in "abc")
+    assert (builder.claim(), waiter.claim()) == (Claim.WON, Claim.BUSY)
+
+    builder.release(failed=True)
+
+    assert (waiter.claim(), later.claim()) == (Claim.FAILED, Claim.WON)
+    later.release()
