@@ -66,6 +66,10 @@ class Job:
     def report(self):
         return json.loads((self._folder / "report.json").read_text())
 
+    @property
+    def is_ready(self):
+        return (self._folder / "report.json").exists() and self.report["ready"]
+
     def finish(self, status=0, timeout=900):
         actual = self.process.wait(timeout)
         assert actual == status, (

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 
 from cluster import environment, free_port, until
 
@@ -21,11 +22,12 @@ LOADED, COMPILED = "Directly load AOT compilation", "saved AOT compiled function
 
 
 class Server:
-    def __init__(self, cluster, prefix=(), options=(), *, on=None, env=None, key=None):
-        self.port = free_port()
+    def __init__(self, cluster, prefix=(), options=(), *, on=None, env=None, key=None, socket=None):
+        self.port, self._socket = free_port(), socket
         self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
         argv = [*prefix, environment("vllm") / "vllm", "serve", MODEL, *OPTIONS, *options]
         argv += ["--host", "127.0.0.1", "--port", self.port, *(["--api-key", key] if key else [])]
+        argv += ["--uds", socket] if socket else []
         self.job = cluster.start(argv, on=on, env=VARIABLES | (env or {}))
 
     @property
@@ -40,9 +42,12 @@ class Server:
         assert self.job.process.poll() is None, self.log[-6000:]
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)
         try:
+            if self._socket:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                connection.sock.connect(str(self._socket))
             connection.request("POST", "/v1/completions", json.dumps(PROMPT), self._headers)
             return json.load(connection.getresponse())["choices"][0]["text"]
-        except ConnectionError:
+        except (ConnectionError, FileNotFoundError):
             return None
         finally:
             connection.close()

@@ -1,10 +1,11 @@
+import functools
 import os
 import sys
 
 import pytest
 from hypothesis import settings
 
-from cluster import WORKLOADS, Cluster, environment
+from cluster import WARMSTART, WORKLOADS, Cluster, environment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,12 +28,32 @@ def cluster():
 def toy(cluster):
     """Starts the toy compiler under `warmstart run`. Keywords in capitals are its variables."""
 
-    def start(*options, on=None, args=(), **variables):
+    def start(*options, on=None, args=(), subcommand="run", **variables):
         env = {f"TOY_{name}": str(value) for name, value in variables.items()}
         command = [sys.executable, WORKLOADS / "toy.py", *args]
-        return cluster.run(*options, "--", *command, on=on, env=env)
+        return cluster.start([WARMSTART, subcommand, *options, "--", *command], on=on, env=env)
 
     return start
+
+
+@pytest.fixture
+def prepare(toy):
+    """The same under `warmstart compile`."""
+    return functools.partial(toy, subcommand="compile")
+
+
+@pytest.fixture
+def site(cluster):
+    """Writes modules, by path, where every command of the cluster can import them."""
+
+    def write(files):
+        for name, content in files.items():
+            path = cluster.shared / "site" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content)
+
+    cluster.env["PYTHONPATH"] = str(cluster.shared / "site")
+    return write
 
 
 @pytest.fixture

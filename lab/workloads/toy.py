@@ -1,7 +1,8 @@
 """A toy compiler for quick tests. It uses the probe as a real compiler's hooks do.
 
 Each kernel is a file written in place, in two halves, so a kill leaves a bad one that looks
-valid. It holds $TOY_MARK, which no key covers: that shows whose code a run got.
+valid. It holds $TOY_MARK, which no key covers: that shows whose code a run got. The kernel named
+`uncached` is compiled every time.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from _warmstart_probe import supervisor
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--port", type=int, help="serve; a request for /NAME needs that kernel")
+parser.add_argument("--api-key")
 parser.add_argument("--size", default="1")
 args = parser.parse_args()
 compiled = []
@@ -30,7 +32,7 @@ def hold(variable):
 
 def kernel(name):
     path = Path(os.environ["TRITON_CACHE_DIR"], "toy", name)
-    if not supervisor.look_up(path.exists):
+    if name == "uncached" or not supervisor.look_up(path.exists):
         with supervisor.compiling("toy", f"kernel {name}"):
             compiled.append(name)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,11 +46,24 @@ def kernel(name):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path == "/v1/models":
+            return self.answer(200, {"data": [{"id": "toy", "max_model_len": 64}]})
         if self.path != "/health":
             kernel(self.path[1:])
-        self.send_response(200)
+        return self.answer(200, compiled)
+
+    def do_POST(self):
+        """Like OpenAI's API, but each body is printed, and needs the kernel named in `user`."""
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        print(json.dumps([self.path, self.headers["Authorization"], body]), flush=True)
+        if body["model"] != "toy" or "messages" in body:
+            return self.answer(400, "not supported")
+        return self.answer(200, kernel(body.get("user", "sampler")))
+
+    def answer(self, status, value):
+        self.send_response(status)
         self.end_headers()
-        self.wfile.write(json.dumps(compiled).encode())
+        self.wfile.write(json.dumps(value).encode())
 
     def log_message(self, *_):
         pass

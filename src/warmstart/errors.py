@@ -1,11 +1,21 @@
 """Failures that are told to the user in one line, and the exit statuses that go with them."""
 
-# As in env(1) and timeout(1): statuses that commands rarely use for themselves.
+from warmstart.probe.supervisor import REFUSED
+
+# As in env(1) and timeout(1): a status that commands rarely use for themselves.
 FAILED = 125
 
 
 class WarmstartError(Exception):
     """Its message names the thing, the cause and, where there is one, the next step."""
+
+    status = FAILED
+
+
+class Refused(WarmstartError):
+    """A strict run would have had to compile."""
+
+    status = REFUSED
 
 
 def cause(error: BaseException) -> str:

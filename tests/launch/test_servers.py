@@ -23,13 +23,7 @@ def serve(toy):
 
 
 def ready(job):
-    def reported():
-        try:
-            return job.report["ready"]
-        except FileNotFoundError:
-            return False
-
-    until(reported)
+    until(lambda: job.is_ready)
     return job
 
 

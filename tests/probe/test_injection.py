@@ -3,21 +3,7 @@
 import json
 import sys
 
-import pytest
-
 from warmstart.probe.caches import FOLDERS
-
-
-@pytest.fixture
-def site(cluster):
-    def write(files):
-        for name, content in files.items():
-            path = cluster.shared / "site" / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content)
-
-    cluster.env["PYTHONPATH"] = str(cluster.shared / "site")
-    return write
 
 
 def python(cluster, code, **options):

@@ -5,13 +5,17 @@ from typing import NoReturn
 
 import click
 
+from warmstart.cli.compile import compile
+from warmstart.cli.pull import pull
 from warmstart.cli.run import run
 from warmstart.console import say
 from warmstart.errors import FAILED, WarmstartError
 from warmstart.launch.child import exit_as
 
 
-@click.group(commands=[run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, compile, pull], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="warmstart", message="warmstart %(version)s")
 def warmstart() -> None:
     """Compile once, start warm everywhere.
@@ -33,7 +37,7 @@ def main() -> NoReturn:
         status = FAILED
     except WarmstartError as error:
         say(str(error))
-        status = FAILED
+        status = error.status
     except click.Abort:
         status = -signal.SIGINT
     exit_as(status or 0)

@@ -2,14 +2,16 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import click
 
-from warmstart.launch.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR
+from warmstart.launch.child import original_environment
+from warmstart.launch.plan import Plan
+from warmstart.launch.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -102,3 +104,43 @@ ignore = _option(
     "--ignore", metavar="FACTOR", multiple=True, help="Leave a factor out. Wildcards are allowed."
 )
 report = _option("--report", _new_file, metavar="FILE", help="Write what happened here, as JSON.")
+read_only = _option("--read-only", is_flag=True, help="Never write to the store.")
+offline = _option(
+    "--offline", is_flag=True, help="No model hub, usage statistics or kernel downloads."
+)
+error_on_compile = _option(
+    "--error-on-compile", is_flag=True, help="Stop with status 123 rather than compile."
+)
+on_compile = _option(
+    "--on-compile",
+    type=click.Choice([mode.value for mode in OnCompile]),
+    help="What a compile leads to. Default: allow.",
+)
+allow_compile = _option(
+    "--allow-compile",
+    metavar="PATTERN",
+    multiple=True,
+    help="Exempt work that its compiler never caches: a compiler or a name, with wildcards.",
+)
+requests = _option("--requests", _path, metavar="FILE", help="More warm-up requests: JSON Lines.")
+force = _option("--force", is_flag=True, help="Build from nothing, even if there is a snapshot.")
+
+
+def of_the_key(function: F) -> F:
+    """The options that say which snapshot a command has, and where."""
+    return store(work_dir(key(ignore(function))))
+
+
+def compile_mode(short_form: bool, long_form: str | None) -> OnCompile:
+    """If the two forms disagree, the command line outranks a variable."""
+    if not short_form or long_form in (None, OnCompile.ERROR.value):
+        return OnCompile.ERROR if short_form else OnCompile(long_form or "allow")
+    source = click.get_current_context().get_parameter_source
+    if source("error_on_compile") is source("on_compile"):
+        raise click.UsageError(f"--error-on-compile contradicts --on-compile={long_form}")
+    typed = source("on_compile") is click.core.ParameterSource.COMMANDLINE
+    return OnCompile(long_form) if typed else OnCompile.ERROR
+
+
+def plan(command: Sequence[str], **settings: Any) -> Plan:
+    return Plan.make(command, original_environment(), Settings(**settings))

@@ -4,21 +4,23 @@ import click
 
 from warmstart.cli import options
 from warmstart.launch import run as launch
-from warmstart.launch.child import original_environment
-from warmstart.launch.plan import Plan
-from warmstart.launch.settings import Settings
+from warmstart.launch.settings import OnCompile
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.store
-@options.work_dir
+@options.of_the_key
 @options.wait
 @options.ready
-@options.key
-@options.ignore
+@options.read_only
+@options.offline
+@options.error_on_compile
+@options.on_compile
+@options.allow_compile
 @options.report
 @options.command
-def run(command: tuple[str, ...], **settings: Any) -> int:
+def run(
+    command: tuple[str, ...], error_on_compile: bool, on_compile: str | None, **rest: Any
+) -> int:
     """Run a command with a warm compile cache.
 
     Of the runs that start together, one compiles and publishes a snapshot; the rest restore it.
@@ -27,4 +29,8 @@ def run(command: tuple[str, ...], **settings: Any) -> int:
     Example:
       warmstart run --store /mnt/shared/cache -- vllm serve Qwen/Qwen3-0.6B
     """
-    return launch.run(Plan.make(command, original_environment(), Settings(**settings)))
+    mode = options.compile_mode(error_on_compile, on_compile)
+    plan = options.plan(command, on_compile=mode, **rest)
+    if mode is OnCompile.ERROR_UNTIL_READY and not plan.health:
+        raise click.UsageError("--on-compile=error-until-ready needs --ready for this command")
+    return launch.run(plan)

@@ -39,7 +39,7 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
     for script in scripts(argv, environ):
         factor = f"script:{script.name}"
         factors[factor] = factors.get(factor, "") + file_fingerprint(script)
-    return Command(factors, settings)
+    return Command(factors, settings, api_key=dict(settings).get("--api-key"))
 
 
 def is_option(word: str) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from warmstart.engines import generic, vllm_options
-from warmstart.engines.command import Command, Endpoint
+from warmstart.engines.command import Command, Endpoint, Model
+from warmstart.engines.hub import is_on_hub
 from warmstart.engines.vllm_options import Options
 from warmstart.identity.key import Factors, file_fingerprint
 
@@ -32,6 +33,8 @@ _IRRELEVANT = generic.IRRELEVANT | {
 }
 # In a model's folder, these decide the graph. Weights do not.
 _MODEL_FILES = ("config.json", "params.json", "*quant*.json", "*.py")
+# Given in place of a draft model's name.
+_DRAFT_METHODS = ("ngram", "ngram_gpu", "suffix")
 
 
 def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
@@ -44,7 +47,14 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
         if name.replace("--no-", "--", 1) not in _IRRELEVANT and (text := _canonical(name, values)):
             factors[f"option:{name}"] = text
     settings = [(name, value) for name, values in options.items() for value in values]
-    return Command(factors, launcher.settings + settings, _health(options))
+    api_key = _first(options, "--api-key") or environ.get("VLLM_API_KEY")
+    on_modelscope = environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
+    models = [] if on_modelscope else _models(options)
+    return Command(factors, launcher.settings + settings, _health(options), api_key, models)
+
+
+def _first(options: Options, name: str) -> str | None:
+    return next(iter(options.get(name, [])), None)
 
 
 def _options_start(argv: Sequence[str]) -> int | None:
@@ -81,14 +91,44 @@ def _model_factors(options: Options) -> Factors:
     }
 
 
-def _health(options: Options) -> Endpoint | None:
-    def value(name: str) -> str | None:
-        return next(iter(options.get(name, [])), None)
+def _models(options: Options) -> list[Model]:
+    """What the server loads from the hub: the model, its tokenizer, a draft model and adapters."""
+    model, revision = _first(options, "--model"), _first(options, "--revision")
+    tokenizer = _first(options, "--tokenizer") or model
+    tokenizer_revision = _first(options, "--tokenizer-revision") or (
+        tokenizer == model and revision
+    )
+    draft = vllm_options.as_object(options.get("--speculative-config", [])) or {}
+    draft_name = _first(options, "--speculative-config.model") or draft.get("model")
+    draft_revision = _first(options, "--speculative-config.revision") or draft.get("revision")
+    adapters = [
+        (vllm_options.as_object([value]) or {}).get("path") or value.partition("=")[2]
+        for value in options.get("--lora-modules", [])
+    ]
+    has_weights = _first(options, "--load-format") != "dummy"
+    folder = _first(options, "--download-dir") or ""  # for the weights of models, and nothing else
+    wanted = [
+        (model, revision, has_weights, folder),
+        (model, revision, False, ""),
+        (tokenizer, tokenizer_revision, False, ""),
+        (_first(options, "--hf-config-path"), revision, False, ""),
+        (draft_name, draft_revision, has_weights, folder),
+        (draft_name, draft_revision, False, ""),
+        *((adapter, None, True, "") for adapter in adapters),
+    ]
+    found: dict[tuple[str, str, str], Model] = {}
+    for name, version, weights, cache in wanted:
+        if is_on_hub(name := str(name or "")) and name not in _DRAFT_METHODS:
+            each = Model(name, str(version or "main"), weights, cache)
+            found.setdefault((each.name, each.revision, cache), each)
+    return list(found.values())
 
-    port = value("--port") or "8000"
+
+def _health(options: Options) -> Endpoint | None:
+    port = _first(options, "--port") or "8000"
     if "--headless" in options or not (port.isdecimal() and int(port) < 1 << 16):
         return None
-    host = value("--host") or "0.0.0.0"
+    host = _first(options, "--host") or "0.0.0.0"
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    scheme = "https" if value("--ssl-certfile") else "http"
-    return Endpoint(f"{scheme}://{host}:{port}/health", value("--uds"))
+    scheme = "https" if _first(options, "--ssl-certfile") else "http"
+    return Endpoint(f"{scheme}://{host}:{port}/health", _first(options, "--uds"))

@@ -45,6 +45,22 @@ def find_python(command: Sequence[str], environ: Mapping[str, str]) -> str | Non
     return None
 
 
+def isolating_flag(command: Sequence[str], environ: Mapping[str, str]) -> str | None:
+    """The flag, if there is one, with which the command's Python would skip `sitecustomize`."""
+    program = find(command[0], environ)
+    first_line = ((program and script_head(program)) or "").partition("\n")[0]
+    words = iter([*first_line[2:].split(), *command])
+    if any(is_python(Path(word).name) for word in words):
+        for word in words:
+            if word in ("-W", "-X"):
+                next(words, None)
+            elif re.match(r"-[bBdiOPqsuv]*[IES]", word):
+                return word
+            elif not re.fullmatch(r"-(?:[bBdiOPqsuv]+|[WX].+)", word):
+                break
+    return None
+
+
 def scripts(command: Sequence[str], environ: Mapping[str, str]) -> list[Path]:
     """The programs that the command names as text. Installed ones count by their version."""
     found = []

@@ -37,6 +37,7 @@ class Activity:
     def __init__(self) -> None:
         self.ready = threading.Event()
         self.compiles: list[Compile] = []
+        self.models: list[tuple[str, str]] = []  # asked of the hub: name and revision
         self.compile_seconds = 0.0  # during which at least one was open
         self._lock = threading.Lock()
         self._busy = 0
@@ -57,6 +58,11 @@ class Activity:
         """Seconds since a compiler was last at work. Zero if none has been, or one is now."""
         since = self._quiet_since
         return 0.0 if self._busy or since is None else time.monotonic() - since
+
+    def record(self, compile: Compile) -> None:
+        """One that was noticed only after the fact."""
+        with self.busy(), self.compiling(compile):
+            pass
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:

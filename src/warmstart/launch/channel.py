@@ -18,9 +18,12 @@ class Event(msgspec.Struct):
     what: str = ""
     version: str | None = None
     attempt: int = 0
+    revision: str = ""
+    folder: str = ""
 
 
 # Sends the reply, and returns when the event is over: True, or False if its process was killed.
+# An event that needs no answer gets none: its connection closes.
 Reply = Callable[[object], bool]
 
 

@@ -6,10 +6,14 @@ import os
 import resource
 import signal
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from warmstart.launch import keeper
+
+# For a server to finish its shutdown, as long as Kubernetes allows by default.
+_GRACE = 30.0
 
 
 def original_environment() -> dict[str, str]:
@@ -22,11 +26,18 @@ def original_environment() -> dict[str, str]:
 class Child:
     """Start it and wait for it in the main thread, which is the one that handles signals."""
 
-    def __init__(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, argv: Sequence[str], environ: Mapping[str, str], *, disposable: bool = False
+    ) -> None:
+        """A `disposable` command is run for warmstart's own ends, and leaves nothing behind."""
+        self._disposable = disposable
         keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        held = {*keeper.FORWARDED, *keeper.RELAYS.values(), keeper.SUPERVISOR_DIED, signal.SIGCHLD}
+        held = {*keeper.FORWARDED, *keeper.RELAYS.values(), keeper.KILL_ALL, signal.SIGCHLD}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+        self._ended = threading.Event()
+        self._stopped = False
+        self._interrupted_by = 0
         self._answer, answer = os.pipe()
         script = os.open(keeper.__file__, os.O_RDONLY)
         orders = os.memfd_create("orders")
@@ -46,17 +57,39 @@ class Child:
         """Its exit status, or minus the signal that ended it."""
         while (reaped := os.wait())[0] != self.pid:
             pass  # as process 1, this one inherits every orphan in the container
+        self._ended.set()
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         with open(self._answer, "rb") as file:
-            if answer := file.read():
-                return os.waitstatus_to_exitcode(int(answer))
-        keeper.kill_descendants()  # the keeper itself was killed
-        return os.waitstatus_to_exitcode(reaped[1])
+            answer = file.read()
+        if not answer or self._disposable:  # with no answer, the keeper itself was killed
+            keeper.kill_descendants()
+        if self._disposable and self._interrupted_by:
+            return -self._interrupted_by  # whatever it says itself, its work was cut short
+        return 0 if self._stopped else os.waitstatus_to_exitcode(int(answer or reaped[1]))
+
+    def stop(self) -> None:
+        """From another thread: ask it to end, then insist. Either way that counts as success."""
+        self._stopped = True
+        self._send(keeper.RELAYS[signal.SIGTERM])
+        if not self._ended.wait(_GRACE):
+            self.kill()
+
+    def kill(self, *, wait: bool = True) -> None:
+        """End all of its processes at once. Only another thread can wait for that."""
+        self._send(keeper.KILL_ALL)
+        if wait:
+            self._ended.wait()
 
     def _relay(self, number: int, _frame: object) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self.pid, keeper.RELAYS[signal.Signals(number)])
+        if number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            self._interrupted_by = number
+        self._send(keeper.RELAYS[signal.Signals(number)])
+
+    def _send(self, number: int) -> None:
+        if not self._ended.is_set():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
 
 def exit_as(status: int) -> NoReturn:

@@ -4,21 +4,16 @@ The runs on one host take turns by a lock, and the one whose turn it is contends
 So a host makes one claim on the store, and still builds only once when the store is gone.
 """
 
-import os
 import random
-import socket
 import threading
 import time
 
 from warmstart.console import say
-from warmstart.launch.activity import Activity
-from warmstart.launch.ledger import Ledger
+from warmstart.launch.context import Context, this_run
 from warmstart.launch.locks import Lock
-from warmstart.launch.report import Report
 from warmstart.launch.restorer import Restorer
-from warmstart.launch.workspace import Workspace
 from warmstart.store.interface import StoreError
-from warmstart.store.lease import Claim, Lease
+from warmstart.store.lease import Claim
 
 # Pauses between looks at the store grow to this: a new snapshot is seen within seconds.
 LONGEST_PAUSE = 2.0
@@ -29,34 +24,22 @@ REMIND_EVERY = 60.0
 MOST_WAITS = 3
 
 
-def this_run() -> str:
-    return f"process {os.getpid()} on {socket.gethostname()}"
-
-
 class Gate:
-    def __init__(
-        self,
-        workspace: Workspace,
-        ledger: Ledger,
-        restorer: Restorer,
-        lease: Lease,
-        activity: Activity,
-        report: Report,
-        wait: float,
-    ) -> None:
-        self._workspace = workspace
-        self._ledger = ledger
+    def __init__(self, context: Context, restorer: Restorer) -> None:
+        self._workspace = context.workspace
+        self._ledger = context.ledger
         self._restorer = restorer
-        self._lease = lease
-        self._activity = activity
-        self._report = report
-        self._wait = wait
-        self.turn = Lock(workspace.path / "turn.lock")
+        self._lease = context.lease
+        self._activity = context.activity
+        self._report = context.report
+        self._wait = context.plan.settings.wait
+        self.turn = Lock(context.workspace.path / "turn.lock")
         # All of a run's processes pass together: ranks deadlock if only some of them are warm.
         self.deciding = threading.Lock()
         self.building = False  # others may be waiting for this run
         self.reached = False
-        self._on_its_own = False
+        # A strict run never builds, and a forced one takes nothing from others.
+        self._on_its_own = context.plan.settings.strict or context.plan.settings.force
 
     def enter(self) -> str:
         """Returns when the compiler may look, with the version of the cache that it will see."""

@@ -22,7 +22,7 @@ FORWARDED = (
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH, signal.SIGPWR),
 )
 # The supervisor speaks in real-time signals, which queue and cannot be mistaken for the originals.
-SUPERVISOR_DIED = int(signal.SIGRTMIN)
+KILL_ALL = int(signal.SIGRTMIN)  # the kernel sends it too, when the supervisor dies
 RELAYS = {number: signal.SIGRTMIN + 1 + index for index, number in enumerate(FORWARDED)}
 _RELAYED = {relay: number for number, relay in RELAYS.items()}
 
@@ -82,14 +82,14 @@ def _execute(argv: list[str], environ: dict[str, str], mask: list[int]) -> int:
 def _keep(command: int) -> int:
     """Returns the command's wait status."""
     unmatched: list[tuple[float, int, bool]] = []  # when it expires, the signal, from a process
-    wanted = {signal.SIGCHLD, SUPERVISOR_DIED, *FORWARDED, *_RELAYED}
+    wanted = {signal.SIGCHLD, KILL_ALL, *FORWARDED, *_RELAYED}
     while True:
         timeout = max(0.0, unmatched[0][0] - time.monotonic()) if unmatched else 3600.0
         info = signal.sigtimedwait(wanted, timeout)
         if info is None:
             if unmatched and (expired := unmatched.pop(0))[2]:
                 os.kill(command, expired[1])
-        elif info.si_signo == SUPERVISOR_DIED:
+        elif info.si_signo == KILL_ALL:
             kill_descendants()
             return signal.SIGKILL
         elif info.si_signo in FORWARDED:
@@ -113,7 +113,7 @@ def _main(script: int, orders: int, answer: int) -> None:
     os.set_inheritable(answer, False)
     prctl(PR_SET_NAME, b"keeper")
     prctl(PR_SET_CHILD_SUBREAPER, 1)
-    prctl(PR_SET_PDEATHSIG, SUPERVISOR_DIED)
+    prctl(PR_SET_PDEATHSIG, KILL_ALL)
     if os.getppid() != supervisor:
         return
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -9,6 +9,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -27,10 +28,23 @@ class State(msgspec.Struct, kw_only=True):
     snapshot: str | None = None  # the last that was restored or published
     store: str | None = None  # and where it was
     unpublished: bool = False  # sealed files go beyond that snapshot
+    proven: bool = False
+    pulled: bool = False  # so a strict run may use it, whichever store it is given
+    models: set[tuple[str, str]] = set()
     compiles: set[str] = set()
     new_compiles: set[str] = set()  # those of them that are in no snapshot yet
     compile_seconds: float = 0.0
     files: dict[str, Stamp] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """What a run has done since it last sealed."""
+
+    compiles: set[str]
+    seconds: float
+    models: set[tuple[str, str]]
+    proven: bool  # it began with the snapshot alone, and compiled nothing
 
 
 class Ledger:
@@ -44,7 +58,7 @@ class Ledger:
 
     @property
     def version(self) -> str:
-        """Changes whenever files are sealed. It is empty while there are none."""
+        """Changes whenever files are sealed. It is empty until the first time."""
         try:
             return (self._workspace.path / "version").read_text()
         except FileNotFoundError:
@@ -94,22 +108,42 @@ class Ledger:
         """False after a rollback, or a cleaner of /tmp, has taken sealed files."""
         return all(os.path.lexists(f"{self._cache}/{path}") for path in state.files)
 
-    def seal(self, compiles: Iterable[str], seconds: float) -> State | None:
+    def seal(self, work: Work) -> State | None:
         """Vouch for the cache as it is. None if a compile on this host is open or was killed."""
         with self._workspace.exclusively(), locked(self._writers, patience=0) as quiet:
             if not quiet or self._unsealed()[0]:
                 return None
-            state, files, compiles = self.read(), scan(self._cache), set(compiles)
+            state, files = self.read(), scan(self._cache)
             # A warm start may rewrite a file with the same meaning; only a compile changes it.
-            if files.keys() - state.files.keys() or (compiles and files != state.files):
+            changed = files.keys() - state.files.keys() or (work.compiles and files != state.files)
+            if changed or (work.proven and not state.proven):
                 state.build = state.build or os.urandom(8).hex()
-                state.unpublished, state.files = True, files
-                state.compiles |= compiles
-                state.new_compiles |= compiles
-                state.compile_seconds += seconds
+                state.unpublished, state.proven, state.files = True, work.proven, files
+                state.models |= work.models
+                state.compiles |= work.compiles
+                state.new_compiles |= work.compiles
+                state.compile_seconds += work.seconds
                 self._write(state, sealed=True)
             for marker in self._workspace.path.glob(f"runs/*/{UNSEALED}"):
                 marker.unlink()
+            return state
+
+    def clear(self) -> bool:
+        """Empty the workspace, as on a fresh host. False if another run is using it."""
+        with self._workspace.exclusively():
+            if not self._workspace.is_alone():
+                return False
+            self._write(State(), sealed=True)
+            for folder in (self._cache, self._workspace.path / "local"):
+                shutil.rmtree(folder, ignore_errors=True)
+            self._cache.mkdir()
+            return True
+
+    def mark_pulled(self) -> State:
+        with self._workspace.exclusively():
+            state = self.read()
+            state.pulled = True
+            self._write(state, sealed=False)
             return state
 
     def accepts(self, manifest: Manifest) -> bool:
@@ -134,6 +168,8 @@ class Ledger:
             kept = {p: at for p, at in state.files.items() if os.path.lexists(self._cache / p)}
             state.files = kept | files
             state.build, state.snapshot, state.store = manifest.build, snapshot, store
+            state.proven = manifest.proven
+            state.models |= set(manifest.models)
             state.compiles |= set(manifest.compiles)
             state.new_compiles -= set(manifest.compiles)
             state.unpublished = bool(state.new_compiles)
@@ -155,8 +191,7 @@ class Ledger:
     def _accepts(self, manifest: Manifest, state: State) -> bool:
         if state.build is None:
             return not self._marker.exists() and not self._unsealed()[1]
-        alone = not any(alive for _, alive in self._workspace.others())
-        return state.build == manifest.build or (alone and not self.in_use)
+        return state.build == manifest.build or (self._workspace.is_alone() and not self.in_use)
 
     def _unsealed(self) -> tuple[list[Path], list[Path]]:
         """Other runs with unsealed writes: those that died in them, and those still at work."""
@@ -179,7 +214,7 @@ class Ledger:
         draft.write_bytes(msgspec.json.encode(state))
         draft.replace(self._file)
         if sealed:
-            draft.write_text(os.urandom(8).hex() if state.files else "")
+            draft.write_text(os.urandom(8).hex() if state.build else "")
             draft.replace(self._workspace.path / "version")
 
 

@@ -1,21 +1,24 @@
 """All that is known of a run before it starts: its key, and the environment that it gets."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from warmstart import engines, probe
+from warmstart.engines import hub
 from warmstart.engines.command import Command, Endpoint
 from warmstart.identity.hardware import hardware_factors
 from warmstart.identity.interpreter import Interpreter
 from warmstart.identity.key import Key
 from warmstart.identity.programs import find_python
-from warmstart.identity.secrets import secret_values
+from warmstart.identity.secrets import redact, secret_values
 from warmstart.identity.toolchain import toolchain_factors
 from warmstart.identity.variables import variable_factors
-from warmstart.launch.settings import Settings
-from warmstart.probe.caches import FOLDERS, PREFIX_VARIABLE, WORKSPACE_VARIABLE
+from warmstart.launch.settings import DEFAULT_WORK_DIR, Settings
+from warmstart.probe.caches import CACHE_EVERYTHING, FOLDERS, PREFIX_VARIABLE, WORKSPACE_VARIABLE
+from warmstart.probe.imports import STRICT_VARIABLE
 from warmstart.probe.supervisor import CHANNEL_VARIABLE
 
 _BOOT = Path(probe.__file__).with_name("boot")
@@ -60,10 +63,34 @@ class Plan:
         """The user's own cache settings, which the workspace replaces."""
         return [f"{name}={self.environ[name]}" for name in FOLDERS if self.environ.get(name)]
 
+    @property
+    def bare_environment(self) -> dict[str, str]:
+        return {**self.environ, **(hub.OFFLINE if self.settings.offline else {})}
+
+    def command_line(self, subcommand: str) -> str:
+        """What to type for the same command and key, with any secret left out."""
+        settings = self.settings
+        words = ["warmstart", subcommand]
+        words += ["--store", settings.store] if settings.store else []
+        words += ["--work-dir", str(settings.work_dir)] * (settings.work_dir != DEFAULT_WORK_DIR)
+        for name, value in settings.key.items():
+            words += ["--key", f"{name}={value}"]
+        words += [f"--ignore={pattern}" for pattern in settings.ignore]
+        if subcommand == "compile":
+            words += ["--ready", settings.ready] if settings.ready else []
+            words += [f"--allow-compile={pattern}" for pattern in settings.allow_compile]
+        return shlex.join(redact([*words, "--", *self.argv]))
+
     def environment(self, workspace: Path, channel: Path) -> dict[str, str]:
         path = filter(None, [str(_BOOT), self.environ.get("PYTHONPATH")])
+        environ = {**CACHE_EVERYTHING, **self.bare_environment}
+        if self.settings.offline and not os.access(hub.home(environ), os.W_OK):
+            # transformers copies a model's own code there before it imports it.
+            environ.setdefault("HF_MODULES_CACHE", str(workspace / "local/hub-modules"))
+        if self.settings.must_see_all:
+            environ[STRICT_VARIABLE] = self.settings.on_compile.value
         return {
-            **self.environ,
+            **environ,
             **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
             "PYTHONPATH": os.pathsep.join(path),
             WORKSPACE_VARIABLE: str(workspace),

@@ -4,71 +4,62 @@ import contextlib
 import datetime
 import tempfile
 import time
-from collections.abc import Mapping
 
 from warmstart.console import plural, say, size
-from warmstart.launch.ledger import Ledger, State
-from warmstart.launch.report import Report, Transfer
+from warmstart.launch.context import Context
+from warmstart.launch.ledger import State
+from warmstart.launch.report import Transfer
 from warmstart.launch.restorer import Restorer
-from warmstart.launch.workspace import Workspace
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.pack import pack
-from warmstart.snapshot.shelf import Shelf, Snapshot
+from warmstart.snapshot.shelf import Snapshot
 from warmstart.store.interface import Missing, StoreError
-from warmstart.store.lease import Claim, Lease
+from warmstart.store.lease import Claim
 
 # Runs that would not wait each have a build of their own. The store needs only a few of them.
 MOST_RIVALS = 3
 
 
 class Publisher:
-    def __init__(
-        self,
-        shelf: Shelf,
-        workspace: Workspace,
-        ledger: Ledger,
-        restorer: Restorer,
-        lease: Lease,
-        report: Report,
-        secrets: Mapping[str, str],
-    ) -> None:
-        self._shelf = shelf
-        self._workspace = workspace
-        self._ledger = ledger
+    def __init__(self, context: Context, restorer: Restorer) -> None:
+        self._plan = context.plan
+        self._shelf = context.shelf
+        self._workspace = context.workspace
+        self._ledger = context.ledger
         self._restorer = restorer
-        self._lease = lease
-        self._report = report
-        self._secrets = secrets
+        self._lease = context.lease
+        self._report = context.report
 
     def owes(self, state: State) -> bool:
         """A snapshot that was removed from this store is not put back; another store gets it."""
         return state.unpublished or (
-            bool(state.files) and state.store != self._shelf.store.location
+            bool(state.build) and state.store != self._shelf.store.location
         )
 
     def publish(self, state: State) -> bool:
         """Returns False if another run is publishing this key, and this one should try later."""
         location = self._shelf.store.location
-        first = state.store != location
-        listed = self._usable()
-        if first and not self._lease.held:
-            if len(listed) >= MOST_RIVALS or state.snapshot in {each.name for each in listed}:
-                self._ledger.settle(state.files, state.snapshot, location)
-                return True
-        elif listed and not self._lease.held and self._is_overtaken(state, listed[0]):
+        is_first = state.store != location
+        # Others wait for the holder of the lease, and `compile` has promised a snapshot.
+        must = self._lease.held or self._plan.settings.proving
+        if not must and self._is_needless(state, is_first):
             self._ledger.settle(state.files, state.snapshot, location)
             return True
-        if not first and not self._lease.held and self._lease.claim() is not Claim.WON:
-            return False
-        if not first:
-            self._restorer.catch_up()  # so that the next generation loses nothing of the last
-            state = self._ledger.read()
+        if not is_first:
+            if not self._lease.held and self._lease.claim() is not Claim.WON:
+                return False
+            if not state.proven:  # a proof holds only for the files that were tried
+                self._restorer.catch_up()  # so that the next generation loses nothing of the last
+                state = self._ledger.read()
         if self.owes(state):
             self._upload(state)
         return True
 
-    def _usable(self) -> list[Snapshot]:
-        return [each for each in self._shelf.list() if each not in self._restorer.unusable]
+    def _is_needless(self, state: State, is_first: bool) -> bool:
+        listed = [each for each in self._shelf.list() if each not in self._restorer.unusable]
+        if is_first:
+            return len(listed) >= MOST_RIVALS or state.snapshot in {each.name for each in listed}
+        return bool(listed) and self._is_overtaken(state, listed[0])
 
     def _is_overtaken(self, state: State, best: Snapshot) -> bool:
         """Whether readers have moved on to another build, or already have these compiles."""
@@ -84,7 +75,7 @@ class Publisher:
         assert state.build is not None
         started = time.monotonic()
         with tempfile.TemporaryFile(dir=self._workspace.scratch) as file:
-            body = pack(self._workspace.cache, state.files, self._secrets, file)
+            body = pack(self._workspace.cache, state.files, self._plan.secrets, file)
             older = self._shelf.list()
             manifest = Manifest(
                 key=self._workspace.key.digest,
@@ -94,6 +85,8 @@ class Publisher:
                 created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
                 compiles=sorted(state.compiles),
                 compile_seconds=round(state.compile_seconds, 1),
+                models=sorted(state.models),
+                proven=state.proven,
                 files=body.files,
                 size=body.size,
                 body=body.digest,
@@ -112,4 +105,7 @@ class Publisher:
     def _is_superseded(self, older: Snapshot, newest: Manifest) -> bool:
         if older in self._restorer.unusable:
             return True
-        return self._shelf.open(older).manifest.build == newest.build
+        manifest = self._shelf.open(older).manifest
+        if newest.proven:  # readers of every kind now prefer it
+            return manifest.build == newest.build or manifest.proven
+        return manifest.build == newest.build and not manifest.proven  # strict runs still want that

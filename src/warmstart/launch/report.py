@@ -26,6 +26,7 @@ class Report(msgspec.Struct, kw_only=True):
     workspace: str | None = None
     ready: bool = False
     exit_status: int | None = None
+    error: str | None = None
     waited_seconds: float = 0.0
     restored: list[Transfer] = []
     published: list[Transfer] = []

@@ -1,5 +1,6 @@
 """Brings the store's best snapshot into the workspace."""
 
+import contextlib
 import tempfile
 import threading
 import time
@@ -7,12 +8,11 @@ from pathlib import Path
 
 from warmstart.console import plural, say, size
 from warmstart.errors import cause
-from warmstart.launch.ledger import Ledger
+from warmstart.launch.context import Context
 from warmstart.launch.locks import locked
-from warmstart.launch.report import Report, Transfer
-from warmstart.launch.workspace import Workspace
+from warmstart.launch.report import Transfer
 from warmstart.snapshot.manifest import Unusable
-from warmstart.snapshot.shelf import Shelf, Snapshot
+from warmstart.snapshot.shelf import Snapshot
 from warmstart.store.interface import Missing, StoreError
 
 # A snapshot vanishes when its successor is published; that rarely happens twice in one restore.
@@ -22,11 +22,12 @@ _NEIGHBOUR_PATIENCE = 60.0
 
 
 class Restorer:
-    def __init__(self, shelf: Shelf, workspace: Workspace, ledger: Ledger, report: Report) -> None:
-        self._shelf = shelf
-        self._workspace = workspace
-        self._ledger = ledger
-        self._report = report
+    def __init__(self, context: Context) -> None:
+        self._settings = context.plan.settings
+        self._shelf = context.shelf
+        self._workspace = context.workspace
+        self._ledger = context.ledger
+        self._report = context.report
         self.unusable: set[Snapshot] = set()
         self.store_failed = False
         self.done = threading.Event()
@@ -37,10 +38,10 @@ class Restorer:
 
     def refresh(self) -> None:
         """Restore the best snapshot, unless the workspace holds it. Failure is only a miss."""
-        if self.store_failed:
+        if self.store_failed or self._settings.force:
             return
         try:
-            self.catch_up()
+            self.catch_up(prefer_proven=self._settings.strict)
         except StoreError as error:
             self.give_up(error)
         except OSError as error:
@@ -50,17 +51,21 @@ class Restorer:
         """A store that has failed once holds up this start no more."""
         self.store_failed = True
         fallback = "using this host's copy" if self._ledger.version else "compiling locally"
-        self._report.warn(f"{reason}; {fallback}")
+        no_fallback = self._settings.strict and not self._ledger.version
+        self._report.warn(str(reason) if no_fallback else f"{reason}; {fallback}")
 
-    def catch_up(self) -> None:
+    def catch_up(self, *, prefer_proven: bool = False) -> bool:
+        """Returns whether the store has a usable snapshot."""
         for _ in range(_LISTINGS):
-            try:
-                for snapshot in self._shelf.list():
-                    if snapshot not in self.unusable and self._try(snapshot):
-                        break
-            except Missing:
-                continue
-            return
+            with contextlib.suppress(Missing):
+                listed = self._shelf.list()
+                rounds = (True, False) if prefer_proven and len(listed) > 1 else (False,)
+                return any(
+                    snapshot not in self.unusable and self._try(snapshot, only_proven)
+                    for only_proven in rounds
+                    for snapshot in listed
+                )
+        return False
 
     def _first(self) -> None:
         try:
@@ -68,21 +73,24 @@ class Restorer:
         finally:
             self.done.set()
 
-    def _try(self, snapshot: Snapshot) -> bool:
+    def _try(self, snapshot: Snapshot, only_proven: bool) -> bool:
         """False if the next best should be tried."""
-        started = time.monotonic()
+        started, location = time.monotonic(), self._shelf.store.location
         with locked(self._workspace.path / "restore.lock", patience=_NEIGHBOUR_PATIENCE):
             state = self._ledger.read()
             if state.snapshot == snapshot.name and self._ledger.is_whole(state):
-                return True
+                if state.store != location:
+                    self._ledger.settle({}, snapshot.name, location)
+                return state.proven or not only_proven
             try:
                 download = self._shelf.open(snapshot)
                 manifest = download.manifest
+                if only_proven and not manifest.proven:
+                    return False
                 if not self._ledger.accepts(manifest):
                     return True
                 with tempfile.TemporaryDirectory(dir=self._workspace.scratch) as staging:
                     download.unpack(Path(staging))
-                    location = self._shelf.store.location
                     if not self._ledger.install(Path(staging), manifest, snapshot.name, location):
                         return True
             except Unusable as reason:

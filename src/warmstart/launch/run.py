@@ -1,45 +1,87 @@
 """The life of one run."""
 
+import contextlib
 import threading
+import time
+from collections.abc import Callable, Iterator
 
-from warmstart.engines.command import Endpoint
-from warmstart.errors import WarmstartError, cause
+from warmstart.errors import Refused, WarmstartError, cause
 from warmstart.launch.child import Child, shell_status
+from warmstart.launch.context import Context
+from warmstart.launch.models import require_models
 from warmstart.launch.plan import Plan
 from warmstart.launch.report import Report
 from warmstart.launch.session import TICK, Session
-from warmstart.launch.workspace import Workspace
 from warmstart.store import open_store
 
 
 def run(plan: Plan) -> int:
     """Run the command with a warm cache. Returns its status, or minus the signal that ended it."""
     store = open_store(plan.settings.store)
-    report = Report(store=store.location)
+    with reporting(plan, Report(store=store.location)) as report:
+        if plan.settings.offline:
+            require_models(plan)
+        try:
+            session = Session(Context.open(plan, store, report))
+        except (WarmstartError, OSError) as error:
+            if plan.settings.strict:
+                raise WarmstartError(f"{cause(error)}; see --work-dir") from error
+            report.outcome = "bypassed"
+            report.warn(f"{cause(error)}; running without a shared cache (see --work-dir)")
+            status = Child(plan.argv, plan.bare_environment).wait()
+        else:
+            status = supervise(session)
+        report.exit_status = shell_status(status)
+        return status
+
+
+def supervise(session: Session, once_ready: Callable[[Child], None] | None = None) -> int:
+    """Start the command and see it to its end. What `once_ready` stops has succeeded."""
+    status = None
+    ended = threading.Event()
     try:
-        session = Session(plan, store, Workspace.open(plan.settings.work_dir, plan.key), report)
-    except (WarmstartError, OSError) as error:
-        report.outcome = "bypassed"
-        report.warn(f"{cause(error)}; running without a shared cache (see --work-dir)")
-        status = Child(plan.argv, plan.environ).wait()
-    else:
-        child = Child(plan.argv, session.environment)
-        ended = threading.Event()
-        if plan.health:
-            watch = plan.health, child.pid, session, ended
-            threading.Thread(target=_await_ready, args=watch, daemon=True).start()
+        plan = session.context.plan
+        child = Child(plan.argv, session.start(), disposable=plan.settings.proving)
+        session.guard.stop_command = child.kill
+        if session.guard.failure:
+            child.kill(wait=False)
+        watch = session, child, ended, once_ready
+        threading.Thread(target=_watch, args=watch, daemon=True).start()
         status = child.wait()
+    finally:
         ended.set()
         session.finish(succeeded=status == 0)
-    report.exit_status = shell_status(status)
-    report.write(plan.settings.report)
+    if session.guard.failure:
+        raise session.guard.failure
     return status
 
 
-def _await_ready(health: Endpoint, pid: int, session: Session, ended: threading.Event) -> None:
-    from warmstart.launch.readiness import is_ready  # only a server pays for its imports
+@contextlib.contextmanager
+def reporting(plan: Plan, report: Report) -> Iterator[Report]:
+    try:
+        yield report
+    except WarmstartError as error:
+        report.outcome = "refused" if isinstance(error, Refused) else "failed"
+        report.error, report.exit_status = str(error), error.status
+        raise
+    finally:
+        report.write(plan.settings.report)
+
+
+def _watch(
+    session: Session,
+    child: Child,
+    ended: threading.Event,
+    once_ready: Callable[[Child], None] | None,
+) -> None:
+    health = session.context.plan.health
+    if health:
+        from warmstart.launch.readiness import is_ready  # only a server pays for its imports
 
     while not ended.wait(TICK):
-        if is_ready(health, pid):
+        session.guard.watch_for_probe(child.pid, time.monotonic())
+        if health and is_ready(health, child.pid):
             session.became_ready()
+            if once_ready:
+                once_ready(child)
             return

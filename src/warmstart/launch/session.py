@@ -1,206 +1,152 @@
-"""The cache's side of one run. It owns no process: it answers the probe, and publishes."""
+"""The cache's side of one run. It owns no process: it answers the probe, and keeps watch."""
 
-import math
 import threading
 import time
 
-from warmstart.console import say
-from warmstart.errors import WarmstartError, cause
-from warmstart.launch.activity import Activity, Compile, summarise
+from warmstart.engines import hub
+from warmstart.engines.command import Model
+from warmstart.errors import cause
+from warmstart.launch.activity import Compile
 from warmstart.launch.channel import Channel, Event, Reply
-from warmstart.launch.gate import Gate, this_run
-from warmstart.launch.ledger import Ledger
-from warmstart.launch.plan import Plan
-from warmstart.launch.publisher import Publisher
-from warmstart.launch.report import Report
+from warmstart.launch.checkpoints import LONG_QUIET, Checkpoints
+from warmstart.launch.context import Context
+from warmstart.launch.gate import Gate
+from warmstart.launch.guard import Guard
+from warmstart.launch.models import missing_model
 from warmstart.launch.restorer import Restorer
-from warmstart.launch.workspace import Workspace
-from warmstart.snapshot.shelf import Shelf
-from warmstart.store.interface import Store
-from warmstart.store.lease import Lease
+from warmstart.launch.watcher import Watcher
 
 TICK = 0.2
-# A pause in compiling that counts as its end, for a command with no readiness signal.
-MOMENT = 2.0
-# A pause that counts as readiness, if the command has no signal or has not given it.
-LONG_QUIET = 60.0
-# Generations after the first come no faster than this, since each one is a whole upload.
-GENERATION_EVERY = 30.0
-# With no compile to prompt it: how often to look for files from compilers that have no hook.
-RESCAN_EVERY = 300.0
+WATCH_EVERY = 1.0
 # How long a run that is over waits for its turn to publish. Later runs on the host do the rest.
 EXIT_PATIENCE = 5.0
+# `compile` must publish, so it outwaits a dead publisher's lease, or a live one's upload.
+PROVING_PATIENCE = 120.0
 
 
 class Session:
-    def __init__(self, plan: Plan, store: Store, workspace: Workspace, report: Report) -> None:
-        key = workspace.key
-        report.key, report.factors = key.digest, dict(key.factors)
-        report.workspace = str(workspace.path)
-        self._plan = plan
-        self._workspace = workspace
-        self._report = report
-        self._activity = Activity()
-        self._ledger = Ledger(workspace)
-        self._ledger.roll_back()
-        shelf, lease = Shelf(store, key.digest), Lease(store, key.digest, this_run())
-        self._restorer = Restorer(shelf, workspace, self._ledger, report)
-        parts = workspace, self._ledger, self._restorer, lease
-        self._gate = Gate(*parts, self._activity, report, plan.settings.wait)
-        self._publisher = Publisher(shelf, *parts, report, plan.secrets)
-        self._channel = Channel(workspace.scratch / "socket", self._handle)
-        self._sealed = 0  # how many of the compiles are in the ledger
-        self._sealed_seconds = 0.0
-        self._told = 0  # and how many have been put in a line
-        self._scanned_at = self._published_at = -math.inf
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._report = context.report
+        self._activity = context.activity
+        self._restorer = Restorer(context)
+        self._gate = Gate(context, self._restorer)
+        self.guard = Guard(context)
+        self.checkpoints = Checkpoints(context, self._restorer, self._gate)
+        self._watcher = Watcher(context, self.guard)
+        self._channel = Channel(context.workspace.scratch / "socket", self._handle)
         self._over = threading.Event()
         self._tender = threading.Thread(target=self._tend, daemon=True)
+
+    def start(self) -> dict[str, str]:
+        """Begin to restore, and return the environment that the command must be given."""
+        plan = self.context.plan
         self._restorer.start()
         self._tender.start()
         if plan.overridden:
             self._redirected(", ".join(plan.overridden))
+        if plan.settings.strict:
+            self._restorer.done.wait()
+        self.guard.check_start()
+        return plan.environment(self.context.workspace.path, self._channel.path)
 
     @property
-    def environment(self) -> dict[str, str]:
-        return self._plan.environment(self._workspace.path, self._channel.path)
+    def unexpected_compiles(self) -> list[Compile]:
+        return [each for each in self._activity.compiles if not self.guard.is_exempt(each)]
 
     def became_ready(self) -> None:
+        self.guard.check_probe()
         self._report.ready = True
         self._activity.ready.set()
         self._write_report()
 
     def finish(self, *, succeeded: bool) -> None:
-        """The command has ended."""
+        """The command has ended, or was never started."""
+        proving = self.context.plan.settings.proving
         self._channel.close()
-        was_ready = self._activity.ready.is_set()
-        self._activity.ready.set()  # whoever still waits at the gate is gone
+        publish = succeeded or (self._activity.ready.is_set() and not proving)
         self._over.set()
         self._tender.join()
-        give_up = time.monotonic() + EXIT_PATIENCE
+        self._watcher.look()
+        if succeeded:
+            self.guard.check_probe()
+        self._activity.ready.set()  # whoever still waits at the gate is gone
+        publish &= not self.guard.failure
+        proven = proving and publish and not self.unexpected_compiles
+        give_up = time.monotonic() + (PROVING_PATIENCE if proving and publish else EXIT_PATIENCE)
         while self._activity.is_compiling and time.monotonic() < give_up:
             time.sleep(0.005)  # for the last lines on the channel
-        while not self._checkpoint(publish=succeeded or was_ready):
-            if not self._activity.compiles or time.monotonic() >= give_up:
+        while not self.checkpoints.take(publish=publish, proven=proven):
+            if not (self._activity.compiles or proving) or time.monotonic() >= give_up:
+                self.checkpoints.error = "another run is publishing this key"
                 break
             time.sleep(TICK)
         self._gate.release()
         self._update_report()
-        self._workspace.close()
+        self.context.workspace.close()
 
     def _handle(self, event: Event, reply: Reply) -> None:
         try:
             self._answer(event, reply)
-        except OSError as error:  # the connection closes, and the command goes ahead
-            self._report.warn(f"cannot use {self._workspace.path} ({cause(error)})")
+        except OSError as error:  # the connection closes, which the probe takes for no supervisor
+            self._report.warn(f"cannot use {self.context.workspace.path} ({cause(error)})")
 
     def _answer(self, event: Event, reply: Reply) -> None:
         match event.event:
-            case "read":
-                self._restorer.done.wait()
-                reply(None)
             case "gate":
                 with self._activity.busy():
                     reply(self._gate.enter())
             case "miss":
                 reply(self._gate.missed(event.version or "", event.attempt))
             case "compile":
-                compile = Compile(event.compiler, event.what, self._report.ready)
-                with self._activity.compiling(compile):
-                    self._write(reply, compiling=True)
+                self._compile(Compile(event.compiler, event.what, self._report.ready), reply)
             case "write":
                 self._write(reply, compiling=False)
+            case "read":
+                self._restorer.done.wait()
+            case "loaded":
+                self.guard.probe_loaded = True
+            case "unhooked":
+                self.guard.unhooked(event.what)
             case "redirected":
                 self._redirected(event.what)
-                reply(None)
-            case "unhooked":
-                self._report.warn(
-                    f"cannot hook {event.what} in this version; runs may each compile"
-                )
-                reply(None)
+            case "model":
+                self._uses(Model(event.what, event.revision, weights=False, folder=event.folder))
+
+    def _compile(self, compile: Compile, reply: Reply) -> None:
+        if not self.guard.admit(compile):
+            reply(False)
+            return
+        with self._activity.compiling(compile):
+            self._write(reply, compiling=True)
 
     def _write(self, reply: Reply, *, compiling: bool) -> None:
-        with self._activity.busy(), self._ledger.writing(compiling=compiling):
-            if not reply(None):
-                self._ledger.cut_short()
+        with self._activity.busy(), self.context.ledger.writing(compiling=compiling):
+            if not reply(True):
+                self.context.ledger.cut_short()
 
     def _redirected(self, settings: str) -> None:
         self._report.warn(f"using a private workspace in place of {settings}")
 
+    def _uses(self, model: Model) -> None:
+        plan = self.context.plan
+        # The hub's client follows a request for a branch with requests for its commit.
+        if all(model.name != name for name, _ in self._activity.models):
+            self._activity.models.append((model.name, model.revision))
+        if plan.settings.offline and not hub.is_here(model, plan.environ):
+            self._report.warn(missing_model(plan, model))
+
     def _tend(self) -> None:
+        watch_at = 0.0
         while not self._over.wait(TICK):
-            if self._activity.quiet_for >= LONG_QUIET and not self._plan.health:
+            if self._activity.quiet_for >= LONG_QUIET and not self.context.plan.health:
                 self._activity.ready.set()  # it may be serving, and must not wait for a lease
-            if self._is_due():
-                while not self._checkpoint(publish=True) and not self._over.wait(MOMENT):
-                    pass
-                self._scanned_at = time.monotonic()
+            if time.monotonic() >= watch_at:
+                self._watcher.look()
+                watch_at = time.monotonic() + WATCH_EVERY
+            if self.checkpoints.is_due() and not self.guard.failure:
+                self.checkpoints.take()
                 self._write_report()
-
-    def _is_due(self) -> bool:
-        activity = self._activity
-        if activity.is_busy:
-            return False
-        settled = activity.quiet_for >= (LONG_QUIET if self._plan.health else MOMENT)
-        if self._gate.building:
-            return settled or activity.ready.is_set()
-        if not (settled or activity.ready.is_set()):
-            return False
-        if len(activity.compiles) == self._told:
-            return time.monotonic() >= self._scanned_at + RESCAN_EVERY
-        rested = time.monotonic() >= self._published_at + GENERATION_EVERY
-        return rested and activity.quiet_for >= MOMENT
-
-    def _checkpoint(self, *, publish: bool) -> bool:
-        """Seal what is new and publish it. Returns False if that has to be tried again."""
-        if not self._gate.deciding.acquire(timeout=TICK):
-            return False
-        try:
-            self._tell_compiles()
-            return self._seal_and_publish(publish)
-        except (WarmstartError, OSError) as error:
-            if not self._restorer.store_failed:
-                self._report.warn(f"not published: {cause(error)}")
-            self._gate.release(failed=True)
-            return True
-        finally:
-            self._gate.deciding.release()
-
-    def _seal_and_publish(self, publish: bool) -> bool:
-        compiles, seconds = self._activity.compiles[:], self._activity.compile_seconds
-        digests = [each.digest for each in compiles[self._sealed :]]
-        if (state := self._ledger.seal(digests, seconds - self._sealed_seconds)) is None:
-            if not self._ledger.is_tainted():
-                return False
-            if publish and digests:
-                self._report.warn("not published: a compile on this host was killed")
-            self._gate.release(failed=publish)
-            return True
-        self._sealed, self._sealed_seconds = len(compiles), seconds
-        if not publish:
-            return True
-        if not self._publisher.owes(state):
-            self._gate.release(failed=True)
-            return True
-        if not self._gate.turn.acquire():
-            return False
-        if not self._gate.building:
-            self._published_at = time.monotonic()
-        done = self._publisher.publish(state)
-        self._gate.release()
-        return done
-
-    def _tell_compiles(self) -> None:
-        compiles = self._activity.compiles[self._told :]
-        self._told += len(compiles)
-        if not compiles:
-            return
-        what = str(compiles[0]) if len(compiles) == 1 else summarise(compiles)
-        if compiles[0].after_ready:
-            say(f"compiled after it was ready: {what}")
-        elif self._report.restored:
-            say(f"compiled in spite of the snapshot: {what}")
-        else:
-            say(f"compiled {what}")
 
     def _update_report(self) -> None:
         report = self._report
@@ -209,4 +155,4 @@ class Session:
 
     def _write_report(self) -> None:
         self._update_report()
-        self._report.write(self._plan.settings.report)
+        self._report.write(self.context.plan.settings.report)

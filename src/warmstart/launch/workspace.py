@@ -54,7 +54,8 @@ class Workspace:
             self._alive.release()
             folders = self.cache, self.path / "local"
             in_use = any(self.path.glob("runs/*"))
-            if not in_use and not any(names for f in folders for _, _, names in os.walk(f)):
+            has_files = any(names for folder in folders for _, _, names in os.walk(folder))
+            if not (in_use or has_files or (self.path / "state.json").exists()):
                 shutil.rmtree(self.path, ignore_errors=True)
         self._alive.release()
 
@@ -68,6 +69,10 @@ class Workspace:
             if folder != self.scratch:
                 with locked(folder, patience=0) as dead:
                     yield folder, not dead
+
+    def is_alone(self) -> bool:
+        """Call it `exclusively`."""
+        return not any(alive for _, alive in self.others())
 
     def _enter(self) -> bool:
         while True:

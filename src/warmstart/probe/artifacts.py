@@ -10,18 +10,17 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
 from typing import Any
 
 from . import supervisor
 from .caches import in_workspace
-from .patches import wraps
+from .patches import Original, wraps
 
 _MODULE = "torch._inductor.standalone_compile"
 
 
 @wraps(_MODULE, "CacheCompiledArtifact.save", "CompiledArtifact.save")
-def _save(original: Callable[..., Any], artifact: Any, *, path: str, **options: Any) -> None:
+def _save(original: Original, artifact: Any, *, path: str, **options: Any) -> None:
     with supervisor.writing():
         if options.get("format") != "unpacked" or not in_workspace(path) or not artifact._artifacts:
             original(artifact, path=path, **options)
@@ -46,6 +45,6 @@ def _save(original: Callable[..., Any], artifact: Any, *, path: str, **options: 
 
 
 @wraps(_MODULE, "CacheCompiledArtifact.load", "CompiledArtifact.load")
-def _load(original: Callable[..., Any], *, path: str, **options: Any) -> Any:
+def _load(original: Original, *, path: str, **options: Any) -> Any:
     with supervisor.gate():
         return original(path=os.path.realpath(path), **options)  # one version, start to end

@@ -26,9 +26,20 @@ FOLDERS = {
     "DG_JIT_CACHE_DIR": "cache/deep-gemm",
     "CUDA_CACHE_PATH": "cache/cuda",
     "TILELANG_CACHE_DIR": "cache/tilelang",
+    "CUTE_DSL_CACHE_DIR": "cache/cutedsl",
     "NUMBA_CACHE_DIR": "cache/numba",
     "SGLANG_CACHE_DIR": "cache/sglang",
     "OUTLINES_CACHE_DIR": "local/outlines",  # SQLite
+}
+
+# Caches with no hook in Python. The supervisor can only watch them gain files.
+UNHOOKED = ("deep-gemm", "cuda", "sglang", "flashinfer-cubins")
+
+# Without these a compiler leaves some of its work out of its cache. The user's own value wins.
+CACHE_EVERYTHING = {
+    "TRITON_CACHE_AUTOTUNING": "1",
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
 }
 
 _workspace = os.environ.get(WORKSPACE_VARIABLE, "")

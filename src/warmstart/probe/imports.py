@@ -5,6 +5,7 @@ Every Python process pays for this file, so it imports nothing that start-up has
 
 from __future__ import annotations
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -16,19 +17,33 @@ if TYPE_CHECKING:
 
 # A framework's package, and the files here that patch it.
 FRAMEWORKS = {
-    "torch": ("inductor", "artifacts"),
+    "torch": ("inductor", "artifacts", "extensions"),
     "torch._dynamo": (),  # reads Inductor's cache variable, which may be set after `import torch`
     "vllm": ("vllm",),
-    **dict.fromkeys(
-        ("triton", "jax", "numba", "flashinfer", "deep_gemm", "tilelang", "sglang", "outlines"), ()
-    ),
+    "triton": ("triton",),
+    "jax": ("jax",),
+    "numba": ("numba",),
+    "flashinfer": ("flashinfer",),
+    "cutlass": ("cutedsl",),
+    "tilelang": ("tilelang",),
+    "huggingface_hub": ("hub",),
+    "deep_gemm": (),
+    "sglang": (),
+    "outlines": (),
 }
+
+# Set when the run must know that the probe has loaded: "error" if no compile may ever go ahead.
+STRICT_VARIABLE = "WARMSTART_PROBE_STRICT"
 
 _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def watch() -> None:
     sys.meta_path.insert(0, _Finder())
+    if STRICT_VARIABLE in os.environ:
+        from . import supervisor
+
+        supervisor.tell("loaded")
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:

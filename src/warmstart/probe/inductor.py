@@ -1,4 +1,4 @@
-"""Inductor, the compiler behind `torch.compile`: the gate, compile events and whole builds."""
+"""Inductor, the compiler behind `torch.compile`: the gate, compiles, whole builds, autotuning."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 from . import supervisor
-from .patches import wraps
+from .imports import after_import
+from .patches import Original, wraps
 from .settings import is_secret
 
-Original = Callable[..., Any]
+_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 
 
 class _Thread(threading.local):
@@ -126,3 +127,27 @@ def _omit_secrets(original: Original, *args: Any, **kwargs: Any) -> str:
     """Each cached graph (torch 2.13, 2.14) embeds a script that sets every TORCH variable."""
     setting = re.compile(r"^os\.environ\['([^']*)'\] = '[^']*'\n", re.MULTILINE)
     return setting.sub(lambda m: "" if is_secret(m[1]) else m[0], original(*args, **kwargs))
+
+
+@wraps(_HEURISTICS, "CachingAutotuner.autotune_to_one_config")
+@wraps(_HEURISTICS, "CachingAutotuner._coordinate_descent_tuning", optional=True)
+def _tune_kernel(original: Original, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    name = tuner.inductor_meta.get("kernel_name", "unnamed")
+    with supervisor.compiling("autotuning", f"search {name}"):
+        return original(tuner, *args, **kwargs)
+
+
+@wraps("torch._inductor.select_algorithm", "AlgorithmSelectorCache.benchmark", optional=True)
+def _choose_algorithm(original: Original, *args: Any, **kwargs: Any) -> Any:
+    with supervisor.compiling("autotuning", "search max-autotune"):
+        return original(*args, **kwargs)
+
+
+def _hide_from_dynamo(rules: Any) -> None:
+    """Hooks that see tensors run between compiled graphs, and must not be compiled themselves."""
+    with contextlib.suppress(AttributeError):
+        rules.SKIP_DIRS.append(os.path.dirname(__file__) + os.sep)
+        rules._recompile_re()
+
+
+after_import("torch._dynamo.trace_rules", _hide_from_dynamo)

@@ -13,8 +13,11 @@ from typing import Any, TypeVar
 from . import supervisor
 from .imports import after_import
 
+Original = Callable[..., Any]
 # Takes the function that it replaces, then that function's arguments.
 Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
+
+_DESCRIPTORS = (staticmethod, classmethod)
 
 _package_folders: dict[str, list[str]] = {}
 
@@ -65,11 +68,13 @@ def _replace(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> bool
     original = getattr(owner, attribute, None)
     if original is None:
         return False
+    kind = type(vars(owner).get(attribute))
+    if kind is classmethod:
+        original = original.__func__
 
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    is_static = isinstance(vars(owner).get(attribute), staticmethod)
-    setattr(owner, attribute, staticmethod(replacement) if is_static else replacement)
+    setattr(owner, attribute, kind(replacement) if kind in _DESCRIPTORS else replacement)
     return True

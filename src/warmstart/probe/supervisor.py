@@ -2,7 +2,8 @@
 
 Each event is one connection: a line of JSON, and a line in reply. An event that lasts keeps its
 connection, and closes it with a last line, so the supervisor can tell its end from a kill.
-Without a supervisor (the command has left a daemon behind, say) everything goes ahead.
+Without a supervisor (the command has left a daemon behind, say) everything goes ahead,
+except that a strict run's compile does not.
 """
 
 from __future__ import annotations
@@ -14,11 +15,15 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from .imports import STRICT_VARIABLE
+
 T = TypeVar("T")
 
 CHANNEL_VARIABLE = "WARMSTART_PROBE_CHANNEL"
+REFUSED = 123  # the exit status
 
 _channel = os.environ.get(CHANNEL_VARIABLE, "")
+_strict = os.environ.get(STRICT_VARIABLE) == "error"
 
 
 @contextlib.contextmanager
@@ -29,6 +34,11 @@ def address(path: str) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
     finally:
         os.close(folder)
+
+
+def scratch() -> str | None:
+    """A directory on this host that lasts as long as the run."""
+    return os.path.dirname(_channel) if os.path.exists(_channel) else None
 
 
 def tell(event: str, **details: Any) -> Any:
@@ -59,9 +69,15 @@ def look_up(find: Callable[[], T], found: Callable[[T], object] = bool) -> T:
         return result
 
 
-def compiling(compiler: str, what: str) -> contextlib.AbstractContextManager[Any]:
-    """Around work that runs only on a real compile."""
-    return _span("compile", compiler=compiler, what=what)
+@contextlib.contextmanager
+def compiling(compiler: str, what: str) -> Iterator[None]:
+    """Around work that runs only on a real compile. If that is refused, the process ends here."""
+    with _span("compile", compiler=compiler, what=what) as allowed:
+        if allowed is False or (allowed is None and _strict):
+            with contextlib.suppress(OSError):
+                os.write(2, f"warmstart: refused to compile {compiler} {what!a}\n".encode())
+            os._exit(REFUSED)  # an exception would be swallowed, by vLLM's loader among others
+        yield
 
 
 def writing() -> contextlib.AbstractContextManager[Any]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+import re
 from typing import Any
 
 from . import supervisor
 from .caches import in_workspace
-from .patches import wraps
+from .patches import Original, wraps
 from .settings import is_per_replica
 
-Original = Callable[..., Any]
+_HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/[0-9a-f]{40}/?$")
 
 
 @wraps("vllm.compilation.decorators", "_try_load_aot_compiled_fn")
@@ -69,3 +70,21 @@ def _confine_cache_dir(original: Original, config: Any, *args: Any, **kwargs: An
 def _omit_addresses(original: Original) -> dict[str, object]:
     """vLLM 0.32 hashes ports such as VLLM_NIXL_SIDE_CHANNEL_PORT, so each replica would compile."""
     return {name: value for name, value in original().items() if not is_per_replica(name)}
+
+
+@wraps("vllm.config.utils", "get_hash_factors", optional=True)
+def _same_key_offline(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """Offline, `EngineArgs` (vLLM 0.32) swaps the model's name for its path in the hub's cache,
+    and so misses what it compiled online. The model's configuration is a factor either way.
+    """
+    factors = original(*args, **kwargs)
+    if isinstance(model := factors.get("model"), str) and (cached := _HUB_PATH.search(model)):
+        factors["model"] = cached[1].replace("--", "/")
+    return factors
+
+
+@wraps("vllm.model_executor.model_loader.weight_utils", "get_lock", optional=True)
+def _lock_elsewhere(original: Original, model: Any, cache_dir: str | None = None) -> Any:
+    """vLLM 0.32 makes a lock file in `--download-dir`, even offline and when that is read-only."""
+    read_only = cache_dir and os.path.isdir(cache_dir) and not os.access(cache_dir, os.W_OK)
+    return original(model, None if read_only else cache_dir)

@@ -14,8 +14,8 @@ Stamp = tuple[int, int]
 _NEVER = (
     # Locks mean nothing on another host, and a stale one hangs a build.
     *("lock", "locks", "*.lock", ".ninja_lock"),
-    # Work in progress: Inductor, vLLM and the probe; Triton; Numba; the C++ builder.
-    *("*.tmp", "tmp.pid_*", "*.tmp.*", "*_CxxBuild"),
+    # Work in progress: Inductor, vLLM and the probe; Triton; Numba; the C++ builder; TileLang.
+    *("*.tmp", "tmp.pid_*", "*.tmp.*", "*_CxxBuild", ".staging"),
     # SQLite, by the usual names. `scan` finds the others by their content.
     *("*.db", "*.sqlite", "*.sqlite3", "*-wal", "*-shm", "*-journal"),
     # True of one host alone: its GPU links, its free memory, its logs and bytecode.

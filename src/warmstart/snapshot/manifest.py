@@ -30,6 +30,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     created: str
     compiles: list[str]  # a digest for each compile whose result is inside
     compile_seconds: float
+    models: list[tuple[str, str]] = []  # what the command asked the hub for: name and revision
+    proven: bool = (
+        False  # `compile` restarted the command from these files, and it compiled nothing
+    )
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head

@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from warmstart.cli import options
+
+
+@click.command(context_settings=options.WRAPS_A_COMMAND)
+@options.of_the_key
+@options.report
+@options.command
+def pull(command: tuple[str, ...], **settings: Any) -> None:
+    """Fetch a command's snapshot and models to this host.
+
+    It starts nothing, and writes nothing to the store. Use it in an init container or an image
+    build, on the hardware that will run the command.
+
+    \b
+    Example:
+      warmstart pull --store /mnt/shared/cache -- vllm serve Qwen/Qwen3-0.6B
+    """
+    from warmstart.launch import pull as launch
+
+    launch.pull(options.plan(command, read_only=True, **settings))

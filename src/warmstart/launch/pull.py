@@ -1,0 +1,34 @@
+"""`warmstart pull`: bring the snapshot and the models to this host, and start nothing."""
+
+import contextlib
+
+from warmstart.console import say
+from warmstart.engines import hub
+from warmstart.engines.command import Model
+from warmstart.errors import WarmstartError
+from warmstart.launch.context import Context
+from warmstart.launch.models import fetch_models
+from warmstart.launch.plan import Plan
+from warmstart.launch.report import Report
+from warmstart.launch.restorer import Restorer
+from warmstart.launch.run import reporting
+from warmstart.store import open_store
+
+
+def pull(plan: Plan) -> None:
+    store = open_store(plan.settings.store)
+    with reporting(plan, Report(store=store.location)) as report:
+        context = Context.open(plan, store, report)
+        with contextlib.closing(context.workspace):
+            found = Restorer(context).catch_up(prefer_proven=True)
+            state = context.ledger.mark_pulled() if found else context.ledger.read()
+        # A script's models are known only from the run that built its snapshot.
+        noted = [Model(*each) for each in sorted(state.models) if hub.is_on_hub(each[0])]
+        fetch_models(plan, plan.command.models or noted)
+        if not found:
+            raise WarmstartError(
+                f"no snapshot for key {context.workspace.key} in {store.location}; "
+                f"make one with: {plan.command_line('compile')}"
+            )
+        report.outcome, report.exit_status = "pulled", 0
+        say(f"key {context.workspace.key} is on this host, in {context.workspace.path}")

@@ -1,0 +1,158 @@
+import json
+import signal
+import sys
+
+import pytest
+
+from cluster import WARMSTART, free_port
+from warmstart.snapshot.shelf import Shelf
+from warmstart.store import open_store
+
+
+def manifests(cluster):
+    [key] = {path.parent.name for path in cluster.snapshots()}
+    shelf = Shelf(open_store(str(cluster.store)), key)
+    return [shelf.open(snapshot).manifest for snapshot in shelf.list()]
+
+
+def passes(job):
+    return [json.loads(line)["compiled"] for line in job.out.splitlines() if line.startswith("{")]
+
+
+@pytest.fixture
+def server():
+    port = free_port()
+    return ["--ready", f"http://127.0.0.1:{port}/health"], ["--port", port, "--api-key", "secret"]
+
+
+def test_it_builds_restarts_and_marks_the_snapshot_proven(cluster, prepare):
+    job = prepare().finish()
+
+    assert passes(job) == [["main"], []]
+    assert [manifest.proven for manifest in manifests(cluster)] == [True]
+    assert job.report["outcome"] == "proven"
+
+
+def test_it_starts_from_an_existing_snapshot_unless_forced(cluster, toy, prepare):
+    toy(MARK="old").finish()
+
+    assert passes(prepare().finish()) == [[]]
+    before = cluster.snapshots()
+    assert passes(prepare().finish()) == [[]]
+    assert cluster.snapshots() == before
+    assert passes(prepare("--force", MARK="new").finish()) == [["main"], []]
+    assert toy("--error-on-compile").result["code"] == {"main": "new code"}
+
+
+def test_a_restart_has_nothing_but_the_snapshot(cluster, site):
+    """What never enters a snapshot must not make a pass look settled."""
+    script = """
+import os, pathlib
+from _warmstart_probe import supervisor
+path = pathlib.Path(os.environ["TRITON_CACHE_DIR"], "kernels.db")
+if not supervisor.look_up(path.exists):
+    with supervisor.compiling("toy", "kernel in-a-database"):
+        path.parent.mkdir(exist_ok=True), path.touch()
+"""
+    job = cluster.start([WARMSTART, "compile", sys.executable, "-c", script]).finish(125)
+    assert "pass 3 still compiled toy kernel in-a-database" in job.err
+
+
+def test_work_that_never_settles_is_named_and_can_be_exempted(cluster, toy, prepare):
+    job = prepare(KERNELS="main uncached").finish(125)
+    assert len(passes(job)) == 3
+    assert "not proven: pass 3 still compiled toy kernel uncached" in job.err
+    assert not any(manifest.proven for manifest in manifests(cluster))
+
+    prepare("--allow-compile=uncached", KERNELS="main uncached").finish()
+    strict = toy("--error-on-compile", "--allow-compile=uncach*", KERNELS="main uncached")
+    assert strict.result["compiled"] == ["uncached"]
+
+
+def test_a_command_that_compiles_nothing_can_be_proven_too(toy, prepare):
+    prepare(KERNELS="").finish()
+    assert toy("--error-on-compile", KERNELS="").result["compiled"] == []
+
+
+def test_a_server_gets_built_in_and_own_requests(cluster, prepare, toy, server):
+    options, args = server
+    requests = cluster.shared / "requests.jsonl"
+    batch = {"method": "POST", "url": "/v1/rerank", "body": {"user": "batch"}}
+    requests.write_text(f'{{"prompt": "hi", "user": "plain"}}\n{json.dumps(batch)}\n')
+
+    job = prepare(*options, "--requests", requests, args=args).finish()
+
+    sent = [json.loads(line) for line in job.out.splitlines() if line.startswith("[")]
+    fields = {field for _, _, body in sent for field in body}
+    assert {"top_k", "top_p", "logprobs", "messages", "response_format"} <= fields
+    assert sent[-1] == ["/v1/rerank", "Bearer secret", {"model": "toy", "user": "batch"}]
+    assert "skipped chat: the server answered 400" in job.err
+    strict = toy("--error-on-compile", args=args, KERNELS="main sampler plain batch")
+    strict.says('"compiled": []')
+
+
+def test_a_request_that_the_server_rejects_is_named(cluster, prepare, server):
+    options, args = server
+    (cluster.shared / "r.jsonl").write_text('\n{"prompt": "hi", "model": "other"}')
+
+    job = prepare(*options, "--requests", cluster.shared / "r.jsonl", args=args).finish(125)
+
+    assert "r.jsonl, line 2: the server answered 400" in job.err
+    assert not any(manifest.proven for manifest in manifests(cluster))
+
+
+def test_it_fails_if_the_command_does(cluster, prepare):
+    assert "the command ended with status 3" in prepare(STATUS=3).finish(125).err
+    assert cluster.snapshots() == []
+
+
+def test_it_fails_at_once_on_a_store_that_it_cannot_write(cluster, prepare):
+    cluster.store.mkdir()
+    host = cluster.host(setup=f"mount --bind -o ro {cluster.store} {cluster.store}")
+
+    job = prepare(on=host).finish(125)
+
+    assert (job.out, job.err.count("read-only file system")) == ("", 1)
+
+
+def test_it_fails_if_it_could_not_publish(cluster, prepare):
+    cluster.env["MY_TOKEN"] = "leaked-into-a-kernel"
+    assert "could not publish" in prepare(MARK="leaked-into-a-kernel").finish(125).err
+
+
+def test_an_interrupt_proves_nothing(cluster, prepare, toy, go):
+    toy().finish()
+    job = prepare(HOLD_END=go).says("holding")
+
+    job.process.send_signal(signal.SIGINT)
+
+    job.finish(125)
+    assert not any(manifest.proven for manifest in manifests(cluster))
+
+
+def test_it_leaves_a_workspace_that_is_in_use_alone(cluster, prepare, toy, go):
+    host = cluster.host()
+    toy(on=host, HOLD_END=go).says("published")
+
+    assert "another run is using" in prepare(on=host).finish(125).err
+    assert toy(on=host).result["compiled"] == []
+
+
+def test_a_strict_run_prefers_the_proven_snapshot(cluster, prepare, toy):
+    prepare().finish()
+    toy(KERNELS="main later").finish()
+    assert [manifest.proven for manifest in manifests(cluster)] == [False, True]
+
+    assert toy("--error-on-compile").finish().report["restored"][0]["snapshot"].startswith("2-")
+    assert toy().finish().report["restored"][0]["snapshot"].startswith("3-")
+
+
+def test_pull_readies_a_host_for_a_strict_run_without_the_store(cluster, prepare, toy):
+    host = cluster.host()
+    assert "make one with: warmstart compile" in toy(subcommand="pull", on=host).finish(125).err
+    prepare().finish()
+
+    assert toy(subcommand="pull", on=host).finish().out == ""
+
+    strict = toy("--error-on-compile", "--read-only", "--store", "/no/store", on=host)
+    assert strict.result["compiled"] == []

@@ -1,0 +1,60 @@
+"""Both sides of the guarantee for each compiler, by the compiler's own count."""
+
+import os
+import shutil
+
+import pytest
+
+from cluster import WARMSTART, WORKLOADS
+
+NAMED = {
+    "inductor": "inductor graph",
+    "triton": "triton kernel fill",
+    "triton_launcher": "triton launcher launcher",
+    "autotuning": "autotuning trial fill",
+    "extension": "cpp-extension extension twice",
+    "numba": "numba function __main__.numba.<locals>.twice",
+    "jax": "jax function jit_",
+}
+CASES = [
+    (env, name) for env in ("vllm", "newest") for name in NAMED if (env, name) != ("vllm", "jax")
+]
+
+
+@pytest.mark.parametrize(("environment", "compiler"), CASES)
+def test_warm_passes_and_cold_is_refused(cluster, framework, environment, compiler):
+    programs = framework(environment)
+    cluster.env |= {"PATH": f"{programs}:{cluster.env['PATH']}", "JAX_PLATFORMS": "cpu"}
+    script = shutil.copy(WORKLOADS / "compilers.py", cluster.shared)
+    command = "python", script, compiler
+
+    built = cluster.start([WARMSTART, "compile", *command]).finish()
+    os.utime(script, (1e9, 1e9))  # as on a host with another copy of it
+    warm = cluster.run("--error-on-compile", *command)
+    cold = cluster.run("--error-on-compile", *command, env={"SIZE": "32"})
+
+    assert not built.out.startswith('{"compiled": 0,')
+    assert warm.result == {"compiled": 0, "result": 32}
+    assert f"refused to compile {NAMED[compiler]}" in cold.finish(123).err
+    assert cold.out == ""
+
+
+HOOKED = {
+    "torch._inductor.runtime.triton_heuristics": "CachingAutotuner.autotune_to_one_config",
+    "torch._inductor.select_algorithm": "AlgorithmSelectorCache.benchmark",
+    "torch._inductor.standalone_compile": "CacheCompiledArtifact.save",
+    "torch._inductor.codecache": "_precompile_header",
+    "torch._dynamo.debug_utils": "generate_env_vars_string",
+    "triton.experimental.gluon._runtime": "GluonASTSource.make_ir",
+}
+
+
+@pytest.mark.parametrize("environment", ["vllm", "newest"])
+def test_hooks_that_need_a_gpu_or_are_optional_are_installed(cluster, framework, environment):
+    checks = [f"print(load({m!r}).{name}.__code__.co_name)" for m, name in HOOKED.items()]
+    script = "\n".join(["from importlib import import_module as load", *checks])
+
+    job = cluster.run(framework(environment) / "python", "-c", script).finish()
+
+    assert job.out.split() == ["replacement"] * len(HOOKED)
+    assert job.report["warnings"] == []

@@ -1,0 +1,67 @@
+import sys
+
+import pytest
+
+from cluster import WARMSTART, WORKLOADS, free_port
+from serving import COMPILED, LOADED, MODEL, VARIABLES, Server
+
+STRICT = [WARMSTART, "run", "--error-on-compile"]
+SEALED = [*STRICT, "--offline", "--read-only"]
+
+
+def read_only_and_cut_off(cluster, *folders):
+    setup = " && ".join(f"mount --bind -o ro {folder} {folder}" for folder in folders)
+    return cluster.host(network=False, setup=setup)
+
+
+def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framework):
+    framework("vllm")
+    models = cluster.shared / "models"
+    cluster.env["HF_HOME"] = str(models)
+    assert "fetch it with: warmstart pull" in Server(cluster, SEALED).job.finish(125).err
+    assert "make one with: warmstart compile" in Server(cluster, STRICT).job.finish(123).err
+
+    built = Server(cluster, [WARMSTART, "compile"], key="a-key-for-warm-up").job.finish(
+        timeout=1500
+    )
+    assert built.report["outcome"] == "proven"
+    assert "skipped" not in built.err
+
+    host, port = read_only_and_cut_off(cluster, models, cluster.store), free_port()
+    hub = cluster.start([sys.executable, WORKLOADS / "angry_hub.py", port], on=host)
+    hub.says("listening")
+    endpoint = {"HF_ENDPOINT": f"http://127.0.0.1:{port}"}
+    offline = Server(cluster, SEALED, on=host, env=endpoint, socket=cluster.shared / "socket")
+    online = Server(cluster, STRICT)
+    for server in (offline, online):
+        assert "Paris" in server.complete()
+        assert (LOADED in server.log, COMPILED in server.log) == (True, False)
+        assert server.job.stop() == 0
+        assert (server.job.report["ready"], server.job.report["warnings"]) == (True, [])
+    assert hub.out == ""
+
+    Server(cluster, [WARMSTART, "pull"], on=host, env=endpoint).job.says("429")
+    assert hub.out != ""  # so it does count
+    other = Server(cluster, STRICT, ["--dtype", "float32"]).job.finish(123)
+    assert "make one with: warmstart compile" in other.err
+    assert "--dtype float32" in other.err
+
+
+@pytest.mark.long
+def test_a_script_with_vllm_llm_gets_the_same_guarantee(cluster, framework):
+    command = [framework("vllm") / "python", WORKLOADS / "offline_llm.py"]
+    answer, models = cluster.shared / "answer", cluster.shared / "models"
+    cluster.env |= VARIABLES | {"ANSWER": str(answer)}
+    cluster.start([WARMSTART, "compile", *command]).finish(timeout=1500)
+    answer.unlink()
+
+    cluster.env["HF_HOME"] = str(models)
+    missing = cluster.start([*SEALED, *command]).finish(1)
+    assert f"{MODEL} is not on this host; fetch it with: warmstart pull" in missing.err
+    cluster.start([WARMSTART, "pull", *command]).finish()
+    warm = cluster.start([*SEALED, *command], on=read_only_and_cut_off(cluster, models))
+    cold = cluster.start([*STRICT, *command], env={"DTYPE": "float32"})
+
+    assert LOADED in warm.finish().out + warm.err
+    assert "Paris" in answer.read_text()
+    assert "refused to compile vllm model LlamaModel" in cold.finish(123).err
