@@ -10,9 +10,10 @@ from warmstart.store import open_store
 
 
 def manifests(cluster):
-    [key] = {path.parent.name for path in cluster.snapshots()}
-    shelf = Shelf(open_store(str(cluster.store)), key)
-    return [shelf.open(snapshot).manifest for snapshot in shelf.list()]
+    shelves = [
+        Shelf(open_store(str(cluster.store)), p.name) for p in cluster.store.glob("v1/snapshots/*")
+    ]
+    return [shelf.open(snapshot).manifest for shelf in shelves for snapshot in shelf.list()]
 
 
 def passes(job):
