@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import Any
 
 from . import supervisor
@@ -11,7 +12,7 @@ from .caches import in_workspace
 from .patches import Original, wraps
 from .settings import is_per_replica
 
-_HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/[0-9a-f]{40}/?$")
+_HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/?$")
 
 
 @wraps("vllm.compilation.decorators", "_try_load_aot_compiled_fn")
@@ -75,11 +76,15 @@ def _omit_addresses(original: Original) -> dict[str, object]:
 @wraps("vllm.config.utils", "get_hash_factors", optional=True)
 def _same_key_offline(original: Original, *args: Any, **kwargs: Any) -> Any:
     """Offline, `EngineArgs` (vLLM 0.32) swaps the model's name for its path in the hub's cache,
-    and so misses what it compiled online. The model's configuration is a factor either way.
+    and so misses what it compiled online. Here both come to the model's name and its commit.
     """
     factors = original(*args, **kwargs)
     if isinstance(model := factors.get("model"), str) and (cached := _HUB_PATH.search(model)):
         factors["model"] = cached[1].replace("--", "/")
+        if hasattr(sys.modules.get("vllm.config.model"), "resolve_revision"):
+            factors["revision"] = cached[2]
+    elif commit := getattr(factors.get("revision"), "resolved", None):
+        factors["revision"] = commit
     return factors
 
 
