@@ -49,4 +49,5 @@ class Host:
                             each.kill()
                 process.kill()
                 process.wait()
-        self._holder.communicate()
+        self._holder.stdin.close()
+        self._holder.wait()

@@ -5,6 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
+import servers
 from cluster import WARMSTART, WORKLOADS, Cluster, environment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -13,7 +14,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "real":
+        if item.path.parent.name == "real" or "framework" in item.fixturenames:
             item.add_marker(pytest.mark.real)
             item.add_marker(pytest.mark.timeout(1800))
 
@@ -62,9 +63,30 @@ def go(cluster):
     return cluster.shared / "go"
 
 
+@pytest.fixture(scope="session")
+def s3(framework):
+    framework("minio")
+    with servers.minio() as server:
+        yield server
+
+
 @pytest.fixture
+def bucket(cluster, s3):
+    """Makes a new bucket the cluster's store, and returns its name."""
+    name = s3.bucket()
+    cluster.env |= s3.env | {"WARMSTART_STORE": f"s3://{name}/cache"}
+    return name
+
+
+@pytest.fixture(scope="session")
+def root():
+    if os.geteuid() != 0:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs root")
+
+
+@pytest.fixture(scope="session")
 def framework():
-    """The `bin` of a framework's environment. Outside CI, a test skips if that is missing."""
+    """The `bin` of a framework or a server. Outside CI, a test skips if that is missing."""
 
     def find(name):
         try:

@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator
 BAR_AFTER = 1.0
 
 
+def printable(text: str) -> str:
+    """A message may quote a store or a command, so its control characters are escaped."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def say(message: str) -> None:
-    """Write one line. It may quote a store or a command, so control characters are escaped."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
     if sys.stderr is not None:
         with contextlib.suppress(OSError):  # a closed pipe is no reason to stop a server
-            sys.stderr.write(f"warmstart: {text}\n")
+            sys.stderr.write(f"warmstart: {printable(message)}\n")
             sys.stderr.flush()
 
 

@@ -3,7 +3,9 @@ import os
 import sqlite3
 import tarfile
 import tempfile
+from itertools import count
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import zstandard
@@ -100,6 +102,8 @@ def test_every_flipped_bit_and_every_truncation_is_caught(tmp_path):
         [("device", tarfile.CHRTYPE, "")],
         [("pipe", tarfile.FIFOTYPE, "")],
         [("x" * 300, tarfile.REGTYPE, "")],
+        [("d/" * 200 + "deep", tarfile.REGTYPE, "")],
+        [("h" * 20_000, tarfile.REGTYPE, "")],
         [("twice", tarfile.REGTYPE, "")] * 2,
     ],
 )
@@ -118,6 +122,30 @@ def test_nothing_but_plain_files_and_sibling_links_is_unpacked(tmp_path, members
     with pytest.raises(Unusable):
         restore(tmp_path, shelf)
     assert not (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize(("files", "size"), [(1_000_001, 0), (1, 64 * 10**9 + 1)])
+def test_a_snapshot_past_a_limit_is_refused_by_its_head_alone(tmp_path, files, size):
+    with tempfile.TemporaryFile() as empty:
+        shelf, snapshot = add(tmp_path, Body("", files, size), empty)
+    with pytest.raises(Unusable, match="pass the limit"):
+        shelf.open(snapshot)
+
+
+def test_a_body_cannot_unpack_to_more_than_its_manifest_says(tmp_path):
+    (tmp_path / "zeros").write_bytes(bytes(10 * CHUNK))
+    with tempfile.TemporaryFile() as file:
+        shelf, _ = add(tmp_path, Body(pack(tmp_path, ["zeros"], {}, file).digest, 1, 10), file)
+    with pytest.raises(Unusable, match="more than its manifest says"):
+        restore(tmp_path, shelf)
+    assert list(tmp_path.glob("*/zeros")) == []
+
+
+def test_a_store_that_trickles_is_given_up_on(tmp_path, monkeypatch):
+    shelf, snapshot = publish(tmp_path, {"a": b"1"})
+    monkeypatch.setattr("warmstart.snapshot.shelf.time", Mock(monotonic=count(step=11).__next__))
+    with pytest.raises(WarmstartError, match="the store sends only"):
+        shelf.open(snapshot).unpack(None, slowest=500e3)
 
 
 def test_a_snapshot_of_another_key_is_refused(tmp_path):

@@ -14,6 +14,8 @@ from warmstart.cli import options
 @options.force
 @options.allow_compile
 @options.offline
+@options.sign
+@options.trust
 @options.report
 @options.command
 def compile(command: tuple[str, ...], requests: Path | None, **settings: Any) -> None:

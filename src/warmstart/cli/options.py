@@ -12,6 +12,7 @@ import click
 from warmstart.launch.child import original_environment
 from warmstart.launch.plan import Plan
 from warmstart.launch.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
+from warmstart.snapshot.signing import read_signer, read_trusted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -74,7 +75,7 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
 command = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 store = _option(
     "--store",
-    metavar="DIR",
+    metavar="PATH_OR_URL",
     help="Where snapshots are kept. Default: warmstart in your cache directory.",
 )
 work_dir = _option(
@@ -124,6 +125,20 @@ allow_compile = _option(
 )
 requests = _option("--requests", _path, metavar="FILE", help="More warm-up requests: JSON Lines.")
 force = _option("--force", is_flag=True, help="Build from nothing, even if there is a snapshot.")
+sign = _option(
+    "--sign",
+    lambda text: read_signer(_path(text)),
+    metavar="KEYFILE",
+    help="Sign what is published, and trust this key.",
+)
+trust = _option(
+    "--trust",
+    lambda texts: read_trusted(map(_path, texts)),
+    metavar="PUBKEYFILE",
+    multiple=True,
+    help="Accept only snapshots that are signed with this key.",
+)
+as_json = _option("--json", is_flag=True, help="Print the results as JSON.")
 
 
 def of_the_key(function: F) -> F:

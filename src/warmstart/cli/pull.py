@@ -7,6 +7,7 @@ from warmstart.cli import options
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
 @options.of_the_key
+@options.trust
 @options.report
 @options.command
 def pull(command: tuple[str, ...], **settings: Any) -> None:
@@ -21,4 +22,4 @@ def pull(command: tuple[str, ...], **settings: Any) -> None:
     """
     from warmstart.launch import pull as launch
 
-    launch.pull(options.plan(command, read_only=True, **settings))
+    launch.pull(options.plan(command, read_only=True, pulling=True, **settings))

@@ -16,6 +16,8 @@ from warmstart.launch.settings import OnCompile
 @options.error_on_compile
 @options.on_compile
 @options.allow_compile
+@options.sign
+@options.trust
 @options.report
 @options.command
 def run(

@@ -78,11 +78,12 @@ class Checkpoints:
             self._give_up("a compile on this host was killed", quietly=not (publish and digests))
             return True
         self._sealed, self._sealed_seconds = len(compiles), seconds
-        if not publish or settings.read_only:
+        if not (publish and settings.publishes):
             self._gate.release()
             return True
         if not self._publisher.owes(state):
             self._gate.release(failed=True)
+            self._publisher.remove_damaged()
             return True
         if not self._gate.turn.acquire():
             return False

@@ -30,10 +30,12 @@ class Context:
 
     @classmethod
     def open(cls, plan: Plan, store: Store, report: Report) -> "Context":
-        workspace = Workspace.open(plan.settings.work_dir, plan.key)
+        settings = plan.settings
+        workspace = Workspace.open(settings.work_dir, plan.key, settings.trusted)
         key, ledger = workspace.key, Ledger(workspace)
         report.key, report.factors = key.digest, dict(key.factors)
         report.workspace = str(workspace.path)
         ledger.roll_back()
-        lease = Lease(store, key.digest, this_run(), read_only=plan.settings.read_only)
-        return cls(plan, report, workspace, ledger, Shelf(store, key.digest), lease, Activity())
+        lease = Lease(store, key.digest, this_run(), read_only=not settings.publishes)
+        shelf = Shelf(store, key.digest, settings.trusted)
+        return cls(plan, report, workspace, ledger, shelf, lease, Activity())

@@ -12,7 +12,7 @@ from warmstart.console import say
 from warmstart.launch.context import Context, this_run
 from warmstart.launch.locks import Lock
 from warmstart.launch.restorer import Restorer
-from warmstart.store.interface import StoreError
+from warmstart.store.interface import NotExclusive, StoreError
 from warmstart.store.lease import Claim
 
 # Pauses between looks at the store grow to this: a new snapshot is seen within seconds.
@@ -128,6 +128,9 @@ class Gate:
             return Claim.FREE
         try:
             claim = self._lease.claim()
+        except NotExclusive as error:
+            self._report.warn(str(error))
+            return Claim.FREE
         except StoreError as error:
             self._restorer.give_up(error)
             return Claim.FREE

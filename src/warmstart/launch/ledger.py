@@ -133,10 +133,7 @@ class Ledger:
         with self._workspace.exclusively():
             if not self._workspace.is_alone():
                 return False
-            self._write(State(), sealed=True)
-            for folder in (self._cache, self._workspace.path / "local"):
-                shutil.rmtree(folder, ignore_errors=True)
-            self._cache.mkdir()
+            self._workspace.empty()
             return True
 
     def mark_pulled(self) -> State:

@@ -78,7 +78,10 @@ class Plan:
         words += [f"--ignore={pattern}" for pattern in settings.ignore]
         if subcommand == "compile":
             words += ["--ready", settings.ready] if settings.ready else []
+            words += ["--sign", "KEYFILE"] if settings.trusted else []
             words += [f"--allow-compile={pattern}" for pattern in settings.allow_compile]
+        elif settings.trusted:
+            words += ["--trust", "PUBKEYFILE"]
         return shlex.join(redact([*words, "--", *self.argv]))
 
     def environment(self, workspace: Path, channel: Path) -> dict[str, str]:
@@ -87,6 +90,8 @@ class Plan:
         if self.settings.offline and not os.access(hub.home(environ), os.W_OK):
             # transformers copies a model's own code there before it imports it.
             environ.setdefault("HF_MODULES_CACHE", str(workspace / "local/hub-modules"))
+        if not os.access(environ.get("TMPDIR") or "/tmp", os.W_OK):
+            environ["TMPDIR"] = str(self.settings.work_dir)  # compilers cannot do without one
         if self.settings.must_see_all:
             environ[STRICT_VARIABLE] = self.settings.on_compile.value
         return {

@@ -1,5 +1,6 @@
 """`warmstart compile`: build, then restart from the snapshot alone until nothing compiles."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from warmstart.launch.report import Report
 from warmstart.launch.run import reporting, supervise
 from warmstart.launch.session import Session
 from warmstart.store import open_store
-from warmstart.store.interface import Store
+from warmstart.store.interface import Store, StoreError
 
 # One to build, one for what only a warm start compiles, and one to show that this was all.
 PASSES = 3
@@ -26,7 +27,9 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
     store = open_store(plan.settings.store)
     if requests and not plan.health:
         raise WarmstartError("--requests needs a server; say where it listens with --ready")
-    with reporting(plan, Report(store=store.location)) as report:
+    if not plan.settings.publishes:
+        raise WarmstartError("--trust needs --sign here, or the restart would refuse the snapshot")
+    with reporting(plan, store) as report:
         _check_writable(store)
         if plan.settings.offline:
             require_models(plan)
@@ -84,7 +87,8 @@ def _one_pass(
 def _check_writable(store: Store) -> None:
     """Now, rather than after an hour of downloading and compiling."""
     store.put("v1/writable", [])
-    store.delete("v1/writable")
+    with contextlib.suppress(StoreError):  # some builders may write, but not delete
+        store.delete("v1/writable")
 
 
 def _unsettled(compiles: list[Compile]) -> str:

@@ -13,7 +13,7 @@ from warmstart.launch.restorer import Restorer
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.pack import pack
 from warmstart.snapshot.shelf import Snapshot
-from warmstart.store.interface import Missing, StoreError
+from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim
 
 # Runs that would not wait each have a build of their own. The store needs only a few of them.
@@ -46,14 +46,21 @@ class Publisher:
             self._ledger.settle(state.files, state.snapshot, location)
             return True
         if not is_first:
-            if not self._lease.held and self._lease.claim() is not Claim.WON:
-                return False
+            with contextlib.suppress(NotExclusive):
+                if not self._lease.held and self._lease.claim() is not Claim.WON:
+                    return False
             if not state.proven:  # a proof holds only for the files that were tried
                 self._restorer.catch_up()  # so that the next generation loses nothing of the last
                 state = self._ledger.read()
         if self.owes(state):
             self._upload(state)
         return True
+
+    def remove_damaged(self) -> None:
+        """Call it once the store has a good snapshot, so that no one else downloads these."""
+        while self._restorer.damaged:
+            with contextlib.suppress(StoreError):
+                self._shelf.remove(self._restorer.damaged.pop())
 
     def _is_needless(self, state: State, is_first: bool) -> bool:
         listed = [each for each in self._shelf.list() if each not in self._restorer.unusable]
@@ -91,21 +98,23 @@ class Publisher:
                 size=body.size,
                 body=body.digest,
             )
-            snapshot = self._shelf.add(manifest, file)
+            snapshot = self._shelf.add(manifest, file, self._plan.settings.sign)
         self._ledger.settle(state.files, snapshot.name, self._shelf.store.location)
         seconds = round(time.monotonic() - started, 3)
         self._report.published.append(Transfer(snapshot.name, snapshot.size, body.files, seconds))
         files = plural(body.files, "file")
         say(f"published snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s")
-        for each in older:
+        self.remove_damaged()
+        for each in set(older) - self._restorer.unusable:
             with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
                 if self._is_superseded(each, manifest):
                     self._shelf.remove(each)
 
     def _is_superseded(self, older: Snapshot, newest: Manifest) -> bool:
-        if older in self._restorer.unusable:
-            return True
         manifest = self._shelf.open(older).manifest
+        signer = self._plan.settings.sign
+        if manifest.signer != (signer.public if signer else None):
+            return False  # some readers may trust it, and not ours
         if newest.proven:  # readers of every kind now prefer it
             return manifest.build == newest.build or manifest.proven
         return manifest.build == newest.build and not manifest.proven  # strict runs still want that

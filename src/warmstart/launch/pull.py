@@ -5,7 +5,7 @@ import contextlib
 from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
-from warmstart.errors import WarmstartError
+from warmstart.errors import WarmstartError, cause
 from warmstart.launch.context import Context
 from warmstart.launch.models import fetch_models
 from warmstart.launch.plan import Plan
@@ -16,11 +16,15 @@ from warmstart.store import open_store
 
 
 def pull(plan: Plan) -> None:
-    store = open_store(plan.settings.store)
-    with reporting(plan, Report(store=store.location)) as report:
+    store = open_store(plan.settings.store, read_only=True)
+    with reporting(plan, store) as report:
         context = Context.open(plan, store, report)
         with contextlib.closing(context.workspace):
-            found = Restorer(context).catch_up(prefer_proven=True)
+            try:
+                found = Restorer(context).catch_up(prefer_proven=True)
+            except OSError as error:
+                path = context.workspace.path
+                raise WarmstartError(f"cannot restore into {path} ({cause(error)})") from error
             state = context.ledger.mark_pulled() if found else context.ledger.read()
         # A script's models are known only from the run that built its snapshot.
         noted = [Model(*each) for each in sorted(state.models) if hub.is_on_hub(each[0])]

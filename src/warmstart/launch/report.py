@@ -28,6 +28,7 @@ class Report(msgspec.Struct, kw_only=True):
     exit_status: int | None = None
     error: str | None = None
     waited_seconds: float = 0.0
+    store_requests: int = 0
     restored: list[Transfer] = []
     published: list[Transfer] = []
     compiles: list[Compile] = []

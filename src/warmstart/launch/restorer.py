@@ -1,6 +1,8 @@
 """Brings the store's best snapshot into the workspace."""
 
 import contextlib
+import errno
+import shutil
 import tempfile
 import threading
 import time
@@ -11,12 +13,14 @@ from warmstart.errors import cause
 from warmstart.launch.context import Context
 from warmstart.launch.locks import locked
 from warmstart.launch.report import Transfer
-from warmstart.snapshot.manifest import Unusable
+from warmstart.snapshot.manifest import Damaged, Unusable
 from warmstart.snapshot.shelf import Snapshot
 from warmstart.store.interface import Missing, StoreError
 
 # A snapshot vanishes when its successor is published; that rarely happens twice in one restore.
 _LISTINGS = 3
+# Bytes a second. Below this, a run that is free to compile does better to.
+_SLOWEST = 500e3
 # One run downloads for the whole host. If it takes longer it may be stopped, and this one tries.
 _NEIGHBOUR_PATIENCE = 60.0
 
@@ -29,6 +33,7 @@ class Restorer:
         self._ledger = context.ledger
         self._report = context.report
         self.unusable: set[Snapshot] = set()
+        self.damaged: set[Snapshot] = set()
         self.store_failed = False
         self.done = threading.Event()
 
@@ -70,8 +75,19 @@ class Restorer:
     def _first(self) -> None:
         try:
             self.refresh()
+            if not (self.store_failed or self._settings.trusted):
+                self._warn_if_open()
         finally:
             self.done.set()
+
+    def _warn_if_open(self) -> None:
+        store = self._shelf.store
+        with contextlib.suppress(StoreError):
+            if store.is_world_writable():
+                self._report.warn(
+                    f"anyone can write to {store.location}, and so run code in this command; "
+                    "narrow its mode, or use --sign and --trust"
+                )
 
     def _try(self, snapshot: Snapshot, only_proven: bool) -> bool:
         """False if the next best should be tried."""
@@ -89,12 +105,16 @@ class Restorer:
                     return False
                 if not self._ledger.accepts(manifest):
                     return True
+                if manifest.size > shutil.disk_usage(self._workspace.path).free:
+                    raise OSError(errno.ENOSPC, f"No room for {size(manifest.size)}")
                 with tempfile.TemporaryDirectory(dir=self._workspace.scratch) as staging:
-                    download.unpack(Path(staging))
+                    download.unpack(Path(staging), 0.0 if self._settings.needs_snapshot else _SLOWEST)
                     if not self._ledger.install(Path(staging), manifest, snapshot.name, location):
                         return True
             except Unusable as reason:
                 self.unusable.add(snapshot)
+                if isinstance(reason, Damaged):
+                    self.damaged.add(snapshot)
                 self._report.warn(f"passing over snapshot {snapshot}: {reason}")
                 return False
         seconds = round(time.monotonic() - started, 3)

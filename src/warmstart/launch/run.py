@@ -13,12 +13,13 @@ from warmstart.launch.plan import Plan
 from warmstart.launch.report import Report
 from warmstart.launch.session import TICK, Session
 from warmstart.store import open_store
+from warmstart.store.bounded import Bounded
 
 
 def run(plan: Plan) -> int:
     """Run the command with a warm cache. Returns its status, or minus the signal that ended it."""
-    store = open_store(plan.settings.store)
-    with reporting(plan, Report(store=store.location)) as report:
+    store = open_store(plan.settings.store, read_only=plan.settings.read_only)
+    with reporting(plan, store) as report:
         if plan.settings.offline:
             require_models(plan)
         try:
@@ -57,7 +58,8 @@ def supervise(session: Session, once_ready: Callable[[Child], None] | None = Non
 
 
 @contextlib.contextmanager
-def reporting(plan: Plan, report: Report) -> Iterator[Report]:
+def reporting(plan: Plan, store: Bounded) -> Iterator[Report]:
+    report = Report(store=store.location)
     try:
         yield report
     except WarmstartError as error:
@@ -65,6 +67,7 @@ def reporting(plan: Plan, report: Report) -> Iterator[Report]:
         report.error, report.exit_status = str(error), error.status
         raise
     finally:
+        report.store_requests = store.requests
         report.write(plan.settings.report)
 
 

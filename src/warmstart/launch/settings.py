@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from warmstart.snapshot.signing import Signer
+
 DEFAULT_WORK_DIR = Path("/tmp")  # not TMPDIR, which differs between jobs
 # Longer than the compile of a large model. A builder that dies is noticed long before.
 DEFAULT_WAIT = 1800.0
@@ -30,12 +32,30 @@ class Settings:
     offline: bool = False
     on_compile: OnCompile = OnCompile.ALLOW
     allow_compile: Sequence[str] = ()
+    sign: Signer | None = None
+    trust: frozenset[str] = frozenset()
+    pulling: bool = False
     proving: bool = False  # this is a pass of `compile`
     force: bool = False  # and it builds from nothing
 
     @property
+    def trusted(self) -> frozenset[str]:
+        """A signer trusts itself, and so builds only on what is signed. Empty: anything goes."""
+        return self.trust | ({self.sign.public} if self.sign else set())
+
+    @property
+    def publishes(self) -> bool:
+        """Not what runs with the same settings would refuse."""
+        return not self.read_only and (self.sign is not None or not self.trust)
+
+    @property
     def strict(self) -> bool:
         return self.on_compile in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
+
+    @property
+    def needs_snapshot(self) -> bool:
+        """It has no other way to go on, so it waits for a slow store."""
+        return self.strict or self.pulling
 
     @property
     def must_see_all(self) -> bool:

@@ -3,7 +3,8 @@
 cache/     the compilers' caches, which a snapshot holds
 local/     caches that stay on this host
 runs/<id>/ one run's socket and scratch files; it holds a lock on this directory while it lives
-*.lock, state.json   see `ledger.py` and `gate.py`
+trusted    the keys whose signatures let a snapshot in; if there are none, any snapshot
+*.lock, version, state.json   see `ledger.py` and `gate.py`
 """
 
 import contextlib
@@ -30,15 +31,20 @@ class Workspace:
         self._alive = Lock(self.scratch)
 
     @classmethod
-    def open(cls, work_dir: Path, key: Key) -> "Workspace":
-        """If the path is someone else's, the run takes another, and so another key."""
+    def open(cls, work_dir: Path, key: Key, trusted: frozenset[str]) -> "Workspace":
+        """If the path is someone else's, or is in use under other trust, the run takes another.
+
+        Artifacts embed the path, so that is another key.
+        """
+        own = key.plus("user", str(os.geteuid()))
+        keys = key, own, own.plus("trust", " ".join(sorted(trusted)) or "anything")
         try:
             work_dir.mkdir(parents=True, exist_ok=True)
             if os.statvfs(work_dir).f_flag & os.ST_NOEXEC:
                 raise WarmstartError(f"{work_dir} is mounted noexec, so no kernel could load")
-            for candidate in (key, key.plus("user", str(os.geteuid()))):
+            for candidate in keys:
                 workspace = cls(candidate, work_dir / f"warmstart-{candidate.digest}")
-                if workspace._enter():
+                if workspace._enter(trusted):
                     return workspace
         except OSError as error:
             raise WarmstartError(
@@ -70,11 +76,34 @@ class Workspace:
                 with locked(folder, patience=0) as dead:
                     yield folder, not dead
 
+    def empty(self) -> None:
+        """As on a fresh host. Call it `exclusively`, and alone."""
+        for name in ("version", "state.json"):
+            (self.path / name).unlink(missing_ok=True)
+        for folder in (self.cache, self.path / "local"):
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(folder)
+        self.cache.mkdir()
+
     def is_alone(self) -> bool:
         """Call it `exclusively`."""
         return not any(alive for _, alive in self.others())
 
-    def _enter(self) -> bool:
+    def _adopt(self, trusted: frozenset[str]) -> bool:
+        """All who use it at one time trust the same keys, since each runs what the others restore."""
+        record = self.path / "trusted"
+        before = frozenset(record.read_text().split() if record.exists() else ())
+        if before == trusted:
+            return True
+        if not self.is_alone():
+            return False
+        if trusted and not (before and before <= trusted):  # it was filled under weaker trust
+            self.empty()
+        (draft := record.with_suffix(".tmp")).write_text("\n".join(sorted(trusted)))
+        draft.replace(record)
+        return True
+
+    def _enter(self, trusted: frozenset[str]) -> bool:
         while True:
             with contextlib.suppress(FileExistsError):
                 self.path.mkdir(0o700)
@@ -86,8 +115,11 @@ class Workspace:
                 if status.st_mode & 0o022:  # anyone may have put code in it
                     return False
                 if lock.acquire(patience=None) and lock.is_current():
+                    self.scratch.parent.mkdir(exist_ok=True)
+                    if not self._adopt(trusted):
+                        return False
                     self.cache.mkdir(exist_ok=True)
-                    self.scratch.mkdir(parents=True)
+                    self.scratch.mkdir()
                     return self._alive.acquire()
             except FileNotFoundError:
                 pass  # its last user has just removed it

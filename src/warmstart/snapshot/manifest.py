@@ -1,25 +1,39 @@
 """The head of a snapshot: what it holds, and the hash that commits to the rest of the file."""
 
 import io
+import itertools
 import struct
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import msgspec
 import zstandard
 from blake3 import blake3
 
 from warmstart.errors import WarmstartError, cause
+from warmstart.snapshot.signing import Signer, is_valid
 
 # A frame that zstd skips: its magic number, its size, and in it the length of the next frame.
 _PREAMBLE = struct.Struct("<III")
 _SKIPPABLE = 0x184D2A50
 # A manifest with 1,000 packages and 100,000 compiles takes 2 MB.
 MAX_HEAD = 16 << 20
+# Well above the caches that users report, which reach gigabytes and tens of thousands of files.
+MAX_SIZE, MAX_FILES = 64 * 10**9, 1_000_000
+
+_MANIFEST, _SIGNATURE = "manifest.json", "manifest.sig"
+_MOST_MEMBERS = 16  # room for later releases to add some
+
+# What zstd, tarfile and msgspec raise on bytes that someone else has chosen.
+MALFORMED = (zstandard.ZstdError, tarfile.TarError, ValueError, OverflowError, RecursionError, IndexError)
 
 
 class Unusable(WarmstartError):
-    """A snapshot is damaged, or is not what its name says. The message is the reason."""
+    """A snapshot that this reader will not take. The message is the reason."""
+
+
+class Damaged(Unusable):
+    """No reader could take it."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,6 +48,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     proven: bool = (
         False  # `compile` restarted the command from these files, and it compiled nothing
     )
+    signer: str | None = None  # an Ed25519 public key, in hex
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head
@@ -44,28 +59,52 @@ def digest(head: bytes) -> str:
     return blake3(head).hexdigest(16)
 
 
-def encode_head(manifest: Manifest) -> bytes:
+def check_limits(files: int, size: int) -> None:
+    if files > MAX_FILES or size > MAX_SIZE:
+        raise Unusable(f"its {files:,} files of {size:,} bytes pass the limit of a million, or 64 GB")
+
+
+def encode_head(manifest: Manifest, signer: Signer | None) -> bytes:
+    manifest = msgspec.structs.replace(manifest, signer=signer.public if signer else None)
     content = msgspec.json.format(msgspec.json.encode(manifest))
-    member = tarfile.TarInfo("manifest.json")
-    member.size = len(content)
-    padding = bytes(-len(content) % tarfile.BLOCKSIZE)
-    frame = zstandard.compress(member.tobuf() + content + padding)
+    signature = _member(_SIGNATURE, signer.sign(content)) if signer else b""
+    frame = zstandard.compress(_member(_MANIFEST, content) + signature)
     return _PREAMBLE.pack(_SKIPPABLE, 4, len(frame)) + frame
 
 
-def read_head(read: Callable[[int], bytes], expected: str) -> Manifest:
-    """Take the head from the start of a snapshot. Nothing is parsed before its hash is checked."""
+def read_head(read: Callable[[int], bytes], expected: str, trusted: Collection[str]) -> Manifest:
+    """Take the head from the start of a snapshot. Nothing is parsed before its hash is checked.
+
+    If any keys are `trusted`, one of them must have signed it.
+    """
     preamble = read(_PREAMBLE.size)
     if len(preamble) < _PREAMBLE.size:
-        raise Unusable("it is truncated")
+        raise Damaged("it is truncated")
     length = _PREAMBLE.unpack(preamble)[2]
     if length > MAX_HEAD or digest(preamble + (frame := read(length))) != expected:
-        raise Unusable("its manifest does not match its name")
+        raise Damaged("its manifest does not match its name")
     try:
         head = zstandard.ZstdDecompressor().stream_reader(frame).read(MAX_HEAD)
         with tarfile.open(fileobj=io.BytesIO(head), mode="r:") as archive:
-            member = archive.getmember("manifest.json")
-        content = head[member.offset_data : member.offset_data + member.size]
-        return msgspec.json.decode(content, type=Manifest)
-    except (zstandard.ZstdError, tarfile.TarError, KeyError, ValueError) as error:
-        raise Unusable(f"its manifest is unreadable: {cause(error)}") from error
+            members = {
+                each.name: head[each.offset_data : each.offset_data + each.size]
+                for each in itertools.islice(archive, _MOST_MEMBERS)
+            }
+        manifest = msgspec.json.decode(members[_MANIFEST], type=Manifest)
+    except (*MALFORMED, KeyError) as error:
+        raise Damaged(f"its manifest is unreadable: {cause(error)}") from error
+    if trusted:
+        if manifest.signer is None:
+            raise Unusable("it is not signed")
+        if manifest.signer not in trusted:
+            raise Unusable("it is signed with a key that is not trusted")
+        if not is_valid(manifest.signer, members[_MANIFEST], members.get(_SIGNATURE, b"")):
+            raise Damaged("its signature is not valid")
+    check_limits(manifest.files, manifest.size)
+    return manifest
+
+
+def _member(name: str, content: bytes) -> bytes:
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    return member.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE)

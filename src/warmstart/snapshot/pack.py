@@ -12,6 +12,7 @@ from blake3 import blake3
 
 from warmstart.errors import WarmstartError
 from warmstart.snapshot.contents import stamp
+from warmstart.snapshot.manifest import check_limits
 from warmstart.store.interface import CHUNK
 
 
@@ -39,6 +40,7 @@ def pack(root: Path, paths: Iterable[str], secrets: Mapping[str, str], out: IO[b
             emit(compressor.compress(block))
         files += 1
         size += member.size
+        check_limits(files, size)
     emit(compressor.compress(bytes(2 * tarfile.BLOCKSIZE)) + compressor.flush())
     return Body(hasher.hexdigest(), files, size)
 

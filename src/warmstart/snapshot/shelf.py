@@ -2,16 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from warmstart.console import progress
-from warmstart.snapshot.manifest import Manifest, Unusable, digest, encode_head, read_head
-from warmstart.snapshot.unpack import unpack
-from warmstart.store.interface import CHUNK, Store
+from blake3 import blake3
 
+from warmstart.console import progress, size
+from warmstart.snapshot.manifest import Damaged, Manifest, digest, encode_head, read_head
+from warmstart.snapshot.signing import Signer
+from warmstart.snapshot.unpack import unpack
+from warmstart.store.bounded import DEADLINE
+from warmstart.store.interface import CHUNK, Store, StoreError
+
+SNAPSHOTS = "v1/snapshots"
 _NAME = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]{32})")
 
 
@@ -20,6 +26,11 @@ class Snapshot:
     generation: int
     digest: str
     size: int  # as stored
+
+    @classmethod
+    def parse(cls, name: str, size: int) -> "Snapshot | None":
+        match = _NAME.fullmatch(name)
+        return cls(int(match[1]), match[2], size) if match else None
 
     @property
     def name(self) -> str:
@@ -30,72 +41,100 @@ class Snapshot:
 
 
 class Shelf:
-    def __init__(self, store: Store, key: str) -> None:
+    """If any keys are `trusted`, it opens only what one of them has signed."""
+
+    def __init__(self, store: Store, key: str, trusted: Collection[str] = ()) -> None:
         self.store = store
-        self._key = key
-        self._folder = f"v1/snapshots/{key}"
+        self.key = key
+        self._trusted = trusted
 
     def list(self) -> list[Snapshot]:
         """Best first, the same for every reader: the highest generation, then the lowest hash."""
-        found = [
-            Snapshot(int(match[1]), match[2], item.size)
-            for item in self.store.list(self._folder)
-            if (match := _NAME.fullmatch(item.name))
-        ]
+        items = self.store.list(f"{SNAPSHOTS}/{self.key}")
+        found = [each for item in items if (each := Snapshot.parse(item.name, item.size))]
         return sorted(found, key=lambda snapshot: (-snapshot.generation, snapshot.digest))
 
     def open(self, snapshot: Snapshot) -> "Download":
         """Start the one request that restores a snapshot. So far only its head is read."""
-        download = Download(snapshot, self.store.get(self._path(snapshot)))
-        if (download.manifest.key, download.manifest.generation) != (
-            self._key,
-            snapshot.generation,
-        ):
-            raise Unusable("it was made for another key or generation")
+        download = Download(snapshot, self.store.get(self._path(snapshot)), self._trusted)
+        if (download.manifest.key, download.manifest.generation) != (self.key, snapshot.generation):
+            raise Damaged("it was made for another key or generation")
         return download
 
-    def add(self, manifest: Manifest, body: IO[bytes]) -> Snapshot:
-        head = encode_head(manifest)
-        snapshot = Snapshot(
-            manifest.generation, digest(head), len(head) + body.seek(0, os.SEEK_END)
-        )
-        with progress("publishing", snapshot.size) as advance:
-            self.store.put(self._path(snapshot), _Upload(head, body, advance))
+    def add(self, manifest: Manifest, body: IO[bytes], signer: Signer | None = None) -> Snapshot:
+        head = encode_head(manifest, signer)
+        snapshot = Snapshot(manifest.generation, digest(head), len(head) + body.seek(0, os.SEEK_END))
+
+        def chunks() -> Iterator[bytes]:
+            yield head
+            offset = 0
+            while chunk := os.pread(body.fileno(), CHUNK, offset):
+                offset += len(chunk)
+                yield chunk
+
+        self._put(self.store, snapshot, "publishing", chunks)
         return snapshot
+
+    def copy(self, snapshot: Snapshot, target: Store) -> None:
+        self._put(target, snapshot, "copying", lambda: self.open(snapshot).verified_bytes())
 
     def remove(self, snapshot: Snapshot) -> None:
         self.store.delete(self._path(snapshot))
 
+    def _put(
+        self, store: Store, snapshot: Snapshot, label: str, chunks: Callable[[], Iterator[bytes]]
+    ) -> None:
+        with progress(label, snapshot.size) as advance:
+            store.put(self._path(snapshot), _Upload(chunks, advance))
+
     def _path(self, snapshot: Snapshot) -> str:
-        return f"{self._folder}/{snapshot.name}"
+        return f"{SNAPSHOTS}/{self.key}/{snapshot.name}"
 
 
 class Download:
-    def __init__(self, snapshot: Snapshot, chunks: Iterator[bytes]) -> None:
+    def __init__(self, snapshot: Snapshot, chunks: Iterator[bytes], trusted: Collection[str]) -> None:
         self._snapshot = snapshot
         self._chunks = chunks
-        self._buffer = b""
-        self.manifest = read_head(self._read_exactly, snapshot.digest)
+        self._buffer = self._head = b""
+        self.manifest = read_head(self._read_head, snapshot.digest, trusted)
 
-    def unpack(self, staging: Path) -> None:
-        with progress("restoring", self._snapshot.size) as advance:
+    def unpack(self, staging: Path | None, slowest: float = 0.0) -> None:
+        """With None it only checks. It gives up on a store below `slowest` bytes a second."""
+        waited = received = 0.0
 
-            def read(size: int) -> bytes:
-                chunk = self._read(size)
-                advance(len(chunk))
-                return chunk
+        def read(count: int) -> bytes:
+            nonlocal waited, received
+            started = time.monotonic()
+            chunk = self._read(count)
+            waited, received = waited + time.monotonic() - started, received + len(chunk)
+            if (waited - DEADLINE) * slowest > received:
+                raise StoreError(f"the store sends only {size(received / waited)} a second")
+            advance(len(chunk))
+            return chunk
 
+        with progress("restoring" if staging else "checking", self._snapshot.size) as advance:
             unpack(read, self.manifest, staging)
 
-    def _read(self, size: int) -> bytes:
-        chunk = self._buffer or next(self._chunks, b"")
-        self._buffer = chunk[size:]
-        return chunk[:size]
+    def verified_bytes(self) -> Iterator[bytes]:
+        """The whole file. If it is damaged, an error comes in place of its end."""
+        hasher = blake3()
+        yield self._head
+        while chunk := self._read(CHUNK):
+            hasher.update(chunk)
+            yield chunk
+        if hasher.hexdigest() != self.manifest.body:
+            raise Damaged("its content does not match its hash")
 
-    def _read_exactly(self, size: int) -> bytes:
+    def _read(self, count: int) -> bytes:
+        chunk = self._buffer or next(self._chunks, b"")
+        self._buffer = chunk[count:]
+        return chunk[:count]
+
+    def _read_head(self, count: int) -> bytes:
         content = b""
-        while len(content) < size and (chunk := self._read(size - len(content))):
+        while len(content) < count and (chunk := self._read(count - len(content))):
             content += chunk
+        self._head += content
         return content
 
 
@@ -103,14 +142,10 @@ class Download:
 class _Upload:
     """Starts from the beginning each time that it is iterated, so a put can be retried."""
 
-    head: bytes
-    body: IO[bytes]
+    chunks: Callable[[], Iterator[bytes]]
     advance: Callable[[int], None]
 
     def __iter__(self) -> Iterator[bytes]:
-        yield self.head
-        offset = 0
-        while chunk := os.pread(self.body.fileno(), CHUNK, offset):
-            offset += len(chunk)
+        for chunk in self.chunks():
             yield chunk
             self.advance(len(chunk))

@@ -1,19 +1,30 @@
 """Shared storage: five operations on named, whole objects, and the leases built on them."""
 
+import os
 from pathlib import Path
 
 import platformdirs
 
-from warmstart.errors import WarmstartError
 from warmstart.store.bounded import Bounded
 from warmstart.store.directory import Directory
-from warmstart.store.interface import Store
 
 
-def open_store(location: str | None) -> Store:
-    """The store at a path, or the user's own. Nothing is read or written yet."""
-    if not location:
-        return Bounded(Directory(platformdirs.user_cache_path("warmstart"), private=True))
-    if "://" in location:
-        raise WarmstartError(f"--store takes a directory, not a {location.split(':')[0]}:// URL")
-    return Bounded(Directory(Path(location).expanduser().absolute()))
+def open_store(location: str | None, *, read_only: bool = False) -> Bounded:
+    """The store at a path or URL, or the user's own. Nothing is read or written yet."""
+    scheme, is_url, rest = (location or "").partition("://")
+    if is_url and scheme.lower() != "file":
+        from warmstart.store.urls import open_url
+
+        return Bounded(open_url(f"{scheme.lower()}://{rest}"))
+    path = (rest.removeprefix("localhost") if is_url else location) or _default()
+    root = Path(os.path.abspath(os.path.expanduser(path)))
+    return Bounded(Directory(root, private=not location, read_only=read_only))
+
+
+def _default() -> str:
+    """A pod's user may have no home. Then the store is a path that cannot be made."""
+    try:
+        path = platformdirs.user_cache_dir("warmstart")
+    except RuntimeError:
+        path = ""
+    return path if os.path.isabs(path) else "/dev/null/no-home-directory"

@@ -15,6 +15,8 @@ T = TypeVar("T")
 DEADLINE = 10.0
 # The last step of a write flushes all that went before; this is the slowest flush allowed for.
 SLOWEST_FLUSH = 5e6  # bytes a second
+# A back end takes this much ahead of what it has sent, over a link that may be as slow as this.
+BUFFERED, SLOWEST_LINK = 40e6, 250e3
 # The longest pause before each retry: enough for a failover's hiccup, well within the deadline.
 RETRY_PAUSES = (0.1, 0.4, 1.6)
 
@@ -26,13 +28,14 @@ class Bounded:
         self._backend = backend
         self._deadline = deadline
         self.location = backend.location
+        self.requests = 0
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         chunks: Iterator[bytes] | None = None
 
         def read() -> bytes:
             nonlocal chunks
-            source, chunks = chunks or self._backend.get(name, start, stop), None
+            source, chunks = chunks or self._counted().get(name, start, stop), None
             chunk = next(source, b"")
             chunks = source  # only after success: a retry opens it again where this one failed
             return chunk
@@ -47,26 +50,35 @@ class Bounded:
         def watched() -> Iterator[bytes]:
             sent = 0
             for chunk in chunks:
+                if not expiry.remaining:  # no one waits for this any more: let it be undone
+                    raise StoreError("abandoned")
                 sent += len(chunk)
-                expiry.extend(self._deadline)
+                expiry.extend(self._deadline + min(sent, BUFFERED) / SLOWEST_LINK)
                 yield chunk
-            expiry.extend(self._deadline + sent / SLOWEST_FLUSH)
+            expiry.extend(expiry.remaining + sent / SLOWEST_FLUSH)
 
-        self._call(lambda: self._backend.put(name, watched()), expiry)
+        self._call(lambda: self._counted().put(name, watched()), expiry)
 
     def create(self, name: str, content: bytes) -> bool:
         def create() -> bool:
             # A request whose reply was lost is sent again, and then finds its own object.
-            created = self._backend.create(name, content)
-            return created or b"".join(self._backend.get(name, 0, len(content) + 1)) == content
+            created = self._counted().create(name, content)
+            return created or b"".join(self._counted().get(name, 0, len(content) + 1)) == content
 
         return self._call(create)
 
     def list(self, folder: str) -> list[Item]:
-        return self._call(lambda: self._backend.list(folder))
+        return self._call(lambda: self._counted().list(folder))
 
     def delete(self, name: str) -> None:
-        self._call(lambda: self._backend.delete(name))
+        self._call(lambda: self._counted().delete(name))
+
+    def is_world_writable(self) -> bool:
+        return self._call(self._backend.is_world_writable)
+
+    def _counted(self) -> Store:
+        self.requests += 1
+        return self._backend
 
     def _call(self, operation: Callable[[], T], expiry: "_Expiry | None" = None) -> T:
         expiry = expiry or _Expiry(self._deadline)

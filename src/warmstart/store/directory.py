@@ -1,27 +1,35 @@
-"""A store in a directory, local or on NFS. It takes no lock and never writes in place."""
+"""A store in a directory: local, on NFS, or on a FUSE mount. It takes no lock."""
 
 import contextlib
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from warmstart.errors import cause
-from warmstart.store.interface import CHUNK, Item, Missing, StoreError, Transient
+from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive, StoreError, Transient
 
 _TRANSIENT = {errno.ESTALE, errno.EBUSY, errno.EAGAIN, errno.EIO, errno.ETIMEDOUT}
+# How file systems say that they lack an operation. Mountpoint for S3 uses EPERM.
+_UNSUPPORTED = {errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV, errno.EINVAL}
+# Another user's `mkdir` and `chmod` are two steps; this covers the time between them.
+_SHARING_PAUSE = 0.25
 
 
 class Directory:
-    def __init__(self, root: Path, *, private: bool = False) -> None:
+    def __init__(self, root: Path, *, private: bool = False, read_only: bool = False) -> None:
         self._root = root
         self._root_mode = 0o700 if private else 0o777
+        self._read_only = read_only
+        self._can_rename = True
         self.location = str(root)
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         with self._errors("read"):
             try:
+                self._revalidate(name.rpartition("/")[0])
                 file = (self._root / name).open("rb", buffering=0)
             except FileNotFoundError:
                 raise Missing(f"{name} is not in {self.location}") from None
@@ -32,53 +40,130 @@ class Directory:
                     yield chunk
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
-        with self._errors("write to"), self._draft(name, chunks) as draft:
-            draft.replace(self._root / name)
+        with self._errors("write to"):
+            if not self._can_rename:
+                # Such mounts show a file only once it is closed; elsewhere its hash tells.
+                (self._root / name).unlink(missing_ok=True)
+                self._write(self._root / name, chunks)
+                return
+            with self._draft(name, chunks) as draft:
+                try:
+                    draft.replace(self._root / name)
+                except OSError as error:
+                    if error.errno not in _UNSUPPORTED:
+                        raise
+                    self._can_rename = False
+                    raise Transient(f"cannot rename in {self.location}") from error
 
     def create(self, name: str, content: bytes) -> bool:
         with self._errors("write to"), self._draft(name, [content]) as draft:
             try:
-                os.link(draft, self._root / name)
+                self._link(draft, self._root / name, content)
             except FileExistsError:
                 return False
             return True
 
     def list(self, folder: str) -> list[Item]:
-        items = []
-        with self._errors("read"), contextlib.suppress(FileNotFoundError):
-            for entry in list(os.scandir(self._root / folder)):
-                with contextlib.suppress(FileNotFoundError):  # removed since the listing
-                    if not entry.name.startswith(".") and entry.is_file():
-                        items.append(Item(entry.name, entry.stat().st_size))
-        return items
+        with self._errors("read"):
+            with contextlib.suppress(FileNotFoundError):
+                self._revalidate(folder)
+                return list(self._walk(self._root / folder, ""))
+            return []
 
     def delete(self, name: str) -> None:
         with self._errors("write to"):
             (self._root / name).unlink(missing_ok=True)
 
+    def is_world_writable(self) -> bool:
+        with self._errors("read"), contextlib.suppress(FileNotFoundError):
+            return bool(self._root.stat().st_mode & stat.S_IWOTH)
+        return False
+
+    def _revalidate(self, folder: str) -> None:
+        """NFS remembers for 30 s that a name was missing. Opening its parent makes it ask again."""
+        path = self._root.parent
+        for part in (self._root.name, *filter(None, folder.split("/"))):
+            if not (path / part).exists():
+                self._touch(path, if_ours=path != self._root.parent)
+            path /= part
+        os.close(os.open(path, os.O_DIRECTORY))
+
+    def _touch(self, folder: Path, *, if_ours: bool = True) -> None:
+        """NFS 3 hides an entry added within a clock tick of the last change, until the next."""
+        if if_ours and not self._read_only:
+            with contextlib.suppress(OSError):  # a reader that may not write sees it late: a miss
+                os.utime(folder)
+        with contextlib.suppress(PermissionError):
+            os.close(os.open(folder, os.O_DIRECTORY))
+
+    def _walk(self, folder: Path, prefix: str) -> Iterator[Item]:
+        self._touch(folder)
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+        for entry in entries:
+            with contextlib.suppress(FileNotFoundError):  # removed since the listing
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self._walk(Path(entry.path), f"{prefix}{entry.name}/")
+                elif entry.is_file():
+                    yield Item(prefix + entry.name, entry.stat().st_size)
+
+    def _link(self, draft: Path, target: Path, content: bytes) -> None:
+        try:
+            os.link(draft, target)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            try:
+                self._write(target, [content])  # exclusive too, but briefly empty
+            except OSError as second:
+                if second.errno in _UNSUPPORTED:
+                    raise NotExclusive(self.location) from second
+                raise
+
     @contextlib.contextmanager
     def _draft(self, name: str, chunks: Iterable[bytes]) -> Iterator[Path]:
         """A complete file on disk beside `name`, under a name that no one else uses or lists."""
-        self._root.mkdir(self._root_mode, parents=True, exist_ok=True)
-        root = self._root.stat()
-        folder = self._root
-        for part in name.split("/")[:-1]:
-            folder /= part
-            with contextlib.suppress(FileExistsError):
-                folder.mkdir()
-                _share(folder, stat.S_IMODE(root.st_mode), root.st_gid)
-        draft = folder / f".draft-{os.urandom(8).hex()}"
+        draft = (self._root / name).with_name(f".draft-{os.urandom(8).hex()}")
+        self._write(draft, chunks)
         try:
-            with draft.open("xb") as file:
-                _share(draft, root.st_mode & 0o666, root.st_gid)
-                for chunk in chunks:
-                    file.write(chunk)
-                file.flush()
-                os.fsync(file.fileno())
             yield draft
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+    def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
+        """Make a new file, and leave none if that fails."""
+        try:
+            descriptor = self._create_file(path)
+        except PermissionError:
+            time.sleep(_SHARING_PAUSE)
+            descriptor = self._create_file(path)
+        try:
+            with open(descriptor, "wb") as file:  # on NFS a full disk may show only in `close`
+                for chunk in chunks:
+                    file.write(chunk)
+                file.flush()
+                _sync(descriptor)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            raise
+
+    def _create_file(self, path: Path) -> int:
+        with contextlib.suppress(FileExistsError):
+            self._root.mkdir(self._root_mode, parents=True)
+        root = self._root.stat()
+        folder = self._root
+        for part in path.parent.relative_to(self._root).parts:
+            folder /= part
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
+                _share(folder, stat.S_IMODE(root.st_mode), root.st_gid)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        # Under a sticky root users may add files, but not change each other's.
+        mask = 0o644 if root.st_mode & stat.S_ISVTX else 0o666
+        _share(descriptor, root.st_mode & mask | 0o600, root.st_gid)
+        return descriptor
 
     @contextlib.contextmanager
     def _errors(self, action: str) -> Iterator[None]:
@@ -89,9 +174,17 @@ class Directory:
             raise kind(f"cannot {action} {self.location} ({cause(error)})") from error
 
 
-def _share(path: Path, mode: int, group: int) -> None:
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+
+
+def _share(path: Path | int, mode: int, group: int) -> None:
     """Follow the store's root, not this user's umask. Some file systems have no modes."""
     with contextlib.suppress(OSError):
         os.chown(path, -1, group)
     with contextlib.suppress(OSError):
-        path.chmod(mode)
+        os.chmod(path, mode)

@@ -1,4 +1,4 @@
-"""What a back end provides, and the three ways in which it may fail."""
+"""What a back end provides, and the ways in which it may fail."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +20,13 @@ class Missing(StoreError):
 
 class Transient(StoreError):
     """The operation failed, and is worth another try."""
+
+
+class NotExclusive(StoreError):
+    """The store has no exclusive create. It is still safe to use."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(f"{location} has no exclusive create, so hosts may each compile")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +52,10 @@ class Store(Protocol):
         """Write the object unless it exists. Of several callers, one is told True."""
 
     def list(self, folder: str) -> list[Item]:
-        """The objects directly in a folder, in any order. An absent folder is empty."""
+        """The objects under a folder, at any depth and in any order. It may be absent."""
 
     def delete(self, name: str) -> None:
         """Remove the object, if it is there."""
+
+    def is_world_writable(self) -> bool:
+        """As far as the back end can tell."""

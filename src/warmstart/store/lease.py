@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from warmstart.store.interface import Missing, Store, StoreError
+from warmstart.store.interface import Missing, NotExclusive, Store, StoreError
 
 RENEW_EVERY = 2.0
 # Five missed renewals: one slow round trip must not unseat a live builder.
@@ -103,6 +103,11 @@ class Lease:
         if not self._store.create(name, msgspec.json.encode(self._mine)):
             self._expired(number, self._read(number))
             return Claim.BUSY
+        # Some servers accept the condition of an exclusive create, and then ignore it.
+        self._mine.renewals += 1
+        if self._store.create(name, msgspec.json.encode(self._mine)):
+            self._store.delete(name)
+            raise NotExclusive(self._store.location)
         numbers = self._numbers()
         if max(numbers, default=0) > number:  # ours had been used, and tidied away
             return Claim.BUSY

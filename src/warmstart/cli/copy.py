@@ -1,0 +1,29 @@
+import click
+
+from warmstart.cli import options
+from warmstart.store import open_store
+
+
+@click.command()
+@options.trust
+@options.as_json
+@click.argument("source", metavar="SRC")
+@click.argument("target", metavar="DST")
+@click.argument("keys", metavar="[KEY]...", nargs=-1)
+def copy(trust: frozenset[str], json: bool, source: str, target: str, keys: tuple[str, ...]) -> int:
+    """Copy snapshots from one store to another.
+
+    It takes those that DST lacks: all, or those whose key begins with a KEY. A bad one is left
+    behind, and makes the status 1.
+
+    \b
+    Example:
+      warmstart copy s3://bucket/cache /media/usb/cache
+    """
+    from warmstart.cli.results import show
+    from warmstart.snapshot import upkeep
+
+    if not (source and target):
+        raise click.UsageError("SRC and DST must each be a path or a URL")
+    stores = open_store(source, read_only=True), open_store(target)
+    return show(upkeep.copy(*stores, keys, trust), as_json=json)

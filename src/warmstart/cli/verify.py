@@ -1,0 +1,24 @@
+import click
+
+from warmstart.cli import options
+from warmstart.store import open_store
+
+
+@click.command()
+@options.store
+@options.trust
+@options.as_json
+@click.argument("keys", metavar="[KEY]...", nargs=-1)
+def verify(store: str | None, trust: frozenset[str], json: bool, keys: tuple[str, ...]) -> int:
+    """Check that snapshots are whole, and with --trust, signed.
+
+    It reads every snapshot, or those whose key begins with a KEY. The status is 1 if any is bad.
+
+    \b
+    Example:
+      warmstart verify --store s3://bucket/cache --trust builder.key.pub
+    """
+    from warmstart.cli.results import show
+    from warmstart.snapshot import upkeep
+
+    return show(upkeep.verify(open_store(store, read_only=True), keys, trust), as_json=json)

@@ -1,0 +1,71 @@
+"""Work on every snapshot of a store: checking them, and copying them to another."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import msgspec
+
+from warmstart.errors import WarmstartError
+from warmstart.snapshot.manifest import Unusable
+from warmstart.snapshot.shelf import SNAPSHOTS, Shelf, Snapshot
+from warmstart.store.interface import Missing, Store
+
+
+class Result(msgspec.Struct):
+    """Its fields are public, as the output of `--json`."""
+
+    key: str
+    snapshot: str
+    bytes: int
+    status: str
+    reason: str | None = None  # why it is "bad"
+
+
+def verify(store: Store, keys: Sequence[str], trusted: Collection[str]) -> Iterator[Result]:
+    def check(shelf: Shelf, snapshot: Snapshot) -> str:
+        shelf.open(snapshot).unpack(None)
+        return "ok"
+
+    return _each(store, keys, trusted, check)
+
+
+def copy(source: Store, target: Store, keys: Sequence[str], trusted: Collection[str]) -> Iterator[Result]:
+    """Byte for byte, so names and signatures hold. A bad snapshot never arrives."""
+    present = {(item.name, item.size) for item in target.list(SNAPSHOTS)}
+
+    def transfer(shelf: Shelf, snapshot: Snapshot) -> str:
+        if (f"{shelf.key}/{snapshot.name}", snapshot.size) in present:
+            return "present"
+        shelf.copy(snapshot, target)
+        return "copied"
+
+    return _each(source, keys, trusted, transfer)
+
+
+def _each(
+    store: Store,
+    keys: Sequence[str],
+    trusted: Collection[str],
+    action: Callable[[Shelf, Snapshot], str],
+) -> Iterator[Result]:
+    """`keys` are prefixes. With none, every key is taken."""
+    found = [
+        (key, snapshot)
+        for item in sorted(store.list(SNAPSHOTS), key=lambda item: item.name)
+        for key, _, name in [item.name.partition("/")]
+        if re.fullmatch("[0-9a-f]{32}", key) and (snapshot := Snapshot.parse(name, item.size))
+    ]
+    for prefix in keys or [""]:
+        if not any(key.startswith(prefix) for key, _ in found):
+            which = f" for key {prefix}" if prefix else ""
+            raise WarmstartError(f"there is no snapshot{which} in {store.location}")
+    for key, snapshot in found:
+        if key.startswith(tuple(keys) or ""):
+            result = Result(key, snapshot.name, snapshot.size, "bad")
+            try:
+                result.status = action(Shelf(store, key, trusted), snapshot)
+            except Missing:
+                result.status = "gone"  # superseded since the listing
+            except Unusable as reason:
+                result.reason = str(reason)
+            yield result

@@ -1,0 +1,106 @@
+"""A store at any other URL, through fsspec."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import fsspec
+
+from warmstart.errors import WarmstartError, cause
+from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive, StoreError, Transient
+
+
+class Filesystem:
+    def __init__(self, url: str, location: str, credentials: Sequence[str]) -> None:
+        self._url = url
+        self._credentials = credentials
+        self._idle: list[tuple[Any, str]] = []
+        self._lock = threading.Lock()
+        self.location = location
+
+    def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        with self._connection("read") as (fs, root):
+            try:
+                file = fs.open(f"{root}/{name}", "rb")
+            except FileNotFoundError:
+                raise Missing(f"{name} is not in {self.location}") from None
+            with file:
+                file.seek(start)
+                while chunk := file.read(CHUNK if stop is None else min(CHUNK, stop - start)):
+                    start += len(chunk)
+                    yield chunk
+
+    def put(self, name: str, chunks: Iterable[bytes]) -> None:
+        with self._connection("write to") as (fs, root):
+            folder = f"{root}/{name}".rpartition("/")[0]
+            draft = f"{folder}/.draft-{os.urandom(8).hex()}"
+            _make_folder(fs, folder)
+            try:
+                with fs.open(draft, "wb") as file:
+                    for chunk in chunks:
+                        file.write(chunk)
+                fs.mv(draft, f"{root}/{name}")
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    fs.rm_file(draft)
+                raise
+
+    def create(self, name: str, content: bytes) -> bool:
+        with self._connection("write to") as (fs, root):
+            _make_folder(fs, f"{root}/{name}".rpartition("/")[0])
+            try:
+                with fs.open(f"{root}/{name}", "xb") as file:
+                    file.write(content)
+            except FileExistsError:
+                return False
+            except (NotImplementedError, ValueError):
+                raise NotExclusive(self.location) from None
+            return True
+
+    def list(self, folder: str) -> list[Item]:
+        with self._connection("read") as (fs, root), contextlib.suppress(FileNotFoundError):
+            found = fs.find(f"{root}/{folder}", detail=True)
+            names = {path.rpartition(f"{folder}/")[2]: info for path, info in found.items()}
+            return [Item(n, int(info["size"])) for n, info in names.items() if "/." not in f"/{n}"]
+        return []
+
+    def delete(self, name: str) -> None:
+        with self._connection("write to") as (fs, root):
+            if fs.exists(f"{root}/{name}"):
+                with contextlib.suppress(FileNotFoundError):
+                    fs.rm_file(f"{root}/{name}")
+
+    def is_world_writable(self) -> bool:
+        return False  # fsspec has no common notion of permissions
+
+    @contextlib.contextmanager
+    def _connection(self, action: str) -> Iterator[tuple[Any, str]]:
+        """One for each operation in progress: FTP's, for one, cannot be shared between threads."""
+        try:
+            with self._lock:
+                connection = self._idle.pop() if self._idle else None
+            fs, root = connection or fsspec.url_to_fs(self._url, skip_instance_cache=True)
+            fs.invalidate_cache()
+            yield fs, root.rstrip("/")
+            with self._lock:
+                self._idle.append((fs, root))
+        except WarmstartError:
+            raise
+        except Exception as error:  # each implementation has its own kinds
+            reason = cause(error)
+            for credential in self._credentials:
+                reason = reason.replace(credential, "REDACTED")
+            passing = isinstance(error, ConnectionError | TimeoutError | EOFError)
+            kind = Transient if passing else StoreError
+            raise kind(f"cannot {action} {self.location} ({reason})") from None
+
+
+def _make_folder(fs: Any, folder: str) -> None:
+    try:
+        fs.makedirs(folder, exist_ok=True)
+    except Exception:
+        fs.invalidate_cache()
+        if not fs.isdir(folder):  # or else another run has just made it
+            raise

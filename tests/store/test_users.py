@@ -1,0 +1,82 @@
+"""Other users, read-only mounts, and a pod's restrictions."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from cluster import ROOT, WARMSTART, WORKLOADS
+
+TOY = [WARMSTART, "run", sys.executable, WORKLOADS / "toy.py"]
+
+
+def open_to_all():
+    """Mount commands that let any user reach Python and this checkout, within one host."""
+    needed = [Path(sys.base_prefix).resolve(), ROOT]
+    closed = {p for path in needed for p in (path, *path.parents) if not p.stat().st_mode & 1}
+    steps = [f'mkdir "$0/{i}" && mount --bind {shlex.quote(str(p))} "$0/{i}"' for i, p in enumerate(needed)]
+    steps += [f"mkdir -p {p} && mount -t tmpfs -o mode=755 tmpfs {p}" for p in sorted(closed)]
+    steps += [f'mkdir -p {p} && mount --bind "$0/{i}" {p}' for i, p in enumerate(needed)]
+    return " && ".join([*steps, 'chmod 1777 "$0/work"'])
+
+
+def as_user(cluster, uid, argv, *, on, env=None):
+    switch = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--groups=5000"]
+    umask = ["sh", "-c", 'umask 077; exec "$@"', "sh"]
+    env = {"WARMSTART_REPORT": "", **(env or {})}
+    return cluster.start([*switch, *umask, *argv], on=on, env=env, cwd="/")
+
+
+def share(cluster):
+    cluster.shared.chmod(0o755)
+    cluster.store.mkdir()
+    os.chown(cluster.store, 0, 5000)
+    cluster.store.chmod(0o770)
+
+
+def test_two_users_with_a_strict_umask_both_read_and_write(cluster, root):
+    share(cluster)
+
+    def run(uid, kernels):
+        host = cluster.host(setup=open_to_all())
+        return as_user(cluster, uid, TOY, on=host, env={"TOY_KERNELS": kernels}).result["compiled"]
+
+    assert run(4001, "a") == ["a"]
+    assert run(4002, "a b") == ["b"]
+    assert run(4001, "a b") == []
+    assert len(cluster.snapshots()) == 1
+    modes = {(path.stat().st_mode & 0o777, path.stat().st_gid) for path in cluster.store.rglob("*")}
+    assert modes == {(0o770, 5000), (0o660, 5000)}
+
+
+def test_two_users_on_one_host_do_not_share_a_workspace(cluster, root):
+    share(cluster)
+    host = cluster.host(setup=open_to_all())
+
+    for uid in (4001, 4002):
+        job = as_user(cluster, uid, TOY, on=host, env={"TOY_MARK": str(uid)})
+        assert job.result["code"] == {"main": f"{uid} code"}
+
+
+def test_a_pod_with_any_uid_a_read_only_root_and_one_writable_directory(cluster, root):
+    share(cluster)
+    del cluster.env["HOME"]
+    roots = "for m in / $(stat -c %m /tmp); do mount -o remount,bind,ro $m; done"
+    script = f"test ! -w /tmp && mktemp >/dev/null && {shlex.join(map(str, TOY[2:]))}"
+
+    def pod(uid, setup="true", **env):
+        host = cluster.host(setup=f"{setup} && {open_to_all()} && {roots}")
+        argv = [WARMSTART, "run", "sh", "-c", script]
+        return as_user(cluster, uid, argv, on=host, env={"TMPDIR": "", **env}).result["compiled"]
+
+    assert pod(4001, f"mount --bind {cluster.store} {cluster.store}") == ["main"]
+    assert pod(123456) == []
+    assert pod(123456, WARMSTART_STORE="") == ["main"]
+
+
+def test_a_read_only_mount_gives_a_warm_start(cluster, toy):
+    toy().finish()
+
+    job = toy(on=cluster.host(setup=f"mount --bind -o ro {cluster.store} {cluster.store}"))
+
+    assert (job.result["compiled"], job.report["warnings"]) == ([], [])
