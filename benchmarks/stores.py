@@ -12,7 +12,7 @@ import time
 from collections import Counter
 
 import servers
-from cluster import ROOT, WARMSTART, WORKLOADS, Cluster, until
+from cluster import ROOT, WARMSTART, WORKLOADS, Cluster
 
 TOY = [sys.executable, WORKLOADS / "toy.py"]
 STARTERS = 64
@@ -28,8 +28,10 @@ if not supervisor.look_up(root.exists):
             (root / f"{i // 10:052}/{i:040}").write_bytes(os.urandom(10**8 if i < 10 else 20_004))
 print(sum(len(names) for _, _, names in os.walk(root)))
 """
-PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); " \
+PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)"
+)
 
 
 def crowd(name, cluster):
@@ -45,7 +47,9 @@ def crowd(name, cluster):
     requests = [job.report["store_requests"] for job in jobs]
     hit = cluster.run(*TOY).finish().report["store_requests"]
     print(f"{name}: {STARTERS} starters, {builds} build; a later hit takes {hit} requests")
-    print(f"  requests for each starter, median {statistics.median(requests):g}:", *sorted(requests))
+    print(
+        f"  requests for each starter, median {statistics.median(requests):g}:", *sorted(requests)
+    )
     return sum(requests) + hit
 
 
@@ -60,7 +64,9 @@ def handover(name, cluster):
     began = time.monotonic()
     for waiter in waiters:
         waiter.says("restored")
-    print(f"{name}: two waiters have the snapshot {time.monotonic() - began:.1f} s after its publish")
+    print(
+        f"{name}: two waiters have the snapshot {time.monotonic() - began:.1f} s after its publish"
+    )
 
     builder = cluster.run("--key=a=c", *TOY, env={"TOY_HOLD": "/never"}).says("holding")
     waiter = cluster.run("--key=a=c", *TOY).says("waiting")
@@ -71,7 +77,9 @@ def handover(name, cluster):
 
 
 def handover_on_nfs(options):
-    run = shlex.join(map(str, [WARMSTART, "run", "--work-dir=/run/local", "--store=/run/shared/s", *TOY]))
+    run = shlex.join(
+        map(str, [WARMSTART, "run", "--work-dir=/run/local", "--store=/run/shared/s", *TOY])
+    )
     argv = [ROOT / "lab/nfs-lab", "--options", options, *[f"TOY_SECONDS=40 {run}"] * 2]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as lab:
         seen = {

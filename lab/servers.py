@@ -64,10 +64,12 @@ class S3:
         }
 
     def bucket(self, *, public=False):
-        name = f"lab-{os.urandom(4).hex()}"
+        name = f"lab{os.urandom(4).hex()}"
         self.client.create_bucket(Bucket=name)
         if public:
-            self.client.put_bucket_policy(Bucket=name, Policy=_policy(["s3:*"], name, Principal="*"))
+            self.client.put_bucket_policy(
+                Bucket=name, Policy=_policy(["s3:*"], name, Principal="*")
+            )
         return name
 
     def reader(self, bucket):
@@ -180,6 +182,9 @@ def proxy(port, fault=lambda request: None):
 
     class Server(ThreadingHTTPServer):
         request_queue_size = 256
+
+        def handle_error(self, *_):
+            pass  # a client that hangs up
 
     with Server(("127.0.0.1", 0), Handler) as server:
         server.seen, server.endpoint = [], f"http://127.0.0.1:{server.server_port}"

@@ -1,8 +1,8 @@
 """`warmstart`, with short leases and with the fault that $FAULT names.
 
-    kill:N    SIGKILL itself just before its Nth change to a file
-    pause:N   SIGSTOP itself there
-    lose:N    make its Nth write to the store, and then report that it timed out
+kill:N    SIGKILL itself just before its Nth change to a file
+pause:N   SIGSTOP itself there
+lose:N    make its Nth write to the store, and then report that it timed out
 """
 
 import itertools

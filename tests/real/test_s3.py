@@ -28,7 +28,9 @@ def here(cluster, bucket, monkeypatch):
 
 
 def without_keys(cluster):
-    cluster.env = {n: v for n, v in cluster.env.items() if not n.startswith("AWS_")} | servers.SEALED
+    cluster.env = {
+        n: v for n, v in cluster.env.items() if not n.startswith("AWS_")
+    } | servers.SEALED
 
 
 def test_three_cold_hosts_compile_once_and_a_hit_takes_two_requests(cluster, s3, bucket, toy):
@@ -160,13 +162,15 @@ def test_errors_and_lost_replies_are_retried(cluster, s3, bucket, toy):
 
 
 def test_a_failed_multipart_upload_is_aborted(s3, bucket, here):
-    with servers.proxy(s3.port, lambda r: 403 if "partNumber=2" in r.path else None) as proxy:
+    with servers.proxy(s3.port, lambda r: 403 if "partNumber=" in r.path else None) as proxy:
         store = here(AWS_ENDPOINT_URL=proxy.endpoint)
         with pytest.raises(StoreError, match="403"):
             store.put("big", [bytes(CHUNK)] * 20)
 
-    assert any("partNumber=1" in line for line in proxy.seen)
-    assert s3.client.list_multipart_uploads(Bucket=bucket, Prefix="cache/big").get("Uploads", []) == []
+    assert any("uploadId=" in line for line in proxy.seen)
+    assert (
+        s3.client.list_multipart_uploads(Bucket=bucket, Prefix="cache/big").get("Uploads", []) == []
+    )
 
 
 def test_a_listing_has_all_its_pages(here):

@@ -48,7 +48,7 @@ def test_an_unsigned_snapshot_is_not_unpacked_and_not_removed(cluster, key, toy)
 
 
 def test_an_altered_snapshot_is_refused_though_all_its_hashes_are_right(cluster, key, toy):
-    sign, trust = key()
+    _, trust = key()
     toy(MARK="altered").finish()
     [path] = cluster.snapshots()
     shelf = Shelf(open_store(str(cluster.store)), path.parent.name)
@@ -69,7 +69,9 @@ def test_a_snapshot_signed_for_another_cache_key_is_refused(cluster, key, toy):
     sign, trust = key()
     toy(sign, "--key=gpu=a", MARK="a").finish()
     [signed] = cluster.snapshots()
-    shutil.copytree(signed.parent, signed.parent.with_name(toy("--read-only").finish().report["key"]))
+    shutil.copytree(
+        signed.parent, signed.parent.with_name(toy("--read-only").finish().report["key"])
+    )
 
     reader = toy(trust, MARK="own")
 
@@ -131,7 +133,9 @@ def test_keys_and_signatures_are_openssls(cluster, toy):
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         for name in ("manifest.json", "manifest.sig"):
             (cluster.shared / name).write_bytes(archive.extractfile(name).read())
-    openssl("pkeyutl -verify -pubin -inkey public.pem -rawin -in manifest.json -sigfile manifest.sig")
+    openssl(
+        "pkeyutl -verify -pubin -inkey public.pem -rawin -in manifest.json -sigfile manifest.sig"
+    )
     signer = json.loads((cluster.shared / "manifest.json").read_text())["signer"]
     assert read_trusted([cluster.shared / "public.pem"]) == {signer}
 

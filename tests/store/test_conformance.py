@@ -31,6 +31,13 @@ def ftp():
         yield url
 
 
+@pytest.fixture(scope="module")
+def anonymous(s3):
+    """MinIO without the header in which a Google client puts its token."""
+    with servers.proxy(s3.port, lambda request: request.headers.__delitem__("Authorization")) as proxy:
+        yield proxy.endpoint
+
+
 @pytest.fixture(params=["directory", "no link or rename", "local", "ftp", *SERVED])
 def kind(request):
     return request.param
@@ -55,7 +62,7 @@ def store(kind, request, tmp_path, monkeypatch):
         s3 = request.getfixturevalue("s3")
         location = f"{kind}://{s3.bucket(public=kind == 'gs')}/prefix/"
         account = dict.fromkeys(("private_key", "private_key_id", "client_email"), "")
-        account |= {"gcs_base_url": s3.endpoint, "disable_oauth": True}
+        account |= {"gcs_base_url": request.getfixturevalue("anonymous"), "disable_oauth": True}
         google = {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(account), "GOOGLE_ALLOW_HTTP": "true"}
         variables = s3.env if kind == "s3" else google
     for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:

@@ -14,7 +14,10 @@ def open_to_all():
     """Mount commands that let any user reach Python and this checkout, within one host."""
     needed = [Path(sys.base_prefix).resolve(), ROOT]
     closed = {p for path in needed for p in (path, *path.parents) if not p.stat().st_mode & 1}
-    steps = [f'mkdir "$0/{i}" && mount --bind {shlex.quote(str(p))} "$0/{i}"' for i, p in enumerate(needed)]
+    steps = [
+        f'mkdir "$0/{i}" && mount --bind {shlex.quote(str(p))} "$0/{i}"'
+        for i, p in enumerate(needed)
+    ]
     steps += [f"mkdir -p {p} && mount -t tmpfs -o mode=755 tmpfs {p}" for p in sorted(closed)]
     steps += [f'mkdir -p {p} && mount --bind "$0/{i}" {p}' for i, p in enumerate(needed)]
     return " && ".join([*steps, 'chmod 1777 "$0/work"'])

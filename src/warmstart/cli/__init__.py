@@ -8,16 +8,17 @@ import click
 from warmstart.cli.compile import compile
 from warmstart.cli.copy import copy
 from warmstart.cli.keygen import keygen
-from warmstart.cli.verify import verify
 from warmstart.cli.pull import pull
 from warmstart.cli.run import run
+from warmstart.cli.verify import verify
 from warmstart.console import say
 from warmstart.errors import FAILED, WarmstartError
 from warmstart.launch.child import exit_as
 
 
 @click.group(
-    commands=[run, compile, pull, copy, verify, keygen], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[run, compile, pull, copy, verify, keygen],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="warmstart", message="warmstart %(version)s")
 def warmstart() -> None:

@@ -9,7 +9,6 @@ from warmstart.errors import WarmstartError, cause
 from warmstart.launch.context import Context
 from warmstart.launch.models import fetch_models
 from warmstart.launch.plan import Plan
-from warmstart.launch.report import Report
 from warmstart.launch.restorer import Restorer
 from warmstart.launch.run import reporting
 from warmstart.store import open_store

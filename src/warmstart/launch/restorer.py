@@ -108,7 +108,9 @@ class Restorer:
                 if manifest.size > shutil.disk_usage(self._workspace.path).free:
                     raise OSError(errno.ENOSPC, f"No room for {size(manifest.size)}")
                 with tempfile.TemporaryDirectory(dir=self._workspace.scratch) as staging:
-                    download.unpack(Path(staging), 0.0 if self._settings.needs_snapshot else _SLOWEST)
+                    download.unpack(
+                        Path(staging), 0.0 if self._settings.needs_snapshot else _SLOWEST
+                    )
                     if not self._ledger.install(Path(staging), manifest, snapshot.name, location):
                         return True
             except Unusable as reason:

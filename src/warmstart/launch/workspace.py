@@ -90,7 +90,7 @@ class Workspace:
         return not any(alive for _, alive in self.others())
 
     def _adopt(self, trusted: frozenset[str]) -> bool:
-        """All who use it at one time trust the same keys, since each runs what the others restore."""
+        """All who use it at one time trust the same keys: each runs what the others restore."""
         record = self.path / "trusted"
         before = frozenset(record.read_text().split() if record.exists() else ())
         if before == trusted:

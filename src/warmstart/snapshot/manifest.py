@@ -25,7 +25,14 @@ _MANIFEST, _SIGNATURE = "manifest.json", "manifest.sig"
 _MOST_MEMBERS = 16  # room for later releases to add some
 
 # What zstd, tarfile and msgspec raise on bytes that someone else has chosen.
-MALFORMED = (zstandard.ZstdError, tarfile.TarError, ValueError, OverflowError, RecursionError, IndexError)
+MALFORMED = (
+    zstandard.ZstdError,
+    tarfile.TarError,
+    ValueError,
+    OverflowError,
+    RecursionError,
+    IndexError,
+)
 
 
 class Unusable(WarmstartError):
@@ -61,7 +68,9 @@ def digest(head: bytes) -> str:
 
 def check_limits(files: int, size: int) -> None:
     if files > MAX_FILES or size > MAX_SIZE:
-        raise Unusable(f"its {files:,} files of {size:,} bytes pass the limit of a million, or 64 GB")
+        raise Unusable(
+            f"its {files:,} files of {size:,} bytes pass the limit of a million, or 64 GB"
+        )
 
 
 def encode_head(manifest: Manifest, signer: Signer | None) -> bytes:

@@ -63,7 +63,9 @@ class Shelf:
 
     def add(self, manifest: Manifest, body: IO[bytes], signer: Signer | None = None) -> Snapshot:
         head = encode_head(manifest, signer)
-        snapshot = Snapshot(manifest.generation, digest(head), len(head) + body.seek(0, os.SEEK_END))
+        snapshot = Snapshot(
+            manifest.generation, digest(head), len(head) + body.seek(0, os.SEEK_END)
+        )
 
         def chunks() -> Iterator[bytes]:
             yield head
@@ -92,7 +94,9 @@ class Shelf:
 
 
 class Download:
-    def __init__(self, snapshot: Snapshot, chunks: Iterator[bytes], trusted: Collection[str]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, chunks: Iterator[bytes], trusted: Collection[str]
+    ) -> None:
         self._snapshot = snapshot
         self._chunks = chunks
         self._buffer = self._head = b""

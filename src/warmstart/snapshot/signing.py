@@ -58,7 +58,10 @@ def generate(private: Path, public: Path) -> None:
     key, pem = Ed25519PrivateKey.generate(), forms.Encoding.PEM
     files = {
         private: (0o600, key.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption())),
-        public: (0o644, key.public_key().public_bytes(pem, forms.PublicFormat.SubjectPublicKeyInfo)),
+        public: (
+            0o644,
+            key.public_key().public_bytes(pem, forms.PublicFormat.SubjectPublicKeyInfo),
+        ),
     }
     if existing := next(filter(os.path.lexists, files), None):
         raise WarmstartError(f"{existing} exists, and a key is never overwritten")

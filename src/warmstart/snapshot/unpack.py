@@ -45,7 +45,9 @@ def unpack(read: Callable[[int], bytes], manifest: Manifest, staging: Path | Non
         raise Damaged("its content does not match its hash")
 
 
-def _extract(archive: tarfile.TarFile, stream: BinaryIO, manifest: Manifest, staging: Path | None) -> None:
+def _extract(
+    archive: tarfile.TarFile, stream: BinaryIO, manifest: Manifest, staging: Path | None
+) -> None:
     files = size = 0
     links: dict[Path, str] = {}
     folder = None

@@ -29,7 +29,9 @@ def verify(store: Store, keys: Sequence[str], trusted: Collection[str]) -> Itera
     return _each(store, keys, trusted, check)
 
 
-def copy(source: Store, target: Store, keys: Sequence[str], trusted: Collection[str]) -> Iterator[Result]:
+def copy(
+    source: Store, target: Store, keys: Sequence[str], trusted: Collection[str]
+) -> Iterator[Result]:
     """Byte for byte, so names and signatures hold. A bad snapshot never arrives."""
     present = {(item.name, item.size) for item in target.list(SNAPSHOTS)}
 

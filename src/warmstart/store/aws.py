@@ -1,5 +1,6 @@
-"""Finds S3's credentials, region and endpoint where the AWS command line would."""
+"""What obstore leaves undone for S3: settings from all of AWS's usual places, and tidying up."""
 
+import contextlib
 from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -21,6 +22,23 @@ def s3_settings(environ: Mapping[str, str]) -> dict[str, Any]:
         if not (has_keys and any(settings.values())) or environ.get("AWS_PROFILE"):
             settings = _from_botocore() | {name: value for name, value in settings.items() if value}
     return {name: value for name, value in settings.items() if value}
+
+
+def abort_uploads(url: str, environ: Mapping[str, str]) -> None:
+    """obstore 0.12 leaves a multipart upload open, and billed, when one of its parts fails."""
+    import botocore.config
+    import botocore.session
+
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    quick = botocore.config.Config(connect_timeout=3, read_timeout=5, retries={"max_attempts": 0})
+    with contextlib.suppress(Exception):  # the upload's own failure is the one to tell
+        settings = s3_settings(environ)
+        client = botocore.session.Session().create_client(
+            "s3", settings.get("region"), endpoint_url=settings.get("endpoint"), config=quick
+        )
+        for upload in client.list_multipart_uploads(Bucket=bucket, Prefix=key).get("Uploads", []):
+            if upload["Key"] == key:
+                client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])
 
 
 def _from_botocore() -> dict[str, Any]:

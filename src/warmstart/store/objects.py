@@ -10,6 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from warmstart.store import aws
 from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive, StoreError, Transient
 
 # With S3's limit of 10,000 parts this allows 80 GB, and four in flight take 32 MB.
@@ -19,6 +20,7 @@ _PARTS_IN_FLIGHT = 4
 _CLIENT = {"timeout": "24h", "read_timeout": "120s", "connect_timeout": "3s"}
 # So are retries, but for this one, which spares a whole upload when one part fails.
 _RETRY = {"max_retries": 1, "retry_timeout": timedelta(minutes=3)}
+_CLOUDS = ("AWS", "AZURE", "GOOGLE")
 _ENDPOINT_VARIABLES = ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT")
 
 
@@ -49,9 +51,13 @@ class Objects:
             with self._errors("write to"):
                 if len(first) < _PART:
                     self._client.put(name, bytes(first), use_multipart=False)
-                else:  # obstore aborts the upload if a part fails, or if its source does
-                    self._client.put(name, parts(), chunk_size=_PART, max_concurrency=_PARTS_IN_FLIGHT)
+                else:
+                    self._client.put(
+                        name, parts(), chunk_size=_PART, max_concurrency=_PARTS_IN_FLIGHT
+                    )
         except StoreError:
+            if len(first) >= _PART and self.location.startswith("s3:"):
+                aws.abort_uploads(f"{self.location}/{name}", os.environ)
             if failures:
                 raise failures[0] from None
             raise
@@ -83,12 +89,11 @@ class Objects:
         """Made on first use, within a deadline: finding credentials may take a request."""
         from obstore.store import from_url
 
-        from warmstart.store.aws import s3_settings
-
-        settings = s3_settings(os.environ) if self.location.startswith("s3:") else {}
+        settings = aws.s3_settings(os.environ) if self.location.startswith("s3:") else {}
         endpoints = [settings.get("endpoint"), *map(os.environ.get, _ENDPOINT_VARIABLES)]
         client: dict[str, Any] = dict(_CLIENT)
-        if any(str(endpoint).startswith("http://") for endpoint in endpoints):
+        allowed = any(os.environ.get(f"{cloud}_ALLOW_HTTP") in ("1", "true") for cloud in _CLOUDS)
+        if allowed or any(str(endpoint).startswith("http://") for endpoint in endpoints):
             client["allow_http"] = True  # the user has asked for it by name
         if settings and (bundle := os.environ.get("AWS_CA_BUNDLE")):
             client["root_certificate"] = Path(bundle).read_bytes()
@@ -133,6 +138,8 @@ def _explain(error: Exception) -> tuple[int, str]:
     if found := re.search(r"status code: (\d{3}) ?([A-Za-z ]*)", text):
         code = re.search(r"<Code>(\w+)</Code>", text)
         return int(found[1]), f"{found[1]} {code[1] if code else found[2]}".strip()
+    if "Wanted range starting at" in text:
+        return 416, "416"
     if isinstance(error, FileNotFoundError) and error.errno is None:
         return 404, "404"
     reason = next((words for sign, words in _NETWORK.items() if sign in text), None)

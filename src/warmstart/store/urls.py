@@ -17,8 +17,8 @@ def open_url(url: str) -> Store:
 
         if not re.fullmatch(r"\w+://[\w.-]+(?:/[^?#]*)?", url):
             raise WarmstartError(
-                f"{without_credentials(url)} must be {scheme}://BUCKET or {scheme}://BUCKET/PREFIX, "
-                "with any credentials in the environment"
+                f"{without_credentials(url)} must be {scheme}://BUCKET or {scheme}://BUCKET/PREFIX,"
+                " with any credentials in the environment"
             )
         return Objects(url.rstrip("/"))
 
