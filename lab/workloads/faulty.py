@@ -3,12 +3,14 @@
 kill:N    SIGKILL itself just before its Nth change to a file
 pause:N   SIGSTOP itself there
 lose:N    make its Nth write to the store, and then report that it timed out
+clock:N   have a wall clock that is N seconds ahead
 """
 
 import itertools
 import os
 import signal
 import sys
+import time
 
 from warmstart.cli import main
 from warmstart.store import lease
@@ -41,4 +43,7 @@ if kind in ("kill", "pause"):
     sys.addaudithook(at_step)
 elif kind == "lose":
     Directory.put, Directory.create = losing(Directory.put), losing(Directory.create)
+elif kind == "clock":
+    real = time.time
+    time.time = lambda: real() + int(when)
 main()

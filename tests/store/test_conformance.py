@@ -34,7 +34,9 @@ def ftp():
 @pytest.fixture(scope="module")
 def anonymous(s3):
     """MinIO without the header in which a Google client puts its token."""
-    with servers.proxy(s3.port, lambda request: request.headers.__delitem__("Authorization")) as proxy:
+    with servers.proxy(
+        s3.port, lambda request: request.headers.__delitem__("Authorization")
+    ) as proxy:
         yield proxy.endpoint
 
 

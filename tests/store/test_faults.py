@@ -1,10 +1,11 @@
 """Whatever happened to one run or to the store, the next run is right."""
 
-import contextlib
 import itertools
 import os
+import shutil
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -134,24 +135,37 @@ def test_a_full_work_directory_is_named(cluster):
     cluster.run("sh", "-c", script, on=host).says("no room for 2.1 MB")
 
 
-@pytest.mark.parametrize("offset", ["+1h", "-1h"])
-def test_clocks_an_hour_apart_make_one_build(cluster, toy, go, offset):
-    skewed = ["faketime", "--exclude-monotonic", "-f", offset, WARMSTART, "run"]
-    command = sys.executable, WORKLOADS / "toy.py"
-    cluster.start([*skewed, *command], env={"TOY_HOLD": str(go)}).says("holding")
-    waiter = toy().says("waiting for")
+@pytest.mark.parametrize("offset", [3600, -3600])
+def test_clocks_an_hour_apart_make_one_build(cluster, go, root, offset):
+    """The builder's wall clock, the store's times and the waiter's monotonic clock all differ."""
+    start(cluster, f"clock:{offset}", TOY_HOLD=str(go)).says("holding")
+    ahead = ["unshare", "--time", "--monotonic=3600", "--fork", WARMSTART, "run"]
+    argv = [*ahead, sys.executable, WORKLOADS / "toy.py"]
+    waiter = cluster.start(argv, env={"TOY_KERNELS": "a b"}).says("waiting for")
     [lease] = cluster.store.glob("v1/leases/*/1")
     seen = set()
 
     def renewed():
-        with contextlib.suppress(FileNotFoundError):
-            seen.add(lease.read_text())
-        return len(seen) > 2
+        seen.add(lease.read_text())
+        os.utime(lease, (time.time() + offset,) * 2)
+        return len(seen) > 20
 
     until(renewed)
     go.touch()
 
     assert waiter.result["compiled"] == []
+
+
+def test_a_workspace_removed_in_mid_run_does_not_change_the_commands_status(cluster, toy, go):
+    host = cluster.host()
+    job = toy(on=host, HOLD_START=go).says("holding")
+
+    [workspace] = host.path(host.work_dir).iterdir()
+    shutil.rmtree(workspace)
+    go.touch()
+
+    assert job.result["compiled"] == ["main"]
+    assert "Traceback" not in job.err
 
 
 def test_two_kinds_of_hardware_write_at_once_and_each_gets_its_own_code(cluster, toy):

@@ -15,7 +15,8 @@ from pathlib import Path
 import msgspec
 
 from warmstart.launch.locks import locked
-from warmstart.launch.workspace import UNSEALED, Workspace
+from warmstart.launch.workspace import Workspace
+from warmstart.probe.supervisor import UNSEALED, WRITERS
 from warmstart.snapshot.contents import Stamp, scan
 from warmstart.snapshot.manifest import Manifest
 
@@ -52,7 +53,7 @@ class Ledger:
         self._workspace = workspace
         self._cache = workspace.cache
         self._file = workspace.path / "state.json"
-        self._writers = workspace.path / "writers.lock"
+        self._writers = workspace.path / WRITERS
         self._marker = workspace.scratch / UNSEALED
         self.in_use = False  # this run's command has read from the cache
 

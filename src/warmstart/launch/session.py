@@ -1,7 +1,9 @@
 """The cache's side of one run. It owns no process: it answers the probe, and keeps watch."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 
 from warmstart.engines import hub
 from warmstart.engines.command import Model
@@ -67,7 +69,8 @@ class Session:
         publish = succeeded or (self._activity.ready.is_set() and not proving)
         self._over.set()
         self._tender.join()
-        self._watcher.look()
+        with self._surviving():
+            self._watcher.look()
         if succeeded:
             self.guard.check_probe()
         self._activity.ready.set()  # whoever still waits at the gate is gone
@@ -86,9 +89,15 @@ class Session:
         self.context.workspace.close()
 
     def _handle(self, event: Event, reply: Reply) -> None:
-        try:
+        with self._surviving():  # the connection closes, which the probe takes for no supervisor
             self._answer(event, reply)
-        except OSError as error:  # the connection closes, which the probe takes for no supervisor
+
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """A workspace that is full, or was removed, is no reason to disturb the command."""
+        try:
+            yield
+        except OSError as error:
             self._report.warn(f"cannot use {self.context.workspace.path} ({cause(error)})")
 
     def _answer(self, event: Event, reply: Reply) -> None:
@@ -142,7 +151,8 @@ class Session:
             if self._activity.quiet_for >= LONG_QUIET and not self.context.plan.health:
                 self._activity.ready.set()  # it may be serving, and must not wait for a lease
             if time.monotonic() >= watch_at:
-                self._watcher.look()
+                with self._surviving():
+                    self._watcher.look()
                 watch_at = time.monotonic() + WATCH_EVERY
             if self.checkpoints.is_due() and not self.guard.failure:
                 self.checkpoints.take()

@@ -20,6 +20,7 @@ class Watcher:
             found = {
                 f"{folder.name}/{path}"
                 for folder in workspace.cache.glob(f"{cache}*")
+                if folder.is_dir()
                 for path in scan(folder)
             }
             if not (new := found - self._known):

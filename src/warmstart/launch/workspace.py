@@ -17,9 +17,7 @@ from pathlib import Path
 from warmstart.errors import WarmstartError, cause
 from warmstart.identity.key import Key
 from warmstart.launch.locks import Lock, locked
-
-# In a run's directory from its first write to the cache until those writes are sealed.
-UNSEALED = "unsealed"
+from warmstart.probe.supervisor import UNSEALED
 
 
 class Workspace:

@@ -9,6 +9,7 @@ except that a strict run's compile does not.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import socket
@@ -21,6 +22,10 @@ T = TypeVar("T")
 
 CHANNEL_VARIABLE = "WARMSTART_PROBE_CHANNEL"
 REFUSED = 123  # the exit status
+# In a run's directory from its first compile until what that wrote is sealed.
+UNSEALED = "unsealed"
+# In a workspace. Writers share it; sealing and rolling back need it to themselves.
+WRITERS = "writers.lock"
 
 _channel = os.environ.get(CHANNEL_VARIABLE, "")
 _strict = os.environ.get(STRICT_VARIABLE) == "error"
@@ -77,12 +82,37 @@ def compiling(compiler: str, what: str) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 os.write(2, f"warmstart: refused to compile {compiler} {what!a}\n".encode())
             os._exit(REFUSED)  # an exception would be swallowed, by vLLM's loader among others
+        with contextlib.nullcontext() if allowed else _unsupervised():
+            yield
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    """Around other work that leaves a cache incomplete until it ends."""
+    with _span("write") as noted, contextlib.nullcontext() if noted else _unsupervised():
         yield
 
 
-def writing() -> contextlib.AbstractContextManager[Any]:
-    """Around other work that leaves a cache incomplete until it ends."""
-    return _span("write")
+@contextlib.contextmanager
+def _unsupervised() -> Iterator[None]:
+    """The supervisor may just have been killed, and then this process is about to be.
+
+    So stand in for it, as a run of its own with unsealed writes: see `launch/ledger.py`.
+    """
+    runs = os.path.dirname(os.path.dirname(_channel))
+    folder = os.path.join(runs, os.urandom(6).hex())
+    with contextlib.ExitStack() as locks:
+        with contextlib.suppress(OSError):
+            if _channel:
+                fcntl.flock(locks.enter_context(open(f"{runs}/../{WRITERS}", "a")), fcntl.LOCK_SH)
+                os.mkdir(folder)
+                alive = os.open(folder, os.O_RDONLY)
+                locks.callback(os.close, alive)
+                fcntl.flock(alive, fcntl.LOCK_EX)
+                open(f"{folder}/{UNSEALED}", "w").close()
+        yield
+        with contextlib.suppress(OSError):
+            os.unlink(f"{folder}/{UNSEALED}")
 
 
 @contextlib.contextmanager
