@@ -34,18 +34,18 @@ class Server:
     def log(self):
         return self.job.out + self.job.err
 
-    def complete(self):
+    def complete(self, **more):
         """Its answer to PROMPT, as soon as it can give one."""
-        return until(self._ask, 1500, "vLLM to answer")
+        return until(lambda: self._ask(PROMPT | more), 1500, "vLLM to answer")
 
-    def _ask(self):
+    def _ask(self, body):
         assert self.job.process.poll() is None, self.log[-6000:]
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)
         try:
             if self._socket:
                 connection.sock = socket.socket(socket.AF_UNIX)
                 connection.sock.connect(str(self._socket))
-            connection.request("POST", "/v1/completions", json.dumps(PROMPT), self._headers)
+            connection.request("POST", "/v1/completions", json.dumps(body), self._headers)
             return json.load(connection.getresponse())["choices"][0]["text"]
         except (ConnectionError, FileNotFoundError):
             return None

@@ -39,6 +39,17 @@ def test_two_clients_see_each_others_changes_at_once_and_compile_once(cluster, r
     assert sorted(results(output, "compiled")) == [[], ["main"]]
 
 
+@MOUNTS
+def test_two_clients_share_a_cache_and_lose_nothing(cluster, root, options):
+    script = shlex.join([sys.executable, str(WORKLOADS / "two_writers.py")])
+    command = f'WARMSTART_STORE="$NFS/store" WARMSTART_WORK_DIR="$LOCAL" {script}'
+
+    output = on_clients(cluster, options, command, command)
+
+    assert results(output, "entries") == [{"lost": 0, "wrong": 0}] * 2
+    assert len(output.splitlines()) == 2  # and no warning
+
+
 def test_a_hung_hard_mount_leaves_the_hosts_copy(cluster, root):
     link = "/sbin/ip link set vec0"
     command = f"{RUN} {TOY} && {link} down && {RUN} {TOY}; status=$?; {link} up; exit $status"

@@ -25,7 +25,7 @@ def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framewor
         timeout=1500
     )
     assert built.report["outcome"] == "proven"
-    assert "skipped" not in built.err
+    assert "warmstart: skipped" not in built.err
 
     host, port = read_only_and_cut_off(cluster, models, cluster.store), free_port()
     hub = cluster.start([sys.executable, WORKLOADS / "angry_hub.py", port], on=host)

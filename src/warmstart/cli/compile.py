@@ -13,6 +13,7 @@ from warmstart.cli import options
 @options.requests
 @options.force
 @options.allow_compile
+@options.local_entries
 @options.offline
 @options.sign
 @options.trust

@@ -138,6 +138,9 @@ trust = _option(
     multiple=True,
     help="Accept only snapshots that are signed with this key.",
 )
+local_entries = _option(
+    "--local-entries", is_flag=True, help="Keep grammars and other run-time entries on this host."
+)
 as_json = _option("--json", is_flag=True, help="Print the results as JSON.")
 
 

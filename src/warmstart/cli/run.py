@@ -12,6 +12,7 @@ from warmstart.launch.settings import OnCompile
 @options.wait
 @options.ready
 @options.read_only
+@options.local_entries
 @options.offline
 @options.error_on_compile
 @options.on_compile

@@ -20,6 +20,9 @@ class Event(msgspec.Struct):
     attempt: int = 0
     revision: str = ""
     folder: str = ""
+    key: str = ""
+    value: str = ""
+    expire: float | None = None
 
 
 # Sends the reply, and returns when the event is over: True, or False if its process was killed.

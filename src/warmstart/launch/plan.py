@@ -9,6 +9,7 @@ from pathlib import Path
 from warmstart import engines, probe
 from warmstart.engines import hub
 from warmstart.engines.command import Command, Endpoint
+from warmstart.entries.policy import POLICY_VARIABLE
 from warmstart.identity.hardware import hardware_factors
 from warmstart.identity.interpreter import Interpreter
 from warmstart.identity.key import Key
@@ -99,6 +100,7 @@ class Plan:
             **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
             "PYTHONPATH": os.pathsep.join(path),
             WORKSPACE_VARIABLE: str(workspace),
+            POLICY_VARIABLE: self.settings.for_entries.encode(),
             CHANNEL_VARIABLE: str(channel),
             PREFIX_VARIABLE: self.interpreter.prefix if self.interpreter else "",
         }

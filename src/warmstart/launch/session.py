@@ -16,6 +16,7 @@ from warmstart.launch.gate import Gate
 from warmstart.launch.guard import Guard
 from warmstart.launch.models import missing_model
 from warmstart.launch.restorer import Restorer
+from warmstart.launch.tables import Tables
 from warmstart.launch.watcher import Watcher
 
 TICK = 0.2
@@ -36,6 +37,7 @@ class Session:
         self.guard = Guard(context)
         self.checkpoints = Checkpoints(context, self._restorer, self._gate)
         self._watcher = Watcher(context, self.guard)
+        self._tables = Tables(context)
         self._channel = Channel(context.workspace.scratch / "socket", self._handle)
         self._over = threading.Event()
         self._tender = threading.Thread(target=self._tend, daemon=True)
@@ -85,6 +87,7 @@ class Session:
                 break
             time.sleep(TICK)
         self._gate.release()
+        self._tables.flush()
         self._update_report()
         self.context.workspace.close()
 
@@ -113,6 +116,8 @@ class Session:
                 self._write(reply, compiling=False)
             case "read":
                 self._restorer.done.wait()
+            case "get" | "set" | "delete" | "clear":
+                reply(self._tables.answer(event))
             case "loaded":
                 self.guard.probe_loaded = True
             case "unhooked":

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from warmstart.entries.policy import Policy
 from warmstart.snapshot.signing import Signer
+from warmstart.store import absolute
 
 DEFAULT_WORK_DIR = Path("/tmp")  # not TMPDIR, which differs between jobs
 # Longer than the compile of a large model. A builder that dies is noticed long before.
@@ -34,6 +36,7 @@ class Settings:
     allow_compile: Sequence[str] = ()
     sign: Signer | None = None
     trust: frozenset[str] = frozenset()
+    local_entries: bool = False
     pulling: bool = False
     proving: bool = False  # this is a pass of `compile`
     force: bool = False  # and it builds from nothing
@@ -47,6 +50,17 @@ class Settings:
     def publishes(self) -> bool:
         """Not what runs with the same settings would refuse."""
         return not self.read_only and (self.sign is not None or not self.trust)
+
+    @property
+    def for_entries(self) -> Policy:
+        return Policy(
+            store=self.store and absolute(self.store),  # the command may change its directory
+            work_dir=str(self.work_dir),
+            read_only=self.read_only,
+            local=self.local_entries,
+            sign=self.sign.path if self.sign else None,
+            trusted=self.trusted,
+        )
 
     @property
     def strict(self) -> bool:

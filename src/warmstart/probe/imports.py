@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 FRAMEWORKS = {
     "torch": ("inductor", "artifacts", "extensions"),
     "torch._dynamo": (),  # reads Inductor's cache variable, which may be set after `import torch`
-    "vllm": ("vllm",),
+    "vllm": ("vllm", "outlines"),
     "triton": ("triton",),
     "jax": ("jax",),
     "numba": ("numba",),
@@ -29,7 +29,7 @@ FRAMEWORKS = {
     "huggingface_hub": ("hub",),
     "deep_gemm": (),
     "sglang": (),
-    "outlines": (),
+    "outlines": ("outlines",),
 }
 
 # Set when the run must know that the probe has loaded: "error" if no compile may ever go ahead.

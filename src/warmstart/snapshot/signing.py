@@ -17,6 +17,7 @@ _PUBLIC_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY--
 class Signer:
     public: str  # the raw public key, in hex
     sign: Callable[[bytes], bytes] = field(repr=False)
+    path: str | None = None
 
 
 def is_valid(public: str, content: bytes, signature: bytes) -> bool:
@@ -43,7 +44,7 @@ def read_signer(path: Path) -> Signer:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise WarmstartError(f"{path} is not an Ed25519 private key in PEM; see `warmstart keygen`")
-    return Signer(key.public_key().public_bytes_raw().hex(), key.sign)
+    return Signer(key.public_key().public_bytes_raw().hex(), key.sign, str(path))
 
 
 def read_trusted(paths: Iterable[Path]) -> frozenset[str]:

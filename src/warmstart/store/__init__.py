@@ -5,20 +5,27 @@ from pathlib import Path
 
 import platformdirs
 
-from warmstart.store.bounded import Bounded
+from warmstart.store.bounded import DEADLINE, Bounded
 from warmstart.store.directory import Directory
 
 
-def open_store(location: str | None, *, read_only: bool = False) -> Bounded:
+def open_store(
+    location: str | None, *, read_only: bool = False, deadline: float = DEADLINE
+) -> Bounded:
     """The store at a path or URL, or the user's own. Nothing is read or written yet."""
     scheme, is_url, rest = (location or "").partition("://")
     if is_url and scheme.lower() != "file":
         from warmstart.store.urls import open_url
 
-        return Bounded(open_url(f"{scheme.lower()}://{rest}"))
+        return Bounded(open_url(f"{scheme.lower()}://{rest}"), deadline)
     path = (rest.removeprefix("localhost") if is_url else location) or _default()
-    root = Path(os.path.abspath(os.path.expanduser(path)))
-    return Bounded(Directory(root, private=not location, read_only=read_only))
+    root = Path(absolute(path))
+    return Bounded(Directory(root, private=not location, read_only=read_only), deadline)
+
+
+def absolute(location: str) -> str:
+    """The same store from any directory."""
+    return location if "://" in location else os.path.abspath(os.path.expanduser(location))
 
 
 def _default() -> str:

@@ -1,5 +1,6 @@
 """Deadlines and retries around any back end."""
 
+import math
 import random
 import threading
 import time
@@ -29,6 +30,10 @@ class Bounded:
         self._deadline = deadline
         self.location = backend.location
         self.requests = 0
+
+    def within(self, deadline: float | None) -> "Bounded":
+        """The same store with another deadline. None is for a thread that is itself expendable."""
+        return Bounded(self._backend, math.inf if deadline is None else deadline)
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         chunks: Iterator[bytes] | None = None
@@ -82,6 +87,8 @@ class Bounded:
 
     def _call(self, operation: Callable[[], T], expiry: "_Expiry | None" = None) -> T:
         expiry = expiry or _Expiry(self._deadline)
+        if self._deadline == math.inf:
+            return _retrying(operation, expiry)
         result: Future[T] = Future()
 
         def work() -> None:

@@ -1,0 +1,145 @@
+"""`warmstart.Cache`: the part of diskcache's interface that people use, on any store."""
+
+import functools
+import inspect
+import os
+import pickle
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
+
+from warmstart.entries.keys import encode_key
+from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, Policy
+from warmstart.entries.table import Table
+
+V = TypeVar("V")
+T = TypeVar("T")
+P = ParamSpec("P")
+_Path = str | os.PathLike[str]
+
+_MISSING: Any = object()
+
+
+class Cache(Generic[V]):
+    """A key-value cache that threads, processes and hosts share through a store.
+
+    Keys are built from None, numbers, strings, bytes, enums, dataclasses and containers of those.
+    Values are bytes, or anything that pickles. docs/cache.md states its consistency.
+
+    Arguments that are left out come from the `warmstart run` around this process, or else from
+    the `WARMSTART_*` variables.
+
+    Args:
+        name: Caches with one name in one store have the same entries.
+        store: A path or a URL, as for `--store`.
+        work_dir: The node-local parent of this host's copy.
+        size_limit: In bytes, for this host's copy and again for the store. An entry may take a
+            sixteenth of it, and at most 32 MB.
+        read_only: Read the store, but keep writes on this host.
+        local: Neither read nor write the store.
+        sign: A private key file. Entries are signed with it, and it is trusted.
+        trust: Public key files. If any key is trusted, other entries in the store are misses.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        store: _Path | None = None,
+        *,
+        work_dir: _Path | None = None,
+        size_limit: int = DEFAULT_SIZE_LIMIT,
+        read_only: bool = False,
+        local: bool = False,
+        sign: _Path | None = None,
+        trust: _Path | Iterable[_Path] = (),
+    ) -> None:
+        policy = Policy.from_environment(os.environ).narrowed(
+            store=os.fspath(store or ""),
+            work_dir=os.fspath(work_dir or ""),
+            read_only=read_only,
+            local=local,
+            sign=Path(sign) if sign else None,
+            trust=[Path(trust)] if isinstance(trust, str | os.PathLike) else [*map(Path, trust)],
+        )
+        self._table = Table(name, policy, size_limit)
+
+    @overload
+    def get(self, key: object) -> V | None: ...
+    @overload
+    def get(self, key: object, default: T, *, retry: bool = False) -> V | T: ...
+    def get(self, key: object, default: Any = None, *, retry: bool = False) -> Any:
+        """The value, or `default`. `retry` is accepted, as in diskcache, and has no effect."""
+        entry = self._table.get(encode_key(key))
+        if entry is None:
+            return default
+        if not entry.pickled:
+            return entry.value
+        try:
+            return pickle.loads(entry.value)
+        except Exception:  # written by a program with other classes
+            return default
+
+    def set(
+        self, key: object, value: V, expire: float | None = None, *, retry: bool = False
+    ) -> bool:
+        """Keep it, for `expire` seconds if given. False if it is too large, or has no room."""
+        pickled = type(value) is not bytes
+        content = pickle.dumps(value, 5) if pickled else cast(bytes, value)
+        return self._table.set(encode_key(key), content, pickled=pickled, expire=expire)
+
+    def __getitem__(self, key: object) -> V:
+        if (value := self.get(key, _MISSING)) is _MISSING:
+            raise KeyError(key)
+        return cast(V, value)
+
+    def __setitem__(self, key: object, value: V) -> None:
+        self.set(key, value)
+
+    def __contains__(self, key: object) -> bool:
+        return self.get(key, _MISSING) is not _MISSING
+
+    def __delitem__(self, key: object) -> None:
+        if not self._table.delete(encode_key(key)):
+            raise KeyError(key)
+
+    __iter__ = None  # only hashes of keys are kept; without this Python would try cache[0], [1]...
+
+    def clear(self) -> int:
+        """Remove every entry, here and in the store. Returns how many there were."""
+        return self._table.clear()
+
+    def memoize(
+        self, name: str | None = None, typed: bool = False, expire: float | None = None
+    ) -> Callable[[Callable[P, T]], Callable[P, T]]:
+        """Cache a function by its arguments. With `typed`, `f(1)` and `f(1.0)` are kept apart."""
+        if callable(name):
+            raise TypeError("write @cache.memoize(), with the brackets")
+
+        def decorate(function: Callable[P, T]) -> Callable[P, T]:
+            if inspect.iscoroutinefunction(function):
+                raise TypeError("memoize takes no coroutine function; use get and set")
+            if name is None and "<lambda>" in function.__qualname__:
+                raise TypeError("all lambdas have one name, so give memoize a name for this one")
+            base = name or f"{function.__module__}.{function.__qualname__}"
+
+            @functools.wraps(function)
+            def memoized(*args: P.args, **kwargs: P.kwargs) -> T:
+                values = *args, *(kwargs[each] for each in sorted(kwargs))
+                key = base, args, kwargs, [type(value).__qualname__ for value in values if typed]
+                if (result := self.get(key, _MISSING)) is _MISSING:
+                    self.set(key, cast(V, result := function(*args, **kwargs)), expire)
+                return cast(T, result)
+
+            return memoized
+
+        return decorate
+
+    def close(self) -> None:
+        """Wait for writes to reach the store, unless it fails. The cache can still be used."""
+        self._table.flush()
+
+    def __enter__(self) -> "Cache[V]":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

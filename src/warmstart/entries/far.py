@@ -1,0 +1,66 @@
+"""A table's entries in the store, within a budget."""
+
+import random
+import time
+from urllib.parse import quote
+
+from warmstart.entries.entry import HEADER
+from warmstart.entries.near import charge
+from warmstart.store.interface import Missing, Store, StoreError
+
+# A folder for each first digit of an id. Each has its share of the budget, and is listed alone.
+SHARDS = 16
+# How long a writer goes by its own tally of a shard, blind to what others have added.
+_RECOUNT_AFTER = 300.0
+_EVICT_TO = 0.8
+
+
+class Far:
+    def __init__(self, store: Store, table: str, size_limit: int) -> None:
+        self._store = store
+        self._folder = "v1/entries/" + quote(table, safe="").replace(".", "%2E").replace("%", "_")
+        self._budget = size_limit // SHARDS
+        self._tallies: dict[str, tuple[float, int]] = {}
+
+    def fetch(self, id: str, largest: int, patience: float) -> tuple[bytes, bytes] | None:
+        """Its header and value. One that is too large comes back cut, and so fails its checksum."""
+        give_up = time.monotonic() + patience
+        content = bytearray()
+        try:
+            for chunk in self._store.get(self._path(id), 0, largest):
+                content += chunk
+                if time.monotonic() > give_up:
+                    raise StoreError(f"{self._store.location} is too slow for a lookup")
+        except Missing:
+            return None
+        return bytes(content[:HEADER]), bytes(memoryview(content)[HEADER:])
+
+    def put(self, id: str, header: bytes, value: bytes) -> None:
+        shard, size = f"{self._folder}/{id[0]}", charge(len(header) + len(value))
+        counted_at, used = self._tallies.get(shard, (0.0, self._budget))
+        if used + size > self._budget or time.monotonic() - counted_at > _RECOUNT_AFTER:
+            counted_at, used = time.monotonic(), self._make_room(shard, id, size)
+        self._store.put(self._path(id), [header, value])
+        self._tallies[shard] = counted_at, used + size
+
+    def delete(self, id: str) -> None:
+        self._store.delete(self._path(id))
+
+    def ids(self) -> set[str]:
+        names = (item.name.partition("/")[2] for item in self._store.list(self._folder))
+        return {name for name in names if len(name) == 32 and name.isalnum()}
+
+    def _make_room(self, shard: str, id: str, size: int) -> int:
+        """Evicts at random, which needs no clock, and no write on a read. Returns what is left."""
+        items = [item for item in self._store.list(shard) if item.name != id]
+        used = sum(charge(item.size) for item in items)
+        if used + size > self._budget:
+            random.SystemRandom().shuffle(items)
+            while items and used + size > self._budget * _EVICT_TO:
+                victim = items.pop()
+                self._store.delete(f"{shard}/{victim.name}")
+                used -= charge(victim.size)
+        return used
+
+    def _path(self, id: str) -> str:
+        return f"{self._folder}/{id[0]}/{id}"

@@ -1,0 +1,73 @@
+"""Where entries are kept, and whose are believed."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from warmstart.snapshot.signing import read_signer, read_trusted
+from warmstart.store import absolute
+
+DEFAULT_SIZE_LIMIT = 1 << 30  # as in diskcache
+# How `warmstart run` hands its options to a `Cache` within the command.
+POLICY_VARIABLE = "WARMSTART_PROBE_ENTRIES"
+
+
+class Policy(msgspec.Struct, frozen=True, kw_only=True):
+    store: str | None = None
+    work_dir: str = "/tmp"
+    read_only: bool = False
+    local: bool = False
+    sign: str | None = None  # a path
+    trusted: frozenset[str] = frozenset()  # with the signer's own key
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str]) -> "Policy":
+        if inherited := environ.get(POLICY_VARIABLE):
+            return msgspec.convert(json.loads(inherited), cls)
+
+        def is_on(name: str) -> bool:
+            return environ.get(name, "").lower() in ("1", "true", "t", "yes", "y", "on")
+
+        sign = environ.get("WARMSTART_SIGN")
+        return cls().narrowed(
+            store=environ.get("WARMSTART_STORE"),
+            work_dir=environ.get("WARMSTART_WORK_DIR"),
+            read_only=is_on("WARMSTART_READ_ONLY"),
+            local=is_on("WARMSTART_LOCAL_ENTRIES"),
+            sign=Path(sign) if sign else None,
+            trust=[*map(Path, environ.get("WARMSTART_TRUST", "").split())],
+        )
+
+    def encode(self) -> str:
+        """With json, which unlike msgspec carries the surrogates of a non-UTF-8 path."""
+        return json.dumps(msgspec.structs.asdict(self), default=sorted)
+
+    def narrowed(
+        self,
+        *,
+        store: str | None,
+        work_dir: str | None,
+        read_only: bool,
+        local: bool,
+        sign: Path | None,
+        trust: Sequence[Path],
+    ) -> "Policy":
+        """A program may add to what its operator has set, but cannot switch a restriction off."""
+        sign = sign and sign.expanduser().absolute()
+        own = {read_signer(sign).public} if sign else set()
+        return Policy(
+            store=absolute(store) if store else self.store,
+            work_dir=os.path.abspath(os.path.expanduser(work_dir or self.work_dir)),
+            read_only=read_only or self.read_only,
+            local=local or self.local,
+            sign=str(sign) if sign else self.sign,
+            trusted=self.trusted | read_trusted(map(Path.expanduser, trust)) | own,
+        )
+
+    @property
+    def shares(self) -> bool:
+        """Whether writes go to the store. Not those that readers with this policy would refuse."""
+        return not (self.read_only or self.local) and (self.sign is not None or not self.trusted)

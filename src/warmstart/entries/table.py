@@ -1,0 +1,172 @@
+"""One named set of entries, as bytes: this host's copy first, then the store."""
+
+import contextlib
+import logging
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from blake3 import blake3
+
+from warmstart.entries.entry import HEADER, Entry, decode, encode_header, entry_id
+from warmstart.entries.far import SHARDS, Far
+from warmstart.entries.near import BLOCK, Copy, Near
+from warmstart.entries.policy import Policy
+from warmstart.entries.uploader import REST, Uploader
+from warmstart.errors import cause
+from warmstart.snapshot.signing import read_signer
+from warmstart.store import open_store
+from warmstart.store.bounded import DEADLINE
+from warmstart.store.interface import StoreError
+
+# A request waits no longer than this for the store. Compiling a grammar takes about as long.
+LOOKUP_DEADLINE = 2.0
+# A copy is checked against the store this often, so other hosts' changes arrive within it.
+FRESH_FOR = 60.0
+# A grammar for a vocabulary of 150,000 tokens takes a few megabytes.
+LARGEST_VALUE = 32_000_000
+_LONGEST_NAME = 64  # bytes; escaped, it must still fit in a file name
+
+_log = logging.getLogger("warmstart")
+_open: "weakref.WeakSet[Table]" = weakref.WeakSet()
+
+
+class Table:
+    def __init__(
+        self,
+        name: str,
+        policy: Policy,
+        size_limit: int,
+        warn: Callable[[str], None] = _log.warning,
+    ) -> None:
+        if not 0 < len(name.encode()) <= _LONGEST_NAME:
+            raise ValueError(f"a cache's name must have 1 to {_LONGEST_NAME} bytes")
+        if size_limit < SHARDS * BLOCK:
+            raise ValueError(f"size_limit must be at least {SHARDS * BLOCK} bytes")
+        self._name = name
+        self._policy = policy
+        self._size_limit = size_limit
+        self._largest = min(LARGEST_VALUE + HEADER, size_limit // SHARDS)
+        self._signer = read_signer(Path(policy.sign)) if policy.sign else None
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._rest_until = 0.0
+        self._connect()
+        _open.add(self)
+
+    def _connect(self) -> None:
+        """Again in a forked child, which must not share a lock, a connection or a queue."""
+        policy = self._policy
+        for_lookups = open_store(
+            policy.store, read_only=not policy.shares, deadline=LOOKUP_DEADLINE
+        )
+        self._reader = Far(for_lookups, self._name, self._size_limit)
+        self._eraser = Far(for_lookups.within(DEADLINE), self._name, self._size_limit)
+        self._writer = Far(for_lookups.within(None), self._name, self._size_limit)
+        self._uploader = Uploader(self._send, self._complain)
+        # What was taken from one store, or under weaker trust, is never served for another.
+        identity = ascii([self._name, for_lookups.location, policy.local, sorted(policy.trusted)])
+        self._near = Near(
+            policy.work_dir, blake3(identity.encode()).hexdigest(16), self._size_limit
+        )
+
+    def get(self, key: bytes) -> Entry | None:
+        id = entry_id(self._name, key)
+        entry = None
+        try:
+            if copy := self._near.read(id):
+                entry = decode(id, copy.header, copy.value)
+            if not (copy and entry) or entry.is_expired or _is_stale(copy):
+                entry = self._refresh(id, copy, entry)
+        except OSError as error:
+            self._complain(error)
+        return None if entry is None or entry.is_expired else entry
+
+    def set(self, key: bytes, value: bytes, *, pickled: bool, expire: float | None) -> bool:
+        id = entry_id(self._name, key)
+        if HEADER + len(value) > self._largest:
+            self._complain(ValueError(f"an entry is over {self._largest - HEADER:,} bytes"))
+            self.delete(key)  # or the old value would outlive the new
+            return False
+        entry = Entry(value, pickled, 0.0 if expire is None else time.time() + expire)
+        try:
+            self._near.write(id, encode_header(id, entry, self._signer), value)
+        except OSError as error:
+            self._complain(error)
+            self.delete(key)
+            return False
+        if self._policy.shares:
+            self._uploader.add(id)
+        return True
+
+    def delete(self, key: bytes) -> bool:
+        if self.get(key) is None:
+            return False
+        id = entry_id(self._name, key)
+        self._near.remove(id)
+        if self._policy.shares and time.monotonic() >= self._rest_until:
+            with self._trying(), self._uploader.paused(LOOKUP_DEADLINE):
+                self._reader.delete(id)
+        return True
+
+    def clear(self) -> int:
+        ids = self._near.clear()
+        if self._policy.shares:
+            with self._trying(), self._uploader.paused(DEADLINE):
+                for id in self._eraser.ids():
+                    self._eraser.delete(id)
+                    ids.add(id)
+        return len(ids)
+
+    def flush(self) -> None:
+        self._uploader.flush()
+
+    def _refresh(self, id: str, copy: Copy | None, fallback: Entry | None) -> Entry | None:
+        if self._policy.local or time.monotonic() < self._rest_until:
+            return fallback
+        with self._trying():
+            found = self._reader.fetch(id, self._largest, LOOKUP_DEADLINE)
+            if found and (entry := decode(id, *found, self._policy.trusted)):
+                with contextlib.suppress(OSError):  # with no room for a copy it is still a hit
+                    self._near.fill(id, *found, copy)
+                return entry
+            if copy:
+                self._near.remove(id, only=copy)
+            return None
+        return fallback
+
+    def _send(self, id: str) -> None:
+        copy = self._near.read(id, is_use=False)  # its latest value; none if it has been deleted
+        if copy and not copy.is_shared and decode(id, copy.header, copy.value):
+            self._writer.put(id, copy.header, copy.value)
+            self._near.mark_shared(id, copy)
+
+    @contextlib.contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self._rest_until = time.monotonic() + REST
+            self._complain(error)
+
+    def _complain(self, error: Exception) -> None:
+        if (reason := cause(error)) not in self._warned:
+            self._warned.add(reason)
+            outcome = (
+                "using this host's copy" if isinstance(error, StoreError) else "it is not kept"
+            )
+            self._warn(f"cache {self._name}: {reason}; {outcome}")
+
+
+def _is_stale(copy: Copy) -> bool:
+    return abs(time.time() - copy.status.st_mtime) > FRESH_FOR and copy.is_shared
+
+
+def _after_fork() -> None:
+    for table in list(_open):
+        table._connect()
+
+
+os.register_at_fork(after_in_child=_after_fork)

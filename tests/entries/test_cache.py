@@ -1,0 +1,292 @@
+import dataclasses
+import enum
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cluster import ROOT, WARMSTART
+from warmstart import Cache
+from warmstart.entries.keys import encode_key
+from warmstart.snapshot.signing import generate
+
+FORK = multiprocessing.get_context("fork")
+
+
+@pytest.fixture
+def on(tmp_path, monkeypatch):
+    """Opens the cache as a host would: each has its own work directory."""
+    for name in [name for name in os.environ if name.startswith("WARMSTART_")]:
+        monkeypatch.delenv(name)
+
+    def open_cache(host, name="test", **options):
+        return Cache(name, tmp_path / "store", work_dir=tmp_path / host, **options)
+
+    return open_cache
+
+
+def files(folder):
+    return [path for path in folder.rglob("[!.]*") if path.is_file()]
+
+
+def age(folder, seconds):
+    for path in files(folder):
+        os.utime(path, (path.stat().st_atime - seconds, path.stat().st_mtime - seconds))
+
+
+def test_it_is_used_like_diskcache(on):
+    with on("a") as cache:
+        cache["bytes"], cache[1, "tuple"], cache["none"] = b"raw", {"a": [1]}, None
+        assert cache.set("soon", 1, expire=-1)
+        assert cache.set("later", 1, expire=600)
+        del cache["bytes"]
+        with pytest.raises(KeyError):
+            del cache["bytes"]
+
+    for cache in (on("a"), on("b")):
+        assert (cache[1.0, "tuple"], cache.get("none", 5), cache["later"]) == ({"a": [1]}, None, 1)
+        assert ["bytes" in cache, "soon" in cache, "none" in cache] == [False, False, True]
+        with pytest.raises(KeyError):
+            cache["soon"]
+    assert "later" not in on("a", "other")
+    assert on("a").clear() == 4
+    assert "later" not in on("a")
+    assert "later" not in on("c")
+
+
+def test_memoize_computes_once_for_all_hosts(on):
+    calls = []
+
+    def add(x, *, y=0):
+        calls.append(x)
+        return x + y
+
+    with on("a") as cache:
+        assert [cache.memoize()(add)(1, y=y) for y in (1, 1, 2)] == [2, 2, 3]
+    assert (on("b").memoize()(add)(1.0, y=2), calls) == (3, [1, 1])
+    typed = on("b", local=True).memoize(typed=True)(add)
+    assert [type(typed(x)) for x in (1, 1.0)] == [int, float]
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+
+def test_a_key_is_the_same_under_any_hash_seed():
+    code = (
+        "from warmstart.entries.keys import *; print(encode_key(({*'abcdef'}, {'a': 1, 'b': 2})))"
+    )
+    run = [sys.executable, "-c", code]
+    seen = {subprocess.check_output(run, env={"PYTHONHASHSEED": seed}) for seed in "12"}
+    assert seen == {f"{encode_key((frozenset('fedcba'), {'b': 2.0, 'a': True}))}\n".encode()}
+
+
+ATOMS = st.sampled_from(
+    [None, 0, 1, 1.0, True, 0.5, -0.0, "", "1", b"1", "s1", Colour.RED, Point(1)]
+)
+KEYS = st.recursive(
+    ATOMS,
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.tuples(inner, inner)
+        | st.dictionaries(st.sampled_from(["a", 1]), inner)
+    ),
+    max_leaves=3,
+)
+
+
+@given(st.lists(KEYS, min_size=10, max_size=20))
+def test_keys_name_one_entry_exactly_when_they_are_equal(keys):
+    for first in keys:
+        for second in keys:
+            assert (encode_key(first) == encode_key(second)) == (first == second)
+
+
+def test_a_key_with_no_stable_form_is_refused(on):
+    with pytest.raises(TypeError, match="not the same in every process"):
+        on("a").get(object())
+
+
+@pytest.mark.parametrize("name", ["../../outside", "..", "a/b", "naïve name", ".hidden"])
+def test_a_name_stays_text(on, tmp_path, name):
+    with on("a", name) as cache:
+        cache["key"] = 1
+    assert on("b", name)["key"] == 1
+    assert [path.parent.parent.parent.name for path in files(tmp_path / "store")] == ["entries"]
+
+
+def test_any_damage_is_a_miss_that_gets_replaced(on, tmp_path):
+    with on("a") as cache:
+        cache["key"] = b"value"
+    [path], [copy] = files(tmp_path / "store"), files(tmp_path / "a")
+    whole = path.read_bytes()
+    copy.unlink(), copy.write_bytes(whole[:-1])
+    assert on("a")["key"] == b"value"
+
+    reader = on("b")
+    for at in range(len(whole)):
+        for content in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            path.write_bytes(content)
+            assert "key" not in reader
+    with reader:
+        reader["key"] = b"again"
+    assert on("c")["key"] == b"again"
+
+
+def test_an_entry_under_another_keys_name_is_a_miss(on, tmp_path):
+    with on("a") as cache:
+        cache["one"], cache["two"] = 1, 2
+    first, second = files(tmp_path / "store")
+    second.write_bytes(first.read_bytes())
+
+    assert [on("b").get("one"), on("b").get("two")] in ([1, None], [None, 2])
+
+
+def test_other_hosts_changes_arrive_within_a_minute(on, tmp_path):
+    with on("a") as writer:
+        writer["changed"] = writer["deleted"] = "old"
+    reader = on("b")
+    assert reader["changed"] == reader["deleted"] == "old"
+    with writer:
+        writer["changed"] = "new"
+        del writer["deleted"]
+
+    assert reader["changed"] == "old"
+    age(tmp_path / "b", 61)
+    assert (reader["changed"], reader.get("deleted")) == ("new", None)
+
+
+def test_the_copy_is_bounded_and_keeps_what_is_used(on, tmp_path):
+    cache = on("a", local=True, size_limit=100 * 4096)
+    for number in range(300):
+        cache[number] = b"x"
+        if number % 10 == 0:
+            age(tmp_path / "a", 2)
+            assert 0 in cache
+        assert len(files(tmp_path / "a")) <= 100
+
+    assert (1 in cache, 299 in cache) == (False, True)
+    assert not (tmp_path / "store").exists()
+
+
+def test_an_entry_and_the_store_are_bounded(on, tmp_path, caplog):
+    cache = on("a", size_limit=64 * 4096)
+    cache["big"] = b"old"
+    assert not cache.set("big", bytes(4 * 4096))
+    assert "big" not in cache
+    assert "an entry is over" in caplog.text
+
+    for number in range(200):
+        cache[number] = b"x"
+        cache.close()
+    assert 32 < len(files(tmp_path / "store")) <= 64
+
+
+def test_trust_and_read_only(on, tmp_path):
+    key, public = tmp_path / "key", tmp_path / "key.pub"
+    generate(key, public)
+    for name, options in [
+        ("signed", {"sign": key}),
+        ("unsigned", {}),
+        ("kept", {"read_only": True}),
+    ]:
+        with on("a", **options) as cache:
+            cache[name] = 1
+    assert on("b")["unsigned"] == on("a", read_only=True)["kept"] == 1
+
+    with on("b", trust=public) as reader:
+        assert [name in reader for name in ("signed", "unsigned", "kept")] == [True, False, False]
+        reader["own"] = 1
+    assert len(files(tmp_path / "store")) == 2
+
+
+def test_a_copy_that_another_user_could_write_is_not_used(on, tmp_path):
+    on("a", local=True)["key"] = "planted"
+    next((tmp_path / "a").iterdir()).chmod(0o777)
+    assert "key" not in on("a", local=True)
+
+
+def write_many(cache, start):
+    for number in range(start, start + 50):
+        cache[number] = str(number)
+        cache["contended"] = [number] * 1000
+        assert len(set(cache["contended"])) == 1
+
+
+def test_threads_and_forked_workers_lose_nothing_without_a_close(on):
+    cache = on("a")
+    with ThreadPoolExecutor(3) as pool:
+        threads = [pool.submit(write_many, cache, start) for start in (0, 50, 100)]
+        workers = [FORK.Process(target=write_many, args=(cache, start)) for start in (150, 200)]
+        for worker in workers:
+            worker.start()
+    for worker in workers:
+        worker.join()
+    cache.close()
+
+    assert [each.result() for each in threads] == [None] * 3
+    assert [worker.exitcode for worker in workers] == [0, 0]
+    reader = on("b")
+    assert [reader.get(number) for number in range(250)] == [str(number) for number in range(250)]
+
+
+def test_a_dead_store_leaves_a_local_cache_and_writes_follow_when_it_is_back(on, tmp_path, caplog):
+    (tmp_path / "store").write_text("not a directory")
+    with on("a") as cache:
+        assert cache.get("key") is None
+        cache["key"] = 1
+    age(tmp_path / "a", 61)
+    assert cache["key"] == 1
+    assert "not a directory" in caplog.text
+
+    (tmp_path / "store").unlink()
+    cache.close()
+    assert on("b")["key"] == 1
+
+
+def test_a_hung_store_costs_one_lookup_its_deadline(on, monkeypatch, caplog):
+    asked = []
+
+    def hang(*_):
+        asked.append(1)
+        time.sleep(600)
+        yield
+
+    monkeypatch.setattr("warmstart.store.directory.Directory.get", hang)
+    cache = on("a")
+
+    assert [cache.get(number) for number in range(5)] == [None] * 5
+    assert len(asked) == 1
+    assert "in 2 s; using this host's copy" in caplog.text
+
+
+def test_within_a_run_it_takes_the_runs_options_and_is_flushed_at_exit(cluster):
+    code = "import sys, warmstart; c = warmstart.Cache('t'); print(c.get(1)); c[1] = sys.argv[1]"
+
+    def run(value, *options):
+        return cluster.run(*options, sys.executable, "-c", code, value).finish().out.strip()
+
+    cluster.start([WARMSTART, "keygen", cluster.shared / "key"]).finish()
+    assert run("first") == "None"
+    assert run("second", "--read-only") == "first"
+    assert run("third", "--local-entries") == "None"
+    assert run("fourth", "--trust", cluster.shared / "key.pub") == "None"
+    assert run("fifth") == "first"
+    assert run("sixth", "--sign", cluster.shared / "key") == "None"
+    assert run("seventh", "--trust", cluster.shared / "key.pub") == "sixth"
+
+
+def test_format_v1_opens(tmp_path):
+    cache = Cache("fixture", ROOT / "tests/fixtures/store-v1", work_dir=tmp_path, read_only=True)
+    assert (cache["raw"], cache[("key", 1, 0.5, None, b"b", {"a": [1]}, {2})]) == (b"raw", {"a": 1})
