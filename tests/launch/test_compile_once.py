@@ -110,6 +110,17 @@ def test_a_waiter_takes_over_from_a_killed_builder(cluster, toy, go, same_host, 
     assert toy(on=host).result == WARM
 
 
+def test_a_waiter_rolls_back_though_the_killed_compiles_run_lives_on(cluster, go):
+    host, script = cluster.host(), f"{sys.executable} {WORKLOADS / 'toy.py'}; sleep ${{PAUSE-0}}"
+    env = {"TOY_HOLD": str(go), "PAUSE": "600"}
+    builder = cluster.run("sh", "-c", script, on=host, env=env).says("holding")
+    waiter = cluster.run("sh", "-c", script, on=host).says("waiting for")
+
+    psutil.Process(builder.process.pid).children(recursive=True)[-1].kill()
+
+    assert waiter.result == BUILT
+
+
 def test_what_a_killed_compile_left_is_never_published(cluster, toy, go):
     script = f"{sys.executable} {WORKLOADS / 'toy.py'}; true"
     job = cluster.run("sh", "-c", script, env={"TOY_HOLD": str(go)}).says("holding")

@@ -14,6 +14,7 @@ def python(framework):
 def test_six_cold_starts_compile_once_and_a_fresh_host_never(cluster, python):
     command = python, WORKLOADS / "compile_model.py"
     secret = {"TORCH_REGISTRY_TOKEN": "a-value-that-must-stay-here"}
+    secret["TORCH_REGISTRY"] = "https://user:must-stay-here@registry.example"
     hosts = [cluster.host() for _ in range(3)] * 2
 
     results = [job.result for job in [cluster.run(*command, on=h, env=secret) for h in hosts]]

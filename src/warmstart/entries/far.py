@@ -1,8 +1,8 @@
 """A table's entries in the store, within a budget."""
 
 import random
+import re
 import time
-from urllib.parse import quote
 
 from warmstart.entries.entry import HEADER
 from warmstart.entries.near import charge
@@ -13,12 +13,18 @@ SHARDS = 16
 # How long a writer goes by its own tally of a shard, blind to what others have added.
 _RECOUNT_AFTER = 300.0
 _EVICT_TO = 0.8
+# Not `%`, which object stores' clients escape again, nor `.`, which hides a name or climbs out.
+_NOT_PLAIN = re.compile(rb"[^A-Za-z0-9-]")
+
+
+def _escape(found: re.Match[bytes]) -> bytes:
+    return b"_%02x" % found[0][0]
 
 
 class Far:
     def __init__(self, store: Store, table: str, size_limit: int) -> None:
         self._store = store
-        self._folder = "v1/entries/" + quote(table, safe="").replace(".", "%2E").replace("%", "_")
+        self._folder = "v1/entries/" + _NOT_PLAIN.sub(_escape, table.encode()).decode()
         self._budget = size_limit // SHARDS
         self._tallies: dict[str, tuple[float, int]] = {}
 

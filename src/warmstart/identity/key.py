@@ -10,7 +10,7 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from warmstart.identity.secrets import may_be_secret
+from warmstart.probe.settings import may_be_secret
 
 # Names are `kind` or `kind:name`, such as `cpu`, `package:torch` or `option:--dtype`.
 Factors = dict[str, str]

@@ -3,21 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from warmstart.probe.settings import SECRET_WORD, is_secret
+from warmstart.probe.settings import may_be_secret
 
-_WITHIN = re.compile(
-    rf"""(?<![a-z]){SECRET_WORD}["']?\s*[:=]  # a setting in JSON, code or a query string
-    | -{SECRET_WORD}\s                        # an option in a shell command
-    | ://[^/\s]*@ | ://\S*\?                  # a URL with a password, or a signed one
-    | \bbearer\s | \b(?:hf_|sk-|ghp_)[a-z0-9-]{{16}}""",
-    re.IGNORECASE | re.VERBOSE,
-).search
 # Shorter values, such as `true` or `none`, are found in generated code by chance.
 _SHORTEST_SEARCHED = 8
-
-
-def may_be_secret(name: str, value: str) -> bool:
-    return is_secret(name.rpartition(":")[2]) or bool(_WITHIN(value))
 
 
 def redact(argv: Sequence[str]) -> list[str]:
@@ -40,5 +29,5 @@ def secret_values(settings: Iterable[tuple[str, str]]) -> Mapping[str, str]:
     return {
         value: name
         for name, value in settings
-        if is_secret(name) and len(value) >= _SHORTEST_SEARCHED
+        if may_be_secret(name, value) and len(value) >= _SHORTEST_SEARCHED
     }

@@ -73,7 +73,7 @@ class Checkpoints:
         digests = {each.digest for each in compiles[self._sealed :]}
         work = Work(digests, seconds - self._sealed_seconds, {*self._activity.models}, proven)
         if (state := ledger.seal(work)) is None:
-            if not ledger.is_tainted():
+            if not ledger.abandon_if_tainted():
                 return False
             self._give_up("a compile on this host was killed", quietly=not (publish and digests))
             return True

@@ -101,9 +101,12 @@ class Ledger:
                 if not alive and folder not in dead:
                     shutil.rmtree(folder, ignore_errors=True)
 
-    def is_tainted(self) -> bool:
+    def abandon_if_tainted(self) -> bool:
+        """After a kill nothing can be sealed. Then this run's work must not hold up a rollback."""
         with self._workspace.exclusively():
-            return bool(self._unsealed()[0])
+            if tainted := bool(self._unsealed()[0]):
+                self._marker.unlink(missing_ok=True)
+            return tainted
 
     def is_whole(self, state: State) -> bool:
         """False after a rollback, or a cleaner of /tmp, has taken sealed files."""

@@ -14,7 +14,7 @@ from typing import Any
 from . import supervisor
 from .imports import after_import
 from .patches import Original, wraps
-from .settings import is_secret
+from .settings import may_be_secret
 
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 
@@ -125,8 +125,10 @@ def _defer_header(original: Original, *args: Any, **kwargs: Any) -> str:
 @wraps("torch._dynamo.debug_utils", "generate_env_vars_string", optional=True)
 def _omit_secrets(original: Original, *args: Any, **kwargs: Any) -> str:
     """Each cached graph (torch 2.13, 2.14) embeds a script that sets every TORCH variable."""
-    setting = re.compile(r"^os\.environ\['([^']*)'\] = '[^']*'\n", re.MULTILINE)
-    return setting.sub(lambda m: "" if is_secret(m[1]) else m[0], original(*args, **kwargs))
+    setting = re.compile(r"^os\.environ\['([^']*)'\] = '([^']*)'\n", re.MULTILINE)
+    return setting.sub(
+        lambda m: "" if may_be_secret(m[1], m[2]) else m[0], original(*args, **kwargs)
+    )
 
 
 @wraps(_HEURISTICS, "CachingAutotuner.autotune_to_one_config")

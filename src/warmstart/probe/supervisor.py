@@ -82,37 +82,45 @@ def compiling(compiler: str, what: str) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 os.write(2, f"warmstart: refused to compile {compiler} {what!a}\n".encode())
             os._exit(REFUSED)  # an exception would be swallowed, by vLLM's loader among others
-        with contextlib.nullcontext() if allowed else _unsupervised():
+        with _holding_cache(supervised=bool(allowed)):
             yield
 
 
 @contextlib.contextmanager
 def writing() -> Iterator[None]:
     """Around other work that leaves a cache incomplete until it ends."""
-    with _span("write") as noted, contextlib.nullcontext() if noted else _unsupervised():
+    with _span("write") as noted, _holding_cache(supervised=bool(noted)):
         yield
 
 
 @contextlib.contextmanager
-def _unsupervised() -> Iterator[None]:
-    """The supervisor may just have been killed, and then this process is about to be.
+def _holding_cache(*, supervised: bool) -> Iterator[None]:
+    """A killed supervisor's processes live a moment longer: no rollback may pass them by.
 
-    So stand in for it, as a run of its own with unsealed writes: see `launch/ledger.py`.
+    So a writer holds the workspace's lock itself. If no supervisor has noted the write, it also
+    leaves the mark of a run with unsealed writes: see `launch/ledger.py`.
     """
     runs = os.path.dirname(os.path.dirname(_channel))
     folder = os.path.join(runs, os.urandom(6).hex())
     with contextlib.ExitStack() as locks:
+
+        def lock(path: str, flags: int, kind: int) -> None:
+            fd = os.open(path, flags, 0o600)
+            locks.callback(os.close, fd)
+            locks.callback(fcntl.flock, fd, fcntl.LOCK_UN)  # a forked worker may have a copy
+            fcntl.flock(fd, kind)
+
         with contextlib.suppress(OSError):
             if _channel:
-                fcntl.flock(locks.enter_context(open(f"{runs}/../{WRITERS}", "a")), fcntl.LOCK_SH)
+                lock(f"{runs}/../{WRITERS}", os.O_CREAT, fcntl.LOCK_SH)
+            if _channel and not supervised:
                 os.mkdir(folder)
-                alive = os.open(folder, os.O_RDONLY)
-                locks.callback(os.close, alive)
-                fcntl.flock(alive, fcntl.LOCK_EX)
+                lock(folder, os.O_DIRECTORY, fcntl.LOCK_EX)
                 open(f"{folder}/{UNSEALED}", "w").close()
         yield
-        with contextlib.suppress(OSError):
-            os.unlink(f"{folder}/{UNSEALED}")
+        if not supervised:
+            with contextlib.suppress(OSError):
+                os.unlink(f"{folder}/{UNSEALED}")
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from warmstart.errors import cause
-from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive, StoreError, Transient
+from warmstart.store.interface import Item, Missing, NotExclusive, StoreError, Transient, read_range
 
 _TRANSIENT = {errno.ESTALE, errno.EBUSY, errno.EAGAIN, errno.EIO, errno.ETIMEDOUT}
 # How file systems say that they lack an operation. Mountpoint for S3 uses EPERM.
@@ -33,11 +33,7 @@ class Directory:
                 file = (self._root / name).open("rb", buffering=0)
             except FileNotFoundError:
                 raise Missing(f"{name} is not in {self.location}") from None
-            with file:
-                file.seek(start)
-                while chunk := file.read(CHUNK if stop is None else min(CHUNK, stop - start)):
-                    start += len(chunk)
-                    yield chunk
+            yield from read_range(file, start, stop)
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
         with self._errors("write to"):

@@ -9,7 +9,7 @@ from typing import Any
 import fsspec
 
 from warmstart.errors import WarmstartError, cause
-from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive, StoreError, Transient
+from warmstart.store.interface import Item, Missing, NotExclusive, StoreError, Transient, read_range
 
 
 class Filesystem:
@@ -26,11 +26,7 @@ class Filesystem:
                 file = fs.open(f"{root}/{name}", "rb")
             except FileNotFoundError:
                 raise Missing(f"{name} is not in {self.location}") from None
-            with file:
-                file.seek(start)
-                while chunk := file.read(CHUNK if stop is None else min(CHUNK, stop - start)):
-                    start += len(chunk)
-                    yield chunk
+            yield from read_range(file, start, stop)
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
         with self._connection("write to") as (fs, root):

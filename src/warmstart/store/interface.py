@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import IO, Protocol
 
 from warmstart.errors import WarmstartError
 
@@ -33,6 +33,15 @@ class NotExclusive(StoreError):
 class Item:
     name: str  # within the folder that was listed
     size: int
+
+
+def read_range(file: IO[bytes], start: int, stop: int | None) -> Iterator[bytes]:
+    """`Store.get`, for a back end that has opened a file. It closes the file."""
+    with file:
+        file.seek(start)
+        while chunk := file.read(CHUNK if stop is None else min(CHUNK, stop - start)):
+            start += len(chunk)
+            yield chunk
 
 
 class Store(Protocol):
