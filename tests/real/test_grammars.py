@@ -70,7 +70,9 @@ if cache.get("child") is None:
 else:
     print("shared")
 """
-    jobs = [cluster.start([sys.executable, "-c", code]).finish() for _ in range(2)]
+    jobs = [
+        cluster.start([sys.executable, "-X", "faulthandler", "-c", code]).finish() for _ in range(2)
+    ]
     assert [job.out + job.err for job in jobs] == ["", "shared\n"]
 
 

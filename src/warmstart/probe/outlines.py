@@ -33,6 +33,14 @@ def _vllm_cache(original: Original) -> Any:
     return SharedCache(name[:64], _encode, _to_binary, index.from_binary)
 
 
+@wraps("vllm.v1.structured_output.utils", "_reduced_vocabulary", optional=True)
+def _in_order(original: Original, *args: Any, **kwargs: Any) -> dict[Any, list[int]]:
+    """vLLM 0.32 keys a grammar by a hash of the vocabulary in the order that the tokenizer gives
+    it, which is new in every process. So its disk cache would never hit after a restart.
+    """
+    return {token: sorted(ids) for token, ids in sorted(original(*args, **kwargs).items())}
+
+
 def _encode(key: str) -> bytes:
     return key.encode("utf-8", "surrogatepass")  # a client chose it
 

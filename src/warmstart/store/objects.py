@@ -23,8 +23,13 @@ _RETRY = {"max_retries": 1, "retry_timeout": timedelta(minutes=3)}
 _CLOUDS = ("AWS", "AZURE", "GOOGLE")
 _ENDPOINT_VARIABLES = ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT")
 
+# Never dropped: in a forked child that would call on threads that it does not have.
+_clients: list[Any] = []
+
 
 class Objects:
+    started_in: int | None = None  # the process that has obstore's threads
+
     def __init__(self, url: str) -> None:
         self.location = url
 
@@ -89,6 +94,7 @@ class Objects:
         """Made on first use, within a deadline: finding credentials may take a request."""
         from obstore.store import from_url
 
+        Objects.started_in = os.getpid()
         settings = aws.s3_settings(os.environ) if self.location.startswith("s3:") else {}
         endpoints = [settings.get("endpoint"), *map(os.environ.get, _ENDPOINT_VARIABLES)]
         client: dict[str, Any] = dict(_CLIENT)
@@ -98,7 +104,8 @@ class Objects:
         if settings and (bundle := os.environ.get("AWS_CA_BUNDLE")):
             client["root_certificate"] = Path(bundle).read_bytes()
         options: dict[str, Any] = {"client_options": client, "retry_config": _RETRY, **settings}
-        return from_url(self.location, **options)
+        _clients.append(from_url(self.location, **options))
+        return _clients[-1]
 
     @contextlib.contextmanager
     def _errors(self, action: str, name: str | None = None) -> Iterator[None]:

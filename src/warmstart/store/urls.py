@@ -1,5 +1,6 @@
 """Picks the back end for a URL, and keeps the URL's credentials out of messages."""
 
+import os
 import re
 from urllib.parse import parse_qsl, unquote
 
@@ -20,7 +21,11 @@ def open_url(url: str) -> Store:
                 f"{without_credentials(url)} must be {scheme}://BUCKET or {scheme}://BUCKET/PREFIX,"
                 " with any credentials in the environment"
             )
-        return Objects(url.rstrip("/"))
+        if Objects.started_in in (None, os.getpid()):
+            return Objects(url.rstrip("/"))
+        from warmstart.store.delegate import Delegate
+
+        return Delegate(url.rstrip("/"))
 
     import fsspec
 
