@@ -52,12 +52,15 @@ def test_two_clients_share_a_cache_and_lose_nothing(cluster, root, options):
 
 def test_a_hung_hard_mount_leaves_the_hosts_copy(cluster, root):
     link = "/sbin/ip link set vec0"
-    command = f"{RUN} {TOY} && {link} down && {RUN} {TOY}; status=$?; {link} up; exit $status"
+    doctor = f'TRITON_CACHE_DIR="$NFS/t" {shlex.quote(str(WARMSTART))} doctor --store "$NFS/s"'
+    doctor += f' --work-dir "$LOCAL" {shlex.quote(sys.executable)}'
+    command = f"{doctor} && {RUN} {TOY} && {link} down && {RUN} {TOY}; status=$?; {link} up; exit $status"
 
     output = on_clients(cluster, "vers=4.1,hard", command)
 
     assert results(output, "compiled") == [["main"], []]
     assert "in 10 s; using this host's copy" in output
+    assert "/t is on nfs4" in output
 
 
 @pytest.mark.long

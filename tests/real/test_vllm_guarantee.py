@@ -46,6 +46,12 @@ def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framewor
     assert "make one with: warmstart compile" in other.err
     assert "--dtype float32" in other.err
 
+    why = Server(cluster, [WARMSTART, "why"], ["--max-model-len", "512"]).job.finish(1)
+    assert why.out.splitlines()[2:] == ["  --max-model-len 256 → 512"]
+    [model] = host.path(host.work_dir).glob("*/cache/vllm/torch_compile_cache/*/*/rank_0_0/model")
+    cluster.start([WARMSTART, "decode", model, "-o", cluster.shared / "source"]).finish()
+    assert list(cluster.shared.glob("source/*cpp_fused*.cpp"))
+
 
 @pytest.mark.long
 def test_a_script_with_vllm_llm_gets_the_same_guarantee(cluster, framework):
@@ -65,3 +71,4 @@ def test_a_script_with_vllm_llm_gets_the_same_guarantee(cluster, framework):
     assert LOADED in warm.finish().out + warm.err
     assert "Paris" in answer.read_text()
     assert "refused to compile vllm model LlamaModel" in cold.finish(123).err
+    assert "ModelConfig.dtype torch.bfloat16 → torch.float32" in cold.err

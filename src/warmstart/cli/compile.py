@@ -17,6 +17,7 @@ from warmstart.cli import options
 @options.offline
 @options.sign
 @options.trust
+@options.metrics
 @options.report
 @options.command
 def compile(command: tuple[str, ...], requests: Path | None, **settings: Any) -> None:

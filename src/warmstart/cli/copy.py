@@ -21,9 +21,9 @@ def copy(trust: frozenset[str], json: bool, source: str, target: str, keys: tupl
       warmstart copy s3://bucket/cache /media/usb/cache
     """
     from warmstart.cli.results import show
-    from warmstart.snapshot import upkeep
+    from warmstart.upkeep import transfer
 
     if not (source and target):
         raise click.UsageError("SRC and DST must each be a path or a URL")
     stores = open_store(source, read_only=True), open_store(target)
-    return show(upkeep.copy(*stores, keys, trust), as_json=json)
+    return show(transfer.copy(*stores, keys, trust), as_json=json)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from warmstart.cli.units import parse_age, parse_size
 from warmstart.launch.child import original_environment
 from warmstart.launch.plan import Plan
 from warmstart.launch.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
@@ -23,7 +24,9 @@ WRAPS_A_COMMAND = {"allow_interspersed_args": False}
 def _option(
     name: str, check: Callable[[Any], object] | None = None, **details: Any
 ) -> Callable[[F], F]:
-    def callback(_context: click.Context, _option: click.Parameter, value: object) -> object:
+    def callback(context: click.Context, _option: click.Parameter, value: object) -> object:
+        if context.resilient_parsing:  # the shell is asking for completions
+            return value
         try:
             return value if value is None or check is None else check(value)
         except ValueError as error:
@@ -141,6 +144,20 @@ trust = _option(
 local_entries = _option(
     "--local-entries", is_flag=True, help="Keep grammars and other run-time entries on this host."
 )
+plain = _option(
+    "--plain", is_flag=True, help="Keep generated code as source to edit. Nothing is shared."
+)
+metrics = _option("--metrics", _new_file, metavar="FILE", help="Write Prometheus metrics here.")
+limit = _option(
+    "--limit", type=click.IntRange(0), default=100, show_default=True, help="How many; 0 for all."
+)
+max_size = _option(
+    "--max-size", parse_size, metavar="SIZE", help="Remove the least recently used down to this."
+)
+older_than = _option(
+    "--older-than", parse_age, metavar="AGE", help="Remove what has not been used for this long."
+)
+dry_run = _option("--dry-run", is_flag=True, help="Only say what would be removed.")
 as_json = _option("--json", is_flag=True, help="Print the results as JSON.")
 
 

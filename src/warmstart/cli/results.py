@@ -1,16 +1,16 @@
-"""Prints what a store command did to each snapshot."""
+"""Prints what `copy` or `verify` did to each snapshot."""
 
 from collections.abc import Iterable
 
 import click
-import msgspec
 
+from warmstart.cli.tables import print_json
 from warmstart.console import printable, size
-from warmstart.snapshot.upkeep import Result
+from warmstart.upkeep.transfer import Result
 
 
 def show(results: Iterable[Result], *, as_json: bool) -> int:
-    """Returns the exit status: 1 if any snapshot was bad."""
+    """A line as each one ends, since it may be long. Returns the status: 1 if any was bad."""
     seen = []
     for each in results:
         seen.append(each)
@@ -18,5 +18,5 @@ def show(results: Iterable[Result], *, as_json: bool) -> int:
             line = f"{each.status:7}  {each.key}/{each.snapshot}  {size(each.bytes):>8}"
             click.echo(printable(f"{line}  {each.reason}") if each.reason else line)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(seen)))
+        print_json(seen)
     return int(any(each.reason for each in seen))

@@ -19,6 +19,8 @@ from warmstart.launch.settings import OnCompile
 @options.allow_compile
 @options.sign
 @options.trust
+@options.plain
+@options.metrics
 @options.report
 @options.command
 def run(
@@ -36,4 +38,6 @@ def run(
     plan = options.plan(command, on_compile=mode, **rest)
     if mode is OnCompile.ERROR_UNTIL_READY and not plan.health:
         raise click.UsageError("--on-compile=error-until-ready needs --ready for this command")
+    if plan.settings.plain and plan.settings.strict:
+        raise click.UsageError("--plain compiles for itself, so it cannot be a strict run")
     return launch.run(plan)

@@ -8,6 +8,7 @@ from warmstart.entries.entry import HEADER
 from warmstart.entries.near import charge
 from warmstart.store.interface import Missing, Store, StoreError
 
+ENTRIES = "v1/entries"
 # A folder for each first digit of an id. Each has its share of the budget, and is listed alone.
 SHARDS = 16
 # How long a writer goes by its own tally of a shard, blind to what others have added.
@@ -15,6 +16,7 @@ _RECOUNT_AFTER = 300.0
 _EVICT_TO = 0.8
 # Not `%`, which object stores' clients escape again, nor `.`, which hides a name or climbs out.
 _NOT_PLAIN = re.compile(rb"[^A-Za-z0-9-]")
+_is_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
 def _escape(found: re.Match[bytes]) -> bytes:
@@ -24,7 +26,7 @@ def _escape(found: re.Match[bytes]) -> bytes:
 class Far:
     def __init__(self, store: Store, table: str, size_limit: int) -> None:
         self._store = store
-        self._folder = "v1/entries/" + _NOT_PLAIN.sub(_escape, table.encode()).decode()
+        self._folder = f"{ENTRIES}/" + _NOT_PLAIN.sub(_escape, table.encode()).decode()
         self._budget = size_limit // SHARDS
         self._tallies: dict[str, tuple[float, int]] = {}
 
@@ -54,11 +56,11 @@ class Far:
 
     def ids(self) -> set[str]:
         names = (item.name.partition("/")[2] for item in self._store.list(self._folder))
-        return {name for name in names if len(name) == 32 and name.isalnum()}
+        return {name for name in names if _is_id(name)}
 
     def _make_room(self, shard: str, id: str, size: int) -> int:
         """Evicts at random, which needs no clock, and no write on a read. Returns what is left."""
-        items = [item for item in self._store.list(shard) if item.name != id]
+        items = [item for item in self._store.list(shard) if item.name != id and _is_id(item.name)]
         used = sum(charge(item.size) for item in items)
         if used + size > self._budget:
             random.SystemRandom().shuffle(items)

@@ -4,14 +4,27 @@ import os
 import socket
 from dataclasses import dataclass
 
+from warmstart.errors import cause
 from warmstart.launch.activity import Activity
 from warmstart.launch.ledger import Ledger
+from warmstart.launch.metrics import write_metrics
 from warmstart.launch.plan import Plan
 from warmstart.launch.report import Report
 from warmstart.launch.workspace import Workspace
 from warmstart.snapshot.shelf import Shelf
-from warmstart.store.interface import Store
+from warmstart.store.bounded import Bounded
 from warmstart.store.lease import Lease
+
+
+def write_outputs(plan: Plan, store: Bounded, report: Report) -> None:
+    """The files that `--report` and `--metrics` ask for."""
+    report.store_requests, report.store_errors = store.requests, store.errors
+    if path := plan.settings.metrics:
+        try:
+            write_metrics(report, path)
+        except (OSError, UnicodeError) as error:
+            report.warn(f"cannot write the metrics to {path} ({cause(error)})")
+    report.write(plan.settings.report)
 
 
 def this_run() -> str:
@@ -21,6 +34,7 @@ def this_run() -> str:
 @dataclass(frozen=True, slots=True)
 class Context:
     plan: Plan
+    store: Bounded
     report: Report
     workspace: Workspace
     ledger: Ledger
@@ -29,13 +43,15 @@ class Context:
     activity: Activity
 
     @classmethod
-    def open(cls, plan: Plan, store: Store, report: Report) -> "Context":
+    def open(cls, plan: Plan, store: Bounded, report: Report) -> "Context":
         settings = plan.settings
         workspace = Workspace.open(settings.work_dir, plan.key, settings.trusted)
+        if settings.plain:
+            workspace.mark_plain()
         key, ledger = workspace.key, Ledger(workspace)
         report.key, report.factors = key.digest, dict(key.factors)
         report.workspace = str(workspace.path)
         ledger.roll_back()
         lease = Lease(store, key.digest, this_run(), read_only=not settings.publishes)
         shelf = Shelf(store, key.digest, settings.trusted)
-        return cls(plan, report, workspace, ledger, shelf, lease, Activity())
+        return cls(plan, store, report, workspace, ledger, shelf, lease, Activity())

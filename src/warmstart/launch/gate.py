@@ -10,6 +10,7 @@ import time
 
 from warmstart.console import say
 from warmstart.launch.context import Context, this_run
+from warmstart.launch.errands import Errands
 from warmstart.launch.locks import Lock
 from warmstart.launch.restorer import Restorer
 from warmstart.store.interface import NotExclusive, StoreError
@@ -25,10 +26,11 @@ MOST_WAITS = 3
 
 
 class Gate:
-    def __init__(self, context: Context, restorer: Restorer) -> None:
+    def __init__(self, context: Context, restorer: Restorer, errands: Errands) -> None:
         self._workspace = context.workspace
         self._ledger = context.ledger
         self._restorer = restorer
+        self._errands = errands
         self._lease = context.lease
         self._activity = context.activity
         self._report = context.report
@@ -46,6 +48,8 @@ class Gate:
         self._restorer.done.wait()
         if not self._ledger.version:
             self._elect("")
+        if not self.reached:
+            self._report.note("passed the gate")
         self.reached = self._ledger.in_use = True
         return self._ledger.version
 
@@ -80,7 +84,9 @@ class Gate:
                     break
                 if builder != told or time.monotonic() >= remind_at:
                     so_far = f"{waited:.0f} s so far" if told else f"at most {self._wait:g} s"
-                    say(f"waiting for {builder}, which is compiling ({so_far})")
+                    self._report.tell(
+                        "waiting", f"waiting for {builder}, which is compiling ({so_far})"
+                    )
                     told, remind_at = builder, time.monotonic() + REMIND_EVERY
                 pause = min(LONGEST_PAUSE, 0.2 + waited / 20) if self.turn.held else LOCAL_PAUSE
                 left = self._wait - self._report.waited_seconds - waited
@@ -90,7 +96,7 @@ class Gate:
             if told:
                 waited = time.monotonic() - started
                 self._report.waited_seconds = round(self._report.waited_seconds + waited, 3)
-                say(f"waited {waited:.1f} s")
+                self._report.tell("waited", f"waited {waited:.1f} s")
 
     def _may_wait(self) -> bool:
         """Never once it serves, and never while one of its own processes compiles."""
@@ -118,13 +124,17 @@ class Gate:
         self.building = True
         if claim is Claim.FAILED:
             say("the builder published nothing; compiling here")
-        elif not version:
-            say(f"no snapshot for key {self._workspace.key}; this run builds it")
+        elif not (version or self._restorer.is_off):
+            self._report.tell(
+                "elected", f"no snapshot for key {self._workspace.key}; this run builds it"
+            )
+            if not self._restorer.store_failed:
+                self._errands.explain_miss()
         return None
 
     def _claim(self, version: str) -> Claim:
         self._restorer.refresh()
-        if self._restorer.store_failed or self._ledger.version != version:
+        if self._restorer.store_failed or self._restorer.is_off or self._ledger.version != version:
             return Claim.FREE
         try:
             claim = self._lease.claim()

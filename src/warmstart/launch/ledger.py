@@ -92,10 +92,7 @@ class Ledger:
             if dead and not live and not self._marker.exists():
                 with locked(self._writers, patience=_ROLLBACK_PATIENCE) as quiet:
                     if quiet:
-                        sealed = self.read().files
-                        self._remove(
-                            p for p, at in scan(self._cache).items() if sealed.get(p) != at
-                        )
+                        self._remove(self._unsealed_files())
                         dead = []
             for folder, alive in self._workspace.others():
                 if not alive and folder not in dead:
@@ -202,6 +199,13 @@ class Ledger:
             if (folder / UNSEALED).exists():
                 (live if alive else dead).append(folder)
         return dead, live
+
+    def _unsealed_files(self) -> list[str]:
+        """Under `--plain`, a sealed file that has changed is a developer's edit."""
+        sealed, found = self.read().files, scan(self._cache)
+        if self._workspace.is_plain:
+            return [path for path in found if path not in sealed]
+        return [path for path, stamp in found.items() if sealed.get(path) != stamp]
 
     def _remove(self, paths: Iterable[str]) -> None:
         for path in list(paths):

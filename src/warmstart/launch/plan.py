@@ -23,6 +23,8 @@ from warmstart.probe.imports import STRICT_VARIABLE
 from warmstart.probe.supervisor import CHANNEL_VARIABLE
 
 _BOOT = Path(probe.__file__).with_name("boot")
+# Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
+_AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,9 @@ class Plan:
             "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
             "probe": probe.VERSION,
         }
-        return cls(argv, environ, settings, command, interpreter, Key.of(factors, settings.ignore))
+        key = Key.of(factors, settings.ignore)
+        key = key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore
+        return cls(argv, environ, settings, command, interpreter, key)
 
     @property
     def health(self) -> Endpoint | None:
@@ -93,6 +97,8 @@ class Plan:
             environ.setdefault("HF_MODULES_CACHE", str(workspace / "local/hub-modules"))
         if not os.access(environ.get("TMPDIR") or "/tmp", os.W_OK):
             environ["TMPDIR"] = str(self.settings.work_dir)  # compilers cannot do without one
+        if self.settings.plain:
+            environ |= _AS_SOURCE
         if self.settings.must_see_all:
             environ[STRICT_VARIABLE] = self.settings.on_compile.value
         return {

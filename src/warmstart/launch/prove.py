@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Sequence
 
 from warmstart.console import say
@@ -16,7 +17,8 @@ from warmstart.launch.report import Report
 from warmstart.launch.run import reporting, supervise
 from warmstart.launch.session import Session
 from warmstart.store import open_store
-from warmstart.store.interface import Store, StoreError
+from warmstart.store.bounded import Bounded
+from warmstart.store.interface import SCRATCH, Store, StoreError
 
 # One to build, one for what only a warm start compiles, and one to show that this was all.
 PASSES = 3
@@ -51,7 +53,7 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
 
 
 def _one_pass(
-    plan: Plan, store: Store, report: Report, requests: Sequence[Request]
+    plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]
 ) -> list[Compile]:
     """Returns what was compiled. If that is nothing, the snapshot has been published as proven."""
     earlier, report.ready = report.compiles, False
@@ -86,9 +88,9 @@ def _one_pass(
 
 def _check_writable(store: Store) -> None:
     """Now, rather than after an hour of downloading and compiling."""
-    store.put("v1/writable", [])
+    store.put(name := f"{SCRATCH}/{os.urandom(8).hex()}", [])
     with contextlib.suppress(StoreError):  # some builders may write, but not delete
-        store.delete("v1/writable")
+        store.delete(name)
 
 
 def _unsettled(compiles: list[Compile]) -> str:

@@ -4,15 +4,17 @@ import contextlib
 import datetime
 import tempfile
 import time
+from collections.abc import Mapping
 
-from warmstart.console import plural, say, size
+from warmstart.console import plural, size
 from warmstart.launch.context import Context
 from warmstart.launch.ledger import State
 from warmstart.launch.report import Transfer
 from warmstart.launch.restorer import Restorer
+from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.pack import pack
-from warmstart.snapshot.shelf import Snapshot
+from warmstart.snapshot.shelf import Snapshot, supersedes
 from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim
 
@@ -73,14 +75,14 @@ class Publisher:
         if best.name == state.snapshot:
             return False
         try:
-            manifest = self._shelf.open(best).manifest
+            manifest = self._shelf.manifest(best)
         except (Missing, Unusable):
             return False
         return manifest.build != state.build or state.new_compiles <= set(manifest.compiles)
 
     def _upload(self, state: State) -> None:
         assert state.build is not None
-        started = time.monotonic()
+        started, signer = time.monotonic(), self._plan.settings.sign
         with tempfile.TemporaryFile(dir=self._workspace.scratch) as file:
             body = pack(self._workspace.cache, state.files, self._plan.secrets, file)
             older = self._shelf.list()
@@ -94,27 +96,31 @@ class Publisher:
                 compile_seconds=round(state.compile_seconds, 1),
                 models=sorted(state.models),
                 proven=state.proven,
+                signer=signer.public if signer else None,
+                folders=_by_folder(state.files),
                 files=body.files,
                 size=body.size,
                 body=body.digest,
             )
-            snapshot = self._shelf.add(manifest, file, self._plan.settings.sign)
+            snapshot = self._shelf.add(manifest, file, signer)
         self._ledger.settle(state.files, snapshot.name, self._shelf.store.location)
         seconds = round(time.monotonic() - started, 3)
         self._report.published.append(Transfer(snapshot.name, snapshot.size, body.files, seconds))
         files = plural(body.files, "file")
-        say(f"published snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s")
+        self._report.tell(
+            "published",
+            f"published snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s",
+        )
         self.remove_damaged()
         for each in set(older) - self._restorer.unusable:
             with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
-                if self._is_superseded(each, manifest):
+                if supersedes(manifest, self._shelf.manifest(each)):
                     self._shelf.remove(each)
 
-    def _is_superseded(self, older: Snapshot, newest: Manifest) -> bool:
-        manifest = self._shelf.open(older).manifest
-        signer = self._plan.settings.sign
-        if manifest.signer != (signer.public if signer else None):
-            return False  # some readers may trust it, and not ours
-        if newest.proven:  # readers of every kind now prefer it
-            return manifest.build == newest.build or manifest.proven
-        return manifest.build == newest.build and not manifest.proven  # strict runs still want that
+
+def _by_folder(files: Mapping[str, Stamp]) -> dict[str, tuple[int, int]]:
+    totals: dict[str, tuple[int, int]] = {}
+    for path, (length, _) in sorted(files.items()):
+        count, total = totals.get(folder := path.partition("/")[0], (0, 0))
+        totals[folder] = count + 1, total + length
+    return totals

@@ -7,6 +7,7 @@ from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.errors import WarmstartError, cause
 from warmstart.launch.context import Context
+from warmstart.launch.errands import Errands
 from warmstart.launch.models import fetch_models
 from warmstart.launch.plan import Plan
 from warmstart.launch.restorer import Restorer
@@ -20,7 +21,7 @@ def pull(plan: Plan) -> None:
         context = Context.open(plan, store, report)
         with contextlib.closing(context.workspace):
             try:
-                found = Restorer(context).catch_up(prefer_proven=True)
+                found = Restorer(context, Errands(context)).catch_up(prefer_proven=True)
             except OSError as error:
                 path = context.workspace.path
                 raise WarmstartError(f"cannot restore into {path} ({cause(error)})") from error

@@ -1,6 +1,7 @@
 """What happened in a run: the lines that say so, and the file that `--report` asks for."""
 
 import os
+import time
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,14 @@ class Transfer(msgspec.Struct):
     seconds: float
 
 
+class Moment(msgspec.Struct):
+    seconds: float  # since the run began
+    event: str
+
+
+_began = time.monotonic()
+
+
 class Report(msgspec.Struct, kw_only=True):
     """Its fields are public: see docs/reference.md."""
 
@@ -29,11 +38,20 @@ class Report(msgspec.Struct, kw_only=True):
     error: str | None = None
     waited_seconds: float = 0.0
     store_requests: int = 0
+    store_errors: int = 0
     restored: list[Transfer] = []
     published: list[Transfer] = []
     compiles: list[Compile] = []
     warnings: list[str] = []
+    timeline: list[Moment] = []
     factors: dict[str, str] = {}
+
+    def note(self, event: str) -> None:
+        self.timeline.append(Moment(round(time.monotonic() - _began, 3), event))
+
+    def tell(self, event: str, message: str) -> None:
+        self.note(event)
+        say(message)
 
     def warn(self, message: str) -> None:
         """Each process of a command may meet the same trouble; it is said once."""

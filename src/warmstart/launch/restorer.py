@@ -8,9 +8,10 @@ import threading
 import time
 from pathlib import Path
 
-from warmstart.console import plural, say, size
+from warmstart.console import plural, size
 from warmstart.errors import cause
 from warmstart.launch.context import Context
+from warmstart.launch.errands import Errands
 from warmstart.launch.locks import locked
 from warmstart.launch.report import Transfer
 from warmstart.snapshot.manifest import Damaged, Unusable
@@ -26,8 +27,9 @@ _NEIGHBOUR_PATIENCE = 60.0
 
 
 class Restorer:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, errands: Errands) -> None:
         self._settings = context.plan.settings
+        self._errands = errands
         self._shelf = context.shelf
         self._workspace = context.workspace
         self._ledger = context.ledger
@@ -35,6 +37,8 @@ class Restorer:
         self.unusable: set[Snapshot] = set()
         self.damaged: set[Snapshot] = set()
         self.store_failed = False
+        self.is_off = self._settings.plain  # the store is not used at all
+        self._noted_use = False
         self.done = threading.Event()
 
     def start(self) -> None:
@@ -43,10 +47,12 @@ class Restorer:
 
     def refresh(self) -> None:
         """Restore the best snapshot, unless the workspace holds it. Failure is only a miss."""
-        if self.store_failed or self._settings.force:
+        if self.store_failed or self.is_off or self._settings.force:
             return
         try:
-            self.catch_up(prefer_proven=self._settings.strict)
+            if self.catch_up(prefer_proven=self._settings.strict) and not self._noted_use:
+                self._noted_use = True
+                self._errands.note_use()
         except StoreError as error:
             self.give_up(error)
         except OSError as error:
@@ -75,7 +81,7 @@ class Restorer:
     def _first(self) -> None:
         try:
             self.refresh()
-            if not (self.store_failed or self._settings.trusted):
+            if not (self.store_failed or self.is_off or self._settings.trusted):
                 self._warn_if_open()
         finally:
             self.done.set()
@@ -124,5 +130,8 @@ class Restorer:
             Transfer(snapshot.name, snapshot.size, manifest.files, seconds)
         )
         files = plural(manifest.files, "file")
-        say(f"restored snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s")
+        self._report.tell(
+            "restored",
+            f"restored snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s",
+        )
         return True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from warmstart.errors import Refused, WarmstartError, cause
 from warmstart.launch.child import Child, shell_status
-from warmstart.launch.context import Context
+from warmstart.launch.context import Context, write_outputs
 from warmstart.launch.models import require_models
 from warmstart.launch.plan import Plan
 from warmstart.launch.report import Report
@@ -43,6 +43,7 @@ def supervise(session: Session, once_ready: Callable[[Child], None] | None = Non
     try:
         plan = session.context.plan
         child = Child(plan.argv, session.start(), disposable=plan.settings.proving)
+        session.context.report.note("started the command")
         session.guard.stop_command = child.kill
         if session.guard.failure:
             child.kill(wait=False)
@@ -67,8 +68,8 @@ def reporting(plan: Plan, store: Bounded) -> Iterator[Report]:
         report.error, report.exit_status = str(error), error.status
         raise
     finally:
-        report.store_requests = store.requests
-        report.write(plan.settings.report)
+        report.note("ended")
+        write_outputs(plan, store, report)
 
 
 def _watch(

@@ -5,13 +5,15 @@ import threading
 import time
 from collections.abc import Iterator
 
+from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.errors import cause
 from warmstart.launch.activity import Compile
 from warmstart.launch.channel import Channel, Event, Reply
 from warmstart.launch.checkpoints import LONG_QUIET, Checkpoints
-from warmstart.launch.context import Context
+from warmstart.launch.context import Context, write_outputs
+from warmstart.launch.errands import Errands
 from warmstart.launch.gate import Gate
 from warmstart.launch.guard import Guard
 from warmstart.launch.models import missing_model
@@ -32,8 +34,9 @@ class Session:
         self.context = context
         self._report = context.report
         self._activity = context.activity
-        self._restorer = Restorer(context)
-        self._gate = Gate(context, self._restorer)
+        self._errands = Errands(context)
+        self._restorer = Restorer(context, self._errands)
+        self._gate = Gate(context, self._restorer, self._errands)
         self.guard = Guard(context)
         self.checkpoints = Checkpoints(context, self._restorer, self._gate)
         self._watcher = Watcher(context, self.guard)
@@ -47,6 +50,9 @@ class Session:
         plan = self.context.plan
         self._restorer.start()
         self._tender.start()
+        self._errands.bound_workspaces()
+        if plan.settings.plain:
+            say(f"generated code is in {self.context.workspace.cache}; edits there take effect")
         if plan.overridden:
             self._redirected(", ".join(plan.overridden))
         if plan.settings.strict:
@@ -61,6 +67,7 @@ class Session:
     def became_ready(self) -> None:
         self.guard.check_probe()
         self._report.ready = True
+        self._report.note("ready")
         self._activity.ready.set()
         self._write_report()
 
@@ -88,6 +95,7 @@ class Session:
             time.sleep(TICK)
         self._gate.release()
         self._tables.flush()
+        self._errands.finish()
         self._update_report()
         self.context.workspace.close()
 
@@ -118,6 +126,8 @@ class Session:
                 self._restorer.done.wait()
             case "get" | "set" | "delete" | "clear":
                 reply(self._tables.answer(event))
+            case "explained":
+                self._report.warn(event.what)
             case "loaded":
                 self.guard.probe_loaded = True
             case "unhooked":
@@ -131,6 +141,8 @@ class Session:
         if not self.guard.admit(compile):
             reply(False)
             return
+        if not self._activity.is_compiling:
+            self._report.note(f"compiling {compile}")
         with self._activity.compiling(compile):
             self._write(reply, compiling=True)
 
@@ -170,4 +182,4 @@ class Session:
 
     def _write_report(self) -> None:
         self._update_report()
-        self._report.write(self.context.plan.settings.report)
+        write_outputs(self.context.plan, self.context.store, self._report)

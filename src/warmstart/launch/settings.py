@@ -37,6 +37,8 @@ class Settings:
     sign: Signer | None = None
     trust: frozenset[str] = frozenset()
     local_entries: bool = False
+    plain: bool = False
+    metrics: Path | None = None
     pulling: bool = False
     proving: bool = False  # this is a pass of `compile`
     force: bool = False  # and it builds from nothing
@@ -49,7 +51,7 @@ class Settings:
     @property
     def publishes(self) -> bool:
         """Not what runs with the same settings would refuse."""
-        return not self.read_only and (self.sign is not None or not self.trust)
+        return not (self.read_only or self.plain) and (self.sign is not None or not self.trust)
 
     @property
     def for_entries(self) -> Policy:

@@ -83,6 +83,14 @@ class Workspace:
                 shutil.rmtree(folder)
         self.cache.mkdir()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a developer may have edited its files."""
+        return (self.path / "plain").exists()
+
+    def mark_plain(self) -> None:
+        (self.path / "plain").touch()
+
     def is_alone(self) -> bool:
         """Call it `exclusively`."""
         return not any(alive for _, alive in self.others())

@@ -53,6 +53,11 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
         _waiting.setdefault(name, []).append(action)
 
 
+def awaited() -> list[str]:
+    """The modules that have patches, and have not been imported yet."""
+    return list(_waiting)
+
+
 class _Finder:
     def __init__(self) -> None:
         self._finding: set[str] = set()

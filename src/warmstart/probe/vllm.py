@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from . import supervisor
+from . import supervisor, vllm_misses
 from .caches import in_workspace
 from .patches import Original, wraps
 from .settings import is_per_replica
@@ -16,8 +16,16 @@ _HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/?$")
 
 
 @wraps("vllm.compilation.decorators", "_try_load_aot_compiled_fn")
-def _look_up_model(original: Original, *args: Any, **kwargs: Any) -> Any:
-    return supervisor.look_up(lambda: original(*args, **kwargs), lambda found: found is not None)
+def _look_up_model(original: Original, model: Any, path: str, *args: Any, **kwargs: Any) -> Any:
+    with vllm_misses.load_errors() as errors:
+        found = supervisor.look_up(
+            lambda: original(model, path, *args, **kwargs), lambda f: f is not None
+        )
+    if found is None and errors:
+        supervisor.tell("explained", what=f"vLLM could not load its artifact: {errors[-1]}")
+    elif found is None and (moved := vllm_misses.moved_inputs(path)):
+        supervisor.tell("explained", what=f"vLLM's own key has changed: {moved}")
+    return found
 
 
 @wraps("vllm.compilation.backends", "VllmBackend.__call__")
@@ -30,8 +38,11 @@ def _gate_backend(original: Original, *args: Any, **kwargs: Any) -> Any:
 @wraps("vllm.compilation.wrapper", "TorchCompileWithNoGuardsWrapper.aot_compile")
 def _compile_model(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
     # The folder above the rank's is named by vLLM's own key.
-    key = str(getattr(model, "_aot_cache_dir", "")).rpartition("/")[0].rpartition("/")[2]
+    folder = getattr(model, "_aot_cache_dir", None) or ""
+    key = os.path.basename(os.path.dirname(folder))
     with supervisor.compiling("vllm", f"model {type(model).__name__} {key[:12]}".strip()):
+        if in_workspace(folder):
+            vllm_misses.record(folder)
         return original(model, *args, **kwargs)
 
 
@@ -70,21 +81,24 @@ def _confine_cache_dir(original: Original, config: Any, *args: Any, **kwargs: An
 @wraps("vllm.envs", "compile_factors", optional=True)
 def _omit_addresses(original: Original) -> dict[str, object]:
     """vLLM 0.32 hashes ports such as VLLM_NIXL_SIDE_CHANNEL_PORT, so each replica would compile."""
-    return {name: value for name, value in original().items() if not is_per_replica(name)}
+    factors = {name: value for name, value in original().items() if not is_per_replica(name)}
+    vllm_misses.note("", factors)
+    return factors
 
 
 @wraps("vllm.config.utils", "get_hash_factors", optional=True)
-def _same_key_offline(original: Original, *args: Any, **kwargs: Any) -> Any:
+def _same_key_offline(original: Original, config: Any, *args: Any, **kwargs: Any) -> Any:
     """Offline, `EngineArgs` (vLLM 0.32) swaps the model's name for its path in the hub's cache,
     and so misses what it compiled online. Here both come to the model's name and its commit.
     """
-    factors = original(*args, **kwargs)
+    factors = original(config, *args, **kwargs)
     if isinstance(model := factors.get("model"), str) and (cached := _HUB_PATH.search(model)):
         factors["model"] = cached[1].replace("--", "/")
         if hasattr(sys.modules.get("vllm.config.model"), "resolve_revision"):
             factors["revision"] = cached[2]
     elif commit := getattr(factors.get("revision"), "resolved", None):
         factors["revision"] = commit
+    vllm_misses.note(f"{type(config).__name__}.", factors)
     return factors
 
 

@@ -16,6 +16,7 @@ from warmstart.snapshot.signing import Signer, is_valid
 # A frame that zstd skips: its magic number, its size, and in it the length of the next frame.
 _PREAMBLE = struct.Struct("<III")
 _SKIPPABLE = 0x184D2A50
+SNAPSHOT_MAGIC = _SKIPPABLE.to_bytes(4, "little")
 # A manifest with 1,000 packages and 100,000 compiles takes 2 MB.
 MAX_HEAD = 16 << 20
 # Well above the caches that users report, which reach gigabytes and tens of thousands of files.
@@ -56,6 +57,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         False  # `compile` restarted the command from these files, and it compiled nothing
     )
     signer: str | None = None  # an Ed25519 public key, in hex
+    folders: dict[str, tuple[int, int]] = {}  # each compiler's files and bytes
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head
@@ -81,16 +83,20 @@ def encode_head(manifest: Manifest, signer: Signer | None) -> bytes:
     return _PREAMBLE.pack(_SKIPPABLE, 4, len(frame)) + frame
 
 
-def read_head(read: Callable[[int], bytes], expected: str, trusted: Collection[str]) -> Manifest:
+def read_head(
+    read: Callable[[int], bytes], expected: str | None, trusted: Collection[str]
+) -> Manifest:
     """Take the head from the start of a snapshot. Nothing is parsed before its hash is checked.
 
-    If any keys are `trusted`, one of them must have signed it.
+    If any keys are `trusted`, one of them must have signed it. A file that has lost its name has
+    no `expected` hash.
     """
     preamble = read(_PREAMBLE.size)
     if len(preamble) < _PREAMBLE.size:
         raise Damaged("it is truncated")
     length = _PREAMBLE.unpack(preamble)[2]
-    if length > MAX_HEAD or digest(preamble + (frame := read(length))) != expected:
+    frame = read(min(length, MAX_HEAD))
+    if expected not in (None, digest(preamble + frame)):
         raise Damaged("its manifest does not match its name")
     try:
         head = zstandard.ZstdDecompressor().stream_reader(frame).read(MAX_HEAD)

@@ -1,5 +1,6 @@
 """The snapshots of one key in a store: their names, their order, and moving them in and out."""
 
+import contextlib
 import os
 import re
 import time
@@ -15,9 +16,11 @@ from warmstart.snapshot.manifest import Damaged, Manifest, digest, encode_head, 
 from warmstart.snapshot.signing import Signer
 from warmstart.snapshot.unpack import unpack
 from warmstart.store.bounded import DEADLINE
-from warmstart.store.interface import CHUNK, Store, StoreError
+from warmstart.store.interface import CHUNK, Missing, Store, StoreError
 
-SNAPSHOTS = "v1/snapshots"
+SNAPSHOTS, PINS, USED = "v1/snapshots", "v1/pins", "v1/used"
+# A head with a few hundred packages takes 5 kB.
+_USUAL_HEAD = 64_000
 _NAME = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]{32})")
 
 
@@ -40,6 +43,15 @@ class Snapshot:
         return f"{self.generation}-{self.digest[:8]}"
 
 
+def supersedes(newer: Manifest, older: Manifest) -> bool:
+    """Whether no reader of any kind would pick `older` while there is `newer`."""
+    if newer.generation <= older.generation or newer.signer != older.signer:
+        return False
+    if newer.proven:
+        return older.build == newer.build or older.proven
+    return older.build == newer.build and not older.proven  # strict runs prefer a proven one
+
+
 class Shelf:
     """If any keys are `trusted`, it opens only what one of them has signed."""
 
@@ -54,12 +66,17 @@ class Shelf:
         found = [each for item in items if (each := Snapshot.parse(item.name, item.size))]
         return sorted(found, key=lambda snapshot: (-snapshot.generation, snapshot.digest))
 
-    def open(self, snapshot: Snapshot) -> "Download":
+    def open(self, snapshot: Snapshot, stop: int | None = None) -> "Download":
         """Start the one request that restores a snapshot. So far only its head is read."""
-        download = Download(snapshot, self.store.get(self._path(snapshot)), self._trusted)
+        download = Download(snapshot, self.store.get(self._path(snapshot), 0, stop), self._trusted)
         if (download.manifest.key, download.manifest.generation) != (self.key, snapshot.generation):
             raise Damaged("it was made for another key or generation")
         return download
+
+    def manifest(self, snapshot: Snapshot) -> Manifest:
+        with contextlib.suppress(Damaged):
+            return self.open(snapshot, _USUAL_HEAD).manifest
+        return self.open(snapshot).manifest
 
     def add(self, manifest: Manifest, body: IO[bytes], signer: Signer | None = None) -> Snapshot:
         head = encode_head(manifest, signer)
@@ -80,8 +97,40 @@ class Shelf:
     def copy(self, snapshot: Snapshot, target: Store) -> None:
         self._put(target, snapshot, "copying", lambda: self.open(snapshot).verified_bytes())
 
-    def remove(self, snapshot: Snapshot) -> None:
-        self.store.delete(self._path(snapshot))
+    def remove(self, snapshot: Snapshot) -> bool:
+        """False if it is pinned.
+
+        This and `pin` each write their own mark before they look for the other's. So without a
+        lock, at least one of them sees the other.
+        """
+        removing = f"{PINS}/{self.key}/{snapshot.name}.removing"
+        with contextlib.suppress(StoreError):  # a full store is when removing matters most
+            self.store.put(removing, [])
+        try:
+            if snapshot.name in self._marks():
+                return False
+            self.store.delete(self._path(snapshot))
+            return True
+        finally:
+            self.store.delete(removing)
+
+    def pin(self, snapshot: Snapshot) -> None:
+        self.store.put(f"{PINS}/{self.key}/{snapshot.name}", [])
+        give_up = time.monotonic() + DEADLINE  # then the mark is that of a remover that was killed
+        while f"{snapshot.name}.removing" in self._marks() and time.monotonic() < give_up:
+            time.sleep(0.1)
+        if snapshot not in self.list():
+            self.unpin(snapshot)
+            raise Missing(f"snapshot {snapshot} has just been removed")
+
+    def unpin(self, snapshot: Snapshot) -> None:
+        self.store.delete(f"{PINS}/{self.key}/{snapshot.name}")
+
+    def note_use(self) -> None:
+        self.store.put(f"{USED}/{self.key}", [])
+
+    def _marks(self) -> set[str]:
+        return {item.name for item in self.store.list(f"{PINS}/{self.key}")}
 
     def _put(
         self, store: Store, snapshot: Snapshot, label: str, chunks: Callable[[], Iterator[bytes]]

@@ -1,11 +1,14 @@
 """What obstore leaves undone for S3: settings from all of AWS's usual places, and tidying up."""
 
 import contextlib
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from warmstart.errors import WarmstartError
+from warmstart.console import say
+from warmstart.errors import WarmstartError, cause
 
 # botocore renews credentials 15 minutes before they lapse, and obstore asks 5 before this does.
 _ASK_AGAIN = timedelta(minutes=10)
@@ -26,19 +29,44 @@ def s3_settings(environ: Mapping[str, str]) -> dict[str, Any]:
 
 def abort_uploads(url: str, environ: Mapping[str, str]) -> None:
     """obstore 0.12 leaves a multipart upload open, and billed, when one of its parts fails."""
-    import botocore.config
-    import botocore.session
-
     bucket, _, key = url.removeprefix("s3://").partition("/")
-    quick = botocore.config.Config(connect_timeout=3, read_timeout=5, retries={"max_attempts": 0})
     with contextlib.suppress(Exception):  # the upload's own failure is the one to tell
-        settings = s3_settings(environ)
-        client = botocore.session.Session().create_client(
-            "s3", settings.get("region"), endpoint_url=settings.get("endpoint"), config=quick
-        )
+        client = _client(environ)
         for upload in client.list_multipart_uploads(Bucket=bucket, Prefix=key).get("Uploads", []):
             if upload["Key"] == key:
                 client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])
+
+
+def abort_old_uploads(url: str, before: float, *, dry_run: bool) -> Iterator[str]:
+    """Those of killed writers, in the store at `url`. Yields their names."""
+    bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
+    ours = re.compile(rf"{re.escape(prefix)}(v1/(?:snapshots|entries|scratch)/.*)").fullmatch
+    try:
+        client = _client(os.environ)
+        # The whole bucket's, since MinIO takes a prefix for a whole name.
+        for page in client.get_paginator("list_multipart_uploads").paginate(Bucket=bucket):
+            for upload in page.get("Uploads", []):
+                if (found := ours(key := upload["Key"])) and upload[
+                    "Initiated"
+                ].timestamp() < before:
+                    if not dry_run:
+                        client.abort_multipart_upload(
+                            Bucket=bucket, Key=key, UploadId=upload["UploadId"]
+                        )
+                    yield found[1]
+    except Exception as error:  # botocore has many kinds, and the rest of `gc` can go on
+        say(f"cannot look for abandoned uploads in {url} ({cause(error)})")
+
+
+def _client(environ: Mapping[str, str]) -> Any:
+    import botocore.config
+    import botocore.session
+
+    settings = s3_settings(environ)
+    quick = botocore.config.Config(connect_timeout=3, read_timeout=5, retries={"max_attempts": 0})
+    return botocore.session.Session().create_client(
+        "s3", settings.get("region"), endpoint_url=settings.get("endpoint"), config=quick
+    )
 
 
 def _from_botocore() -> dict[str, Any]:

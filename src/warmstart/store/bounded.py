@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from warmstart.store.interface import Item, Store, StoreError, Transient
+from warmstart.store.interface import Item, Missing, NotExclusive, Store, StoreError, Transient
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Bounded:
         self._backend = backend
         self._deadline = deadline
         self.location = backend.location
-        self.requests = 0
+        self.requests = self.errors = 0
 
     def within(self, deadline: float | None) -> "Bounded":
         """The same store with another deadline. None is for a thread that is itself expendable."""
@@ -86,7 +86,13 @@ class Bounded:
         return self._backend
 
     def _call(self, operation: Callable[[], T], expiry: "_Expiry | None" = None) -> T:
-        expiry = expiry or _Expiry(self._deadline)
+        try:
+            return self._await(operation, expiry or _Expiry(self._deadline))
+        except StoreError as error:
+            self.errors += not isinstance(error, Missing | NotExclusive)
+            raise
+
+    def _await(self, operation: Callable[[], T], expiry: "_Expiry") -> T:
         if self._deadline == math.inf:
             return _retrying(operation, expiry)
         result: Future[T] = Future()

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from warmstart.errors import cause
-from warmstart.store.interface import Item, Missing, NotExclusive, StoreError, Transient, read_range
+from warmstart.store.interface import DRAFT, Item, Missing, NotExclusive, StoreError, Transient, read_range
 
 _TRANSIENT = {errno.ESTALE, errno.EBUSY, errno.EAGAIN, errno.EIO, errno.ETIMEDOUT}
 # How file systems say that they lack an operation. Mountpoint for S3 uses EPERM.
@@ -63,12 +63,15 @@ class Directory:
         with self._errors("read"):
             with contextlib.suppress(FileNotFoundError):
                 self._revalidate(folder)
-                return list(self._walk(self._root / folder, ""))
+                return list(self._walk(str(self._root / folder), ""))
             return []
 
     def delete(self, name: str) -> None:
         with self._errors("write to"):
             (self._root / name).unlink(missing_ok=True)
+        if name.count("/") > 2:  # a key's own folder, which would slow every listing for ever
+            with contextlib.suppress(OSError):
+                (self._root / name).parent.rmdir()
 
     def is_world_writable(self) -> bool:
         with self._errors("read"), contextlib.suppress(FileNotFoundError):
@@ -80,28 +83,30 @@ class Directory:
         path = self._root.parent
         for part in (self._root.name, *filter(None, folder.split("/"))):
             if not (path / part).exists():
-                self._touch(path, if_ours=path != self._root.parent)
+                if path != self._root.parent:
+                    self._touch(path)
+                with contextlib.suppress(PermissionError):
+                    os.close(os.open(path, os.O_DIRECTORY))
             path /= part
         os.close(os.open(path, os.O_DIRECTORY))
 
-    def _touch(self, folder: Path, *, if_ours: bool = True) -> None:
+    def _touch(self, folder: Path | str) -> None:
         """NFS 3 hides an entry added within a clock tick of the last change, until the next."""
-        if if_ours and not self._read_only:
+        if not self._read_only:
             with contextlib.suppress(OSError):  # a reader that may not write sees it late: a miss
                 os.utime(folder)
-        with contextlib.suppress(PermissionError):
-            os.close(os.open(folder, os.O_DIRECTORY))
 
-    def _walk(self, folder: Path, prefix: str) -> Iterator[Item]:
+    def _walk(self, folder: str, prefix: str) -> Iterator[Item]:
         self._touch(folder)
         with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if not entry.name.startswith(".")]
+            entries = [e for e in listing if e.name[0] != "." or e.name.startswith(DRAFT)]
         for entry in entries:
             with contextlib.suppress(FileNotFoundError):  # removed since the listing
                 if entry.is_dir(follow_symlinks=False):
-                    yield from self._walk(Path(entry.path), f"{prefix}{entry.name}/")
+                    yield from self._walk(entry.path, f"{prefix}{entry.name}/")
                 elif entry.is_file():
-                    yield Item(prefix + entry.name, entry.stat().st_size)
+                    status = entry.stat()
+                    yield Item(prefix + entry.name, status.st_size, status.st_mtime)
 
     def _link(self, draft: Path, target: Path, content: bytes) -> None:
         try:
@@ -118,8 +123,8 @@ class Directory:
 
     @contextlib.contextmanager
     def _draft(self, name: str, chunks: Iterable[bytes]) -> Iterator[Path]:
-        """A complete file on disk beside `name`, under a name that no one else uses or lists."""
-        draft = (self._root / name).with_name(f".draft-{os.urandom(8).hex()}")
+        """A complete file on disk beside `name`, under a name that no one else uses."""
+        draft = (self._root / name).with_name(f"{DRAFT}{os.urandom(8).hex()}")
         self._write(draft, chunks)
         try:
             yield draft
@@ -131,7 +136,7 @@ class Directory:
         """Make a new file, and leave none if that fails."""
         try:
             descriptor = self._create_file(path)
-        except PermissionError:
+        except (PermissionError, FileNotFoundError):  # its folder was being made, or removed
             time.sleep(_SHARING_PAUSE)
             descriptor = self._create_file(path)
         try:

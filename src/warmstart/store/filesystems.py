@@ -4,12 +4,13 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 import fsspec
 
 from warmstart.errors import WarmstartError, cause
-from warmstart.store.interface import Item, Missing, NotExclusive, StoreError, Transient, read_range
+from warmstart.store.interface import DRAFT, Item, Missing, NotExclusive, StoreError, Transient, read_range
 
 
 class Filesystem:
@@ -31,7 +32,7 @@ class Filesystem:
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
         with self._connection("write to") as (fs, root):
             folder = f"{root}/{name}".rpartition("/")[0]
-            draft = f"{folder}/.draft-{os.urandom(8).hex()}"
+            draft = f"{folder}/{DRAFT}{os.urandom(8).hex()}"
             _make_folder(fs, folder)
             try:
                 with fs.open(draft, "wb") as file:
@@ -59,7 +60,11 @@ class Filesystem:
         with self._connection("read") as (fs, root), contextlib.suppress(FileNotFoundError):
             found = fs.find(f"{root}/{folder}", detail=True)
             names = {path.rpartition(f"{folder}/")[2]: info for path, info in found.items()}
-            return [Item(n, int(info["size"])) for n, info in names.items() if "/." not in f"/{n}"]
+            return [
+                Item(name, int(info["size"]), _modified(info))
+                for name, info in names.items()
+                if "/." not in f"/{name}".replace(f"/{DRAFT}", "")
+            ]
         return []
 
     def delete(self, name: str) -> None:
@@ -100,3 +105,16 @@ def _make_folder(fs: Any, folder: str) -> None:
         fs.invalidate_cache()
         if not fs.isdir(folder):  # or else another run has just made it
             raise
+
+
+def _modified(info: dict[str, Any]) -> float:
+    """Each implementation has its own name and type for it."""
+    for name in ("mtime", "LastModified", "last_modified", "modification_time", "modify"):
+        if isinstance(value := info.get(name), datetime):
+            return value.timestamp()
+        if isinstance(value, int | float):
+            return float(value)
+        if isinstance(value, str) and name == "modify":  # FTP's
+            with contextlib.suppress(ValueError):
+                return datetime.strptime(f"{value[:14]}Z", "%Y%m%d%H%M%S%z").timestamp()
+    return 0.0

@@ -1,13 +1,17 @@
 """What a back end provides, and the ways in which it may fail."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Protocol
 
 from warmstart.errors import WarmstartError
 
 # Large enough to hide a round trip, small enough that progress shows well within a deadline.
 CHUNK = 1 << 20
+# For objects that only try the store, and are removed at once.
+SCRATCH = "v1/scratch"
+# What a back end calls an object that it is still writing. Listings show these, for `gc`.
+DRAFT = ".draft-"
 
 
 class StoreError(WarmstartError):
@@ -33,6 +37,7 @@ class NotExclusive(StoreError):
 class Item:
     name: str  # within the folder that was listed
     size: int
+    modified: float = field(default=0.0, compare=False)  # by the store's clock; 0 if it has none
 
 
 def read_range(file: IO[bytes], start: int, stop: int | None) -> Iterator[bytes]:

@@ -16,6 +16,7 @@ import msgspec
 
 from warmstart.store.interface import Missing, NotExclusive, Store, StoreError
 
+LEASES = "v1/leases"
 RENEW_EVERY = 2.0
 # Five missed renewals: one slow round trip must not unseat a live builder.
 TAKEOVER_AFTER = 5 * RENEW_EVERY
@@ -48,7 +49,7 @@ class Lease:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._store = store
-        self._folder = f"v1/leases/{key}"
+        self._folder = f"{LEASES}/{key}"
         self._mine = _Record(holder, os.urandom(8).hex())
         self._read_only = read_only
         self._clock = clock
@@ -64,6 +65,14 @@ class Lease:
     @property
     def held(self) -> bool:
         return self._renewer is not None
+
+    def current_holder(self) -> str | None:
+        """At one look, which cannot tell a dead holder from a live one."""
+        with contextlib.suppress(Missing):
+            if number := max(self._numbers(), default=0):
+                record = self._read(number)
+                return record.holder if record.state == "held" else None
+        return None
 
     def claim(self) -> Claim:
         """Try once, without waiting. Only repeated calls can find a holder dead."""

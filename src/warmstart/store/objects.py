@@ -80,7 +80,14 @@ class Objects:
     def list(self, folder: str) -> list[Item]:
         with self._errors("read"):
             found = self._client.list(folder).collect()  # page by page
-        return [Item(each["path"].removeprefix(f"{folder}/"), each["size"]) for each in found]
+        return [
+            Item(
+                each["path"].removeprefix(f"{folder}/"),
+                each["size"],
+                each["last_modified"].timestamp(),
+            )
+            for each in found
+        ]
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(Missing), self._errors("write to", name):

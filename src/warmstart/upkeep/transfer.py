@@ -1,14 +1,15 @@
 """Work on every snapshot of a store: checking them, and copying them to another."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import msgspec
 
 from warmstart.errors import WarmstartError
+from warmstart.snapshot.catalogue import catalogue, list_all
 from warmstart.snapshot.manifest import Unusable
 from warmstart.snapshot.shelf import SNAPSHOTS, Shelf, Snapshot
-from warmstart.store.interface import Missing, Store
+from warmstart.store.bounded import Bounded
+from warmstart.store.interface import Missing
 
 
 class Result(msgspec.Struct):
@@ -21,7 +22,7 @@ class Result(msgspec.Struct):
     reason: str | None = None  # why it is "bad"
 
 
-def verify(store: Store, keys: Sequence[str], trusted: Collection[str]) -> Iterator[Result]:
+def verify(store: Bounded, keys: Sequence[str], trusted: Collection[str]) -> Iterator[Result]:
     def check(shelf: Shelf, snapshot: Snapshot) -> str:
         shelf.open(snapshot).unpack(None)
         return "ok"
@@ -30,10 +31,10 @@ def verify(store: Store, keys: Sequence[str], trusted: Collection[str]) -> Itera
 
 
 def copy(
-    source: Store, target: Store, keys: Sequence[str], trusted: Collection[str]
+    source: Bounded, target: Bounded, keys: Sequence[str], trusted: Collection[str]
 ) -> Iterator[Result]:
     """Byte for byte, so names and signatures hold. A bad snapshot never arrives."""
-    present = {(item.name, item.size) for item in target.list(SNAPSHOTS)}
+    present = {(item.name, item.size) for item in list_all(target, SNAPSHOTS)}
 
     def transfer(shelf: Shelf, snapshot: Snapshot) -> str:
         if (f"{shelf.key}/{snapshot.name}", snapshot.size) in present:
@@ -45,18 +46,13 @@ def copy(
 
 
 def _each(
-    store: Store,
+    store: Bounded,
     keys: Sequence[str],
     trusted: Collection[str],
     action: Callable[[Shelf, Snapshot], str],
 ) -> Iterator[Result]:
     """`keys` are prefixes. With none, every key is taken."""
-    found = [
-        (key, snapshot)
-        for item in sorted(store.list(SNAPSHOTS), key=lambda item: item.name)
-        for key, _, name in [item.name.partition("/")]
-        if re.fullmatch("[0-9a-f]{32}", key) and (snapshot := Snapshot.parse(name, item.size))
-    ]
+    found = sorted(((e.key, e.snapshot) for e in catalogue(store)), key=lambda e: (e[0], e[1].name))
     for prefix in keys or [""]:
         if not any(key.startswith(prefix) for key, _ in found):
             which = f" for key {prefix}" if prefix else ""

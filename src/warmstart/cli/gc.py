@@ -1,0 +1,48 @@
+import itertools
+from pathlib import Path
+
+import click
+
+from warmstart.cli import options
+from warmstart.cli.tables import print_json, print_table
+from warmstart.console import plural, say, size
+from warmstart.store import open_store
+
+
+@click.command()
+@options.store
+@options.work_dir
+@options.max_size
+@options.older_than
+@options.dry_run
+@options.as_json
+def gc(
+    store: str | None,
+    work_dir: Path,
+    max_size: int | None,
+    older_than: float | None,
+    dry_run: bool,
+    json: bool,
+) -> None:
+    """Remove what is not needed from the store and from this host.
+
+    Superseded generations, dead leases, abandoned uploads and idle workspaces always go. Other
+    snapshots and entries go by the two limits. Pinned snapshots stay. It is safe beside runs.
+
+    \b
+    Example:
+      warmstart gc --max-size 50GB --older-than 30d --dry-run
+    """
+    from warmstart.upkeep.collect import Collector, collect_workspaces
+
+    collector = Collector(open_store(store), dry_run=dry_run)
+    on_host = collect_workspaces(work_dir, older_than, dry_run=dry_run)
+    removed = list(itertools.chain(collector.collect(max_size, older_than), on_host))
+    if json:
+        print_json({"removed": removed, "remaining_bytes": collector.remaining, "dry_run": dry_run})
+        return
+    print_table(("REASON", "SIZE", "NAME"), [(e.reason, size(e.bytes), e.name) for e in removed])
+    freed = f"{plural(len(removed), 'item')} ({size(sum(each.bytes for each in removed))})"
+    pinned = ", all of it pinned" * (max_size is not None and collector.remaining > max_size)
+    left = f"leaving {size(collector.remaining)} in the store{pinned}"
+    say(f"{'would remove' if dry_run else 'removed'} {freed}, {left}")

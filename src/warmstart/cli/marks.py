@@ -1,0 +1,44 @@
+"""`pin`, `unpin` and `rm`, which differ only in what they do to each snapshot named."""
+
+from collections.abc import Callable
+
+import click
+
+from warmstart.cli import options
+from warmstart.cli.tables import print_json, print_table
+from warmstart.errors import WarmstartError
+from warmstart.snapshot.shelf import Shelf, Snapshot
+from warmstart.store import open_store
+
+
+def _command(
+    name: str, done: str, act: Callable[[Shelf, Snapshot], None], job: str
+) -> click.Command:
+    @click.command(name, help=f"{job}\n\n\b\nExample:\n  warmstart {name} 3f9c")
+    @options.store
+    @options.as_json
+    @click.argument("ids", metavar="ID...", nargs=-1, required=True)
+    def command(store: str | None, json: bool, ids: tuple[str, ...]) -> None:
+        from warmstart.snapshot.catalogue import catalogue, find
+
+        opened = open_store(store)
+        listed = catalogue(opened)
+        named = list(dict.fromkeys(find(listed, prefix) for prefix in ids))
+        for each in named:
+            act(Shelf(opened, each.key), each.snapshot)
+        if json:
+            print_json({done: [each.id for each in named]})
+        else:
+            print_table((), [(done, each.id) for each in named])
+
+    return command
+
+
+def _remove(shelf: Shelf, snapshot: Snapshot) -> None:
+    if not shelf.remove(snapshot):
+        raise WarmstartError(f"{snapshot.digest[:12]} is pinned; `warmstart unpin` it first")
+
+
+pin = _command("pin", "pinned", Shelf.pin, "Keep snapshots from `gc`, and from later generations.")
+unpin = _command("unpin", "unpinned", Shelf.unpin, "Let pinned snapshots be removed again.")
+rm = _command("rm", "removed", _remove, "Remove snapshots. Hosts keep using the copies they have.")

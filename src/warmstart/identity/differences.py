@@ -1,0 +1,61 @@
+"""Why one key is not another."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from warmstart.snapshot.catalogue import Listed, catalogue, manifests
+from warmstart.store.bounded import Bounded
+
+# What runs, as opposed to how. A snapshot of another program or model is far, however few differ.
+_SUBJECT = ("command", "option:--model")
+_SUBJECT_WEIGHT = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    factor: str
+    was: str | None
+    now: str | None
+
+    def __str__(self) -> str:
+        kind, _, name = self.factor.partition(":")
+        label = name if kind in ("option", "package", "env") else self.factor.replace(":", " ", 1)
+        if self.was and self.now and self.was[0] == self.now[0] == "#":
+            return f"{label} changed"
+        return f"{label} {_shown(self.was)} → {_shown(self.now)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Nearest:
+    listed: Listed
+    differences: list[Difference]
+
+    @property
+    def distance(self) -> int:
+        return sum(_SUBJECT_WEIGHT if d.factor in _SUBJECT else 1 for d in self.differences)
+
+
+def differences(was: Mapping[str, str], now: Mapping[str, str]) -> list[Difference]:
+    names = {name for name, _ in was.items() ^ now.items()}
+    ordered = sorted(names, key=lambda name: (name.startswith("package:"), name))
+    return [Difference(name, was.get(name), now.get(name)) for name in ordered]
+
+
+def nearest(
+    store: Bounded, factors: Mapping[str, str], trusted: Collection[str], among: int
+) -> Nearest | None:
+    """Of the `among` keys that were used last, the one with the fewest other factors."""
+    latest: dict[str, Listed] = {}
+    for each in catalogue(store):
+        latest.setdefault(each.key, each)
+    listed = list(latest.values())[:among]
+    found = [
+        Nearest(each, changes)
+        for each, manifest in zip(listed, manifests(store, listed, trusted), strict=True)
+        if manifest and (changes := differences(manifest.factors, factors))
+    ]
+    return min(found, key=lambda each: each.distance, default=None)
+
+
+def _shown(value: str | None) -> str:
+    return "(none)" if value is None else value or "(empty)"

@@ -1,0 +1,93 @@
+"""All the snapshots of a store: when each was last used, which are pinned, and finding one."""
+
+import re
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from warmstart.errors import WarmstartError
+from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.shelf import PINS, SNAPSHOTS, USED, Shelf, Snapshot
+from warmstart.store.bounded import Bounded
+from warmstart.store.interface import Item, Missing
+
+is_key = re.compile("[0-9a-f]{32}").fullmatch
+# A listing of a whole store shows no progress, and over NFS it is a request for every key.
+_LISTING_DEADLINE = 300.0
+_READERS = 16  # enough to hide the round trips of an object store
+_SHORTEST_PREFIX = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    key: str
+    snapshot: Snapshot
+    published: float  # both by the store's clock
+    used: float
+    pinned: bool
+
+    @property
+    def id(self) -> str:
+        return self.snapshot.digest[:12]
+
+
+def list_all(store: Bounded, folder: str) -> list[Item]:
+    return store.within(_LISTING_DEADLINE).list(folder)
+
+
+def catalogue(store: Bounded) -> list[Listed]:
+    """The most recently used first; within a key, the best first."""
+    store.list("v1/nothing")  # so that a dead store fails within the usual deadline
+    used = {item.name: item.modified for item in list_all(store, USED)}
+    pinned = {item.name for item in list_all(store, PINS)}
+    found = [
+        Listed(
+            key, snapshot, item.modified, max(item.modified, used.get(key, 0)), item.name in pinned
+        )
+        for item in list_all(store, SNAPSHOTS)
+        for key, _, name in [item.name.partition("/")]
+        if is_key(key) and (snapshot := Snapshot.parse(name, item.size))
+    ]
+    return sorted(found, key=lambda e: (-e.used, e.key, -e.snapshot.generation, e.snapshot.digest))
+
+
+def manifests(
+    store: Bounded, listed: Sequence[Listed], trusted: Collection[str] = ()
+) -> list[Manifest | None]:
+    """None for one that is unusable, or has gone since the listing."""
+
+    def read(each: Listed) -> Manifest | None:
+        try:
+            return Shelf(store, each.key, trusted).manifest(each.snapshot)
+        except (Missing, Unusable):
+            return None
+
+    pool = ThreadPoolExecutor(_READERS)
+    try:
+        return list(pool.map(read, listed))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def find(listed: Sequence[Listed], prefix: str) -> Listed:
+    """By the start of its id, of its name as runs print it, or of its key if that has no other."""
+    if len(prefix) < _SHORTEST_PREFIX:
+        raise WarmstartError(f"give at least {_SHORTEST_PREFIX} characters of a snapshot's id")
+    found = [
+        each
+        for each in listed
+        if any(
+            name.startswith(prefix.lower())
+            for name in (
+                each.snapshot.digest,
+                each.snapshot.name,
+                f"{each.key}/{each.snapshot.name}",
+            )
+        )
+    ]
+    if not found:
+        raise WarmstartError(f"there is no snapshot {prefix}; `warmstart ls` lists them")
+    if len(found) > 1:
+        ids = ", ".join(each.id for each in found[:5])
+        raise WarmstartError(f"{prefix} could be any of {len(found)} snapshots: {ids}")
+    return found[0]

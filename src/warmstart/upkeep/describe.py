@@ -1,0 +1,78 @@
+"""`ls` and `show`: what a store holds."""
+
+import datetime
+from collections.abc import Sequence
+
+import msgspec
+
+from warmstart.snapshot.catalogue import Listed, list_all, manifests
+from warmstart.snapshot.manifest import Manifest
+from warmstart.store.bounded import Bounded
+from warmstart.store.lease import LEASES, Lease
+
+_FRAMEWORKS = ("vllm", "torch", "triton", "jax")
+# No live builder's lease is this old, even by a clock that is a little off.
+_LEASE_LIFE = 300.0
+
+
+class Description(msgspec.Struct, kw_only=True):
+    """Its fields are public, as the output of `--json`."""
+
+    id: str
+    key: str
+    snapshot: str
+    bytes: int
+    published: datetime.datetime
+    last_used: datetime.datetime
+    pinned: bool
+    readable: bool = False  # if not, the rest is unknown
+    model: str = ""
+    hardware: str = ""
+    versions: dict[str, str] = {}
+    proven: bool = False
+    signer: str | None = None  # as the manifest claims; `verify --trust` checks it
+    compile_seconds: float = 0.0
+    files: dict[str, dict[str, int]] = {}  # by compiler
+    factors: dict[str, str] = {}
+
+
+class Build(msgspec.Struct):
+    key: str
+    holder: str
+
+
+def describe(store: Bounded, listed: Sequence[Listed]) -> list[Description]:
+    return [_describe(*pair) for pair in zip(listed, manifests(store, listed), strict=True)]
+
+
+def builds(store: Bounded, now: float) -> list[Build]:
+    recent = [item for item in list_all(store, LEASES) if now - item.modified < _LEASE_LIFE]
+    keys = sorted({item.name.partition("/")[0] for item in recent})
+    return [
+        Build(key, holder) for key in keys if (holder := Lease(store, key, "").current_holder())
+    ]
+
+
+def _describe(listed: Listed, manifest: Manifest | None) -> Description:
+    def when(seconds: float) -> datetime.datetime:
+        return datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc)
+
+    found = Description(
+        id=listed.id,
+        key=listed.key,
+        snapshot=listed.snapshot.name,
+        bytes=listed.snapshot.size,
+        published=when(listed.published),
+        last_used=when(listed.used),
+        pinned=listed.pinned,
+    )
+    if manifest:
+        found.readable, found.factors = True, (factors := manifest.factors)
+        asked = [name for name, _ in manifest.models]
+        found.model = factors.get("option:--model") or " ".join(asked) or factors.get("command", "")
+        found.hardware = factors.get("gpu") or factors.get("accelerator") or factors.get("cpu", "")
+        found.versions = {n: v for n in _FRAMEWORKS if (v := factors.get(f"package:{n}"))}
+        found.proven, found.signer = manifest.proven, manifest.signer
+        found.compile_seconds = manifest.compile_seconds
+        found.files = {n: {"files": f, "bytes": b} for n, (f, b) in manifest.folders.items()}
+    return found
