@@ -3,7 +3,6 @@
 import contextlib
 import statistics
 import sys
-import tempfile
 import time
 
 import msgspec
@@ -15,7 +14,11 @@ from warmstart.snapshot.shelf import Shelf
 from warmstart.store import open_store
 
 TOY = [sys.executable, WORKLOADS / "toy.py"]
-COMMANDS = {"ls": (["ls"], 0), "why, a miss": (["why", *TOY, "--size=2"], 1), "a hit": (["run", *TOY], 0)}
+COMMANDS = {
+    "ls": (["ls"], 0),
+    "why, a miss": (["why", *TOY, "--size=2"], 1),
+    "a hit": (["run", *TOY], 0),
+}
 ROUNDS = 7
 
 

@@ -17,6 +17,13 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "real" or "framework" in item.fixturenames:
             item.add_marker(pytest.mark.real)
             item.add_marker(pytest.mark.timeout(1800))
+    # The longest first, so that no worker is left with one at the end.
+    items.sort(
+        key=lambda item: (
+            not item.path.name.startswith("test_vllm"),
+            item.path.parent.name != "real",
+        )
+    )
 
 
 @pytest.fixture

@@ -54,7 +54,9 @@ def test_a_hung_hard_mount_leaves_the_hosts_copy(cluster, root):
     link = "/sbin/ip link set vec0"
     doctor = f'TRITON_CACHE_DIR="$NFS/t" {shlex.quote(str(WARMSTART))} doctor --store "$NFS/s"'
     doctor += f' --work-dir "$LOCAL" {shlex.quote(sys.executable)}'
-    command = f"{doctor} && {RUN} {TOY} && {link} down && {RUN} {TOY}; status=$?; {link} up; exit $status"
+    command = (
+        f"{doctor} && {RUN} {TOY} && {link} down && {RUN} {TOY}; status=$?; {link} up; exit $status"
+    )
 
     output = on_clients(cluster, "vers=4.1,hard", command)
 

@@ -39,6 +39,7 @@ def test_directory_artifacts_survive_four_processes(cluster, python):
     assert [job.result for job in jobs] == [{"rounds": 40, "errors": {}}] * 4
 
 
+@pytest.mark.long
 def test_a_waiter_takes_over_from_a_builder_killed_while_linking(cluster, python):
     host = cluster.host()
     command = python, WORKLOADS / "compile_model.py", "--layers", "1"

@@ -82,7 +82,11 @@ def test_leftovers_and_entries_go_and_what_is_not_ours_stays(cluster, ask, build
 
     removed = ask("gc", "--older-than", "1 week")["removed"]
 
-    assert sorted(each["reason"] for each in removed) == ["abandoned upload", "dead lease", "unused"]
+    assert sorted(each["reason"] for each in removed) == [
+        "abandoned upload",
+        "dead lease",
+        "unused",
+    ]
     assert files(cluster.store) == {snapshot, in_progress, *kept}
 
 
@@ -99,7 +103,9 @@ def test_an_abandoned_upload_to_s3_is_aborted(cluster, s3, bucket, toy, monkeypa
     aborted = abort_old_uploads(f"s3://{bucket}/cache", time.time() + 60, dry_run=False)
 
     assert list(aborted) == ["v1/snapshots/a/b"]
-    assert [e["Key"] for e in s3.client.list_multipart_uploads(Bucket=bucket)["Uploads"]] == ["theirs/big"]
+    assert [e["Key"] for e in s3.client.list_multipart_uploads(Bucket=bucket)["Uploads"]] == [
+        "theirs/big"
+    ]
 
 
 def test_idle_workspaces_go_and_those_in_use_stay(cluster, ask, toy, go):
@@ -154,7 +160,8 @@ def test_sizes(text, count):
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("30d", 30 * DAY), ("2 Weeks", 14 * DAY), ("1h 30m", 5400), ("1.5h", 5400)]
+    ("text", "seconds"),
+    [("30d", 30 * DAY), ("2 Weeks", 14 * DAY), ("1h 30m", 5400), ("1.5h", 5400)],
 )
 def test_ages(text, seconds):
     assert parse_age(text) == seconds

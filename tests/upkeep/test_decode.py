@@ -22,7 +22,9 @@ def call(args): pass
 
 def container(*fields):
     body = b"".join(
-        field.to_bytes(8, "big") if isinstance(field, int) else len(field).to_bytes(8, "big") + field
+        field.to_bytes(8, "big")
+        if isinstance(field, int)
+        else len(field).to_bytes(8, "big") + field
         for field in fields
     )
     return zlib.crc32(body).to_bytes(4, "big") + body
@@ -85,9 +87,12 @@ def spliced(content, at, length, other):
 
 
 CONTENT = st.recursive(
-    st.binary(max_size=80) | st.sampled_from([ARTIFACT, pickle.dumps(WRAPPER, 2), pickle.dumps(WRAPPER, 5)]),
+    st.binary(max_size=80)
+    | st.sampled_from([ARTIFACT, pickle.dumps(WRAPPER, 2), pickle.dumps(WRAPPER, 5)]),
     lambda inner: st.one_of(
-        st.lists(inner | st.integers(0, 2**64 - 1) | st.integers(0, 999)).map(lambda f: container(*f)),
+        st.lists(inner | st.integers(0, 2**64 - 1) | st.integers(0, 999)).map(
+            lambda f: container(*f)
+        ),
         inner.map(pickle.dumps),
         st.builds(spliced, inner, st.integers(0, 999), st.integers(0, 9), st.binary(max_size=9)),
     ),

@@ -53,7 +53,9 @@ def test_ls_and_show(cluster, ask, prepare, toy, go):
     header, row, building = cluster.start([WARMSTART, "ls"]).finish().out.splitlines()
     assert dict(zip(header.split("\t"), row.split("\t"), strict=True))["MARKS"] == "proven"
     assert building.startswith("building\t")
-    assert "files:triton\t1 file, 10 B" in cluster.start([WARMSTART, "show", path.name]).finish().out
+    assert (
+        "files:triton\t1 file, 10 B" in cluster.start([WARMSTART, "show", path.name]).finish().out
+    )
 
 
 def test_an_id_must_name_one_snapshot(cluster, toy):

@@ -9,7 +9,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from warmstart.errors import cause
-from warmstart.store.interface import DRAFT, Item, Missing, NotExclusive, StoreError, Transient, read_range
+from warmstart.store.interface import (
+    DRAFT,
+    Item,
+    Missing,
+    NotExclusive,
+    StoreError,
+    Transient,
+    read_range,
+)
 
 _TRANSIENT = {errno.ESTALE, errno.EBUSY, errno.EAGAIN, errno.EIO, errno.ETIMEDOUT}
 # How file systems say that they lack an operation. Mountpoint for S3 uses EPERM.

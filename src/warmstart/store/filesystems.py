@@ -10,7 +10,15 @@ from typing import Any
 import fsspec
 
 from warmstart.errors import WarmstartError, cause
-from warmstart.store.interface import DRAFT, Item, Missing, NotExclusive, StoreError, Transient, read_range
+from warmstart.store.interface import (
+    DRAFT,
+    Item,
+    Missing,
+    NotExclusive,
+    StoreError,
+    Transient,
+    read_range,
+)
 
 
 class Filesystem:
