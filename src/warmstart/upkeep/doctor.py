@@ -41,7 +41,8 @@ for name in sys.argv[1:]:
     if importlib.util.find_spec(name) and load(name):
         supervisor.tell("framework", what=name)
 for name in imports.awaited():
-    load(name)
+    if name.partition(".")[0] in sys.modules:
+        load(name)
 """
 
 
