@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import statistics
+import sys
 import tempfile
 import time
 
@@ -91,4 +92,5 @@ if __name__ == "__main__":
     for processes in (1, 8):
         compare("1 kB", 4000, 1000, processes)
         compare("1 MB", 200, 1_000_000, processes)
-    scale()
+    if "--no-scale" not in sys.argv:
+        scale()

@@ -171,13 +171,20 @@ def test_the_copy_is_bounded_and_keeps_what_is_used(on, tmp_path):
     cache = on("a", local=True, size_limit=100 * 4096)
     for number in range(300):
         cache[number] = b"x"
-        if number % 10 == 0:
-            age(tmp_path / "a", 2)
-            assert 0 in cache
+        assert 0 in cache
         assert len(files(tmp_path / "a")) <= 100
 
     assert (1 in cache, 299 in cache) == (False, True)
     assert not (tmp_path / "store").exists()
+
+
+def test_another_process_sees_uses_to_the_minute(on, tmp_path):
+    writer, reader = (on("a", local=True, size_limit=100 * 4096) for _ in range(2))
+    for number in range(300):
+        writer[number] = b"x"
+        if number % 20 == 0:
+            age(tmp_path / "a", 61)
+            assert 0 in reader
 
 
 def test_an_entry_and_the_store_are_bounded(on, tmp_path, caplog):

@@ -21,8 +21,10 @@ from warmstart.entries.entry import HEADER
 BLOCK = 4096
 # A sweep reads every file's times, so it makes room for many writes.
 _SWEEP_TO = 0.8
-# A use is recorded no more often than this, in nanoseconds, since that is a write.
-_USE_PRECISION = 10**9
+# A use goes to disk no more often than this, in nanoseconds, since that is a write. Each process
+# also remembers so many of its own uses exactly, for its own sweeps.
+_USE_PRECISION = 60 * 10**9
+_MOST_REMEMBERED = 50_000
 _USED = struct.Struct("<q")
 _OURS, _SHARED = 0o600, 0o400
 
@@ -45,6 +47,7 @@ class Near:
     def __init__(self, work_dir: str, name: str, size_limit: int) -> None:
         self._limit = size_limit
         self._lock = threading.Lock()
+        self._uses: dict[str, int] = {}
         self._used: int | None = None  # the file that counts the bytes in use, and is the lock
         self._folder = f"{_private_folder(work_dir)}/{name}"
 
@@ -59,8 +62,12 @@ class Near:
             return None
         try:
             status = os.fstat(fd)
-            if is_use and (now := time.time_ns()) - status.st_atime_ns > _USE_PRECISION:
-                os.utime(fd, ns=(now, status.st_mtime_ns))
+            if is_use:
+                if len(self._uses) >= _MOST_REMEMBERED:
+                    self._uses = {}
+                self._uses[id] = now = time.time_ns()
+                if now - status.st_atime_ns > _USE_PRECISION:
+                    os.utime(fd, ns=(now, status.st_mtime_ns))
             if status.st_size <= BLOCK:
                 content = os.read(fd, BLOCK)
                 return Copy(content[:HEADER], content[HEADER:], status)
@@ -143,9 +150,9 @@ class Near:
         for entry in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):
                 if entry.name != ".used":  # drafts of killed writers age out with the rest
-                    files.append(
-                        (entry.stat().st_atime_ns, charge(entry.stat().st_size), entry.path)
-                    )
+                    status = entry.stat()
+                    last_use = max(status.st_atime_ns, self._uses.get(entry.name, 0))
+                    files.append((last_use, charge(status.st_size), entry.path))
         used = sum(size for _, size, _ in files)
         for _, size, path in sorted(files):
             if used <= self._limit * _SWEEP_TO:

@@ -14,8 +14,9 @@ from warmstart.store.interface import StoreError
 
 # After a failure the store is left alone for this long, by lookups as well.
 REST = 30.0
-# Writes are gathered for this long, so a key that is set in a loop is sent once.
-_GATHER = 0.1
+# Sending begins when writes pause, or after so many pauses' time: a burst is not slowed by it,
+# and a key that is set in a loop is sent once.
+_PAUSE, _MOST_PAUSES = 0.1, 20
 
 
 class Uploader:
@@ -73,7 +74,10 @@ class Uploader:
             self._sending.release()
 
     def _run(self, *, once: bool = False) -> None:
-        self._hurry.wait(_GATHER)
+        for _ in range(_MOST_PAUSES):
+            before = len(self._pending)
+            if self._hurry.wait(_PAUSE) or len(self._pending) == before:
+                break
         while batch := self._take():
             for index, id in enumerate(batch):
                 try:

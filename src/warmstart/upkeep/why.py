@@ -10,7 +10,7 @@ from warmstart.store import open_store
 from warmstart.store.interface import Missing
 
 # It reads a manifest for each, so this bounds its time in a store of any size.
-AMONG = 500
+AMONG = 250
 
 
 class Verdict(msgspec.Struct, kw_only=True):
