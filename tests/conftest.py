@@ -18,12 +18,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.real)
             item.add_marker(pytest.mark.timeout(1800))
     # The longest first, so that no worker is left with one at the end.
-    items.sort(
-        key=lambda item: (
-            not item.path.name.startswith("test_vllm"),
-            item.path.parent.name != "real",
-        )
-    )
+    items.sort(key=lambda item: (item.path.parent.name != "real", "vllm" not in item.path.name))
 
 
 @pytest.fixture
