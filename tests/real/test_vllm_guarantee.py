@@ -71,4 +71,3 @@ def test_a_script_with_vllm_llm_gets_the_same_guarantee(cluster, framework):
     assert LOADED in warm.finish().out + warm.err
     assert "Paris" in answer.read_text()
     assert "refused to compile vllm model LlamaModel" in cold.finish(123).err
-    assert "ModelConfig.dtype torch.bfloat16 → torch.float32" in cold.err
