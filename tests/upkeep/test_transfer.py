@@ -1,7 +1,15 @@
 import json
+import threading
+
+import pytest
 
 import servers
 from cluster import WARMSTART
+from warmstart.store import open_store
+from warmstart.store.bounded import Bounded
+from warmstart.store.directory import Directory
+from warmstart.store.interface import StoreError
+from warmstart.upkeep.transfer import copy
 
 
 def statuses(cluster, *words, status=0):
@@ -46,3 +54,15 @@ def test_a_store_without_exclusive_create_is_safe_and_says_so(toy):
     refused = toy("--store", f"{url}/cache", "--error-on-compile").finish(123)
     for job in (builder, dead, refused):
         assert servers.SECRET not in job.err + json.dumps(job.report)
+
+
+def test_a_hung_target_fails_within_the_usual_deadline(tmp_path):
+    never = threading.Event()
+
+    class Hung(Directory):
+        def list(self, folder):
+            never.wait()
+
+    with pytest.raises(StoreError, match=r"in 0\.1 s"):
+        copy(open_store(str(tmp_path)), Bounded(Hung(tmp_path), deadline=0.1), [], ())
+    never.set()

@@ -32,12 +32,12 @@ class Listed:
 
 
 def list_all(store: Bounded, folder: str) -> list[Item]:
+    store.list("v1/nothing")  # so that a hung store fails within the usual deadline
     return store.within(_LISTING_DEADLINE).list(folder)
 
 
 def catalogue(store: Bounded) -> list[Listed]:
     """The most recently used first; within a key, the best first."""
-    store.list("v1/nothing")  # so that a dead store fails within the usual deadline
     used = {item.name: item.modified for item in list_all(store, USED)}
     pinned = {item.name for item in list_all(store, PINS)}
     found = [
