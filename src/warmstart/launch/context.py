@@ -42,6 +42,14 @@ class Context:
     lease: Lease
     activity: Activity
 
+    @property
+    def no_snapshot(self) -> str:
+        """What to tell someone who needs a snapshot that is not there."""
+        return (
+            f"no snapshot for key {self.workspace.key} in {self.store.location}; "
+            f"make one with: {self.plan.command_line('compile')}"
+        )
+
     @classmethod
     def open(cls, plan: Plan, store: Bounded, report: Report) -> "Context":
         settings = plan.settings

@@ -60,10 +60,7 @@ class Guard:
             return
         state, store = ledger.read(), self._context.shelf.store.location
         if not (state.build and (state.pulled or state.store == store)):
-            raise Refused(
-                f"no snapshot for key {self._context.workspace.key} in {store}; "
-                f"make one with: {plan.command_line('compile')}"
-            )
+            raise Refused(self._context.no_snapshot)
 
     def check_probe(self) -> None:
         """Call it once the command is ready, or has succeeded."""

@@ -30,9 +30,6 @@ def pull(plan: Plan) -> None:
         noted = [Model(*each) for each in sorted(state.models) if hub.is_on_hub(each[0])]
         fetch_models(plan, plan.command.models or noted)
         if not found:
-            raise WarmstartError(
-                f"no snapshot for key {context.workspace.key} in {store.location}; "
-                f"make one with: {plan.command_line('compile')}"
-            )
+            raise WarmstartError(context.no_snapshot)
         report.outcome, report.exit_status = "pulled", 0
         say(f"key {context.workspace.key} is on this host, in {context.workspace.path}")
