@@ -107,7 +107,7 @@ class Checkpoints:
         what = str(compiles[0]) if len(compiles) == 1 else summarise(compiles)
         if compiles[0].after_ready:
             say(f"compiled after it was ready: {what}")
-        elif self._context.report.restored:
+        elif self._restorer.found:
             say(f"compiled in spite of the snapshot: {what}")
         else:
             say(f"compiled {what}")

@@ -38,7 +38,7 @@ class Restorer:
         self.damaged: set[Snapshot] = set()
         self.store_failed = False
         self.is_off = self._settings.plain  # the store is not used at all
-        self._noted_use = False
+        self.found = False  # the workspace holds a snapshot, whichever run on this host fetched it
         self.done = threading.Event()
 
     def start(self) -> None:
@@ -50,8 +50,9 @@ class Restorer:
         if self.store_failed or self.is_off or self._settings.force:
             return
         try:
-            if self.catch_up(prefer_proven=self._settings.strict) and not self._noted_use:
-                self._noted_use = True
+            has_one = self.catch_up(prefer_proven=self._settings.strict)
+            if has_one and not (self.found or self._report.published):
+                self.found = True
                 self._errands.note_use()
         except StoreError as error:
             self.give_up(error)
