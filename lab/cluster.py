@@ -100,6 +100,8 @@ class Cluster:
         self.store = self.shared / "store"
         self.env = {name: value for name, value in os.environ.items() if name.startswith(_KEPT)}
         self.env["WARMSTART_STORE"] = str(self.store)
+        # Or what a store holds would depend on what this machine has imported before.
+        self.env["WARMSTART_NO_BYTECODE"] = "1"
         (self.shared / "local").mkdir()
         self._hosts = []
 

@@ -17,6 +17,8 @@ from warmstart.cli import options
 @options.offline
 @options.sign
 @options.trust
+@options.no_bytecode
+@options.no_standby
 @options.metrics
 @options.report
 @options.command

@@ -147,6 +147,12 @@ local_entries = _option(
 plain = _option(
     "--plain", is_flag=True, help="Keep generated code as source to edit. Nothing is shared."
 )
+no_bytecode = _option(
+    "--no-bytecode", is_flag=True, help="Do not share the bytecode that the environment lacks."
+)
+no_standby = _option(
+    "--no-standby", is_flag=True, help="Do not start vLLM's engine and workers ahead of time."
+)
 metrics = _option("--metrics", _new_file, metavar="FILE", help="Write Prometheus metrics here.")
 limit = _option(
     "--limit", type=click.IntRange(0), default=100, show_default=True, help="How many; 0 for all."

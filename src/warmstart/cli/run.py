@@ -20,6 +20,8 @@ from warmstart.launch.settings import OnCompile
 @options.sign
 @options.trust
 @options.plain
+@options.no_bytecode
+@options.no_standby
 @options.metrics
 @options.report
 @options.command

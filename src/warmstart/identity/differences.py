@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from warmstart.identity.interpreter import is_bytecode
 from warmstart.snapshot.catalogue import Listed, catalogue, manifests
 from warmstart.store.bounded import Bounded
 
@@ -52,7 +53,9 @@ def nearest(
     found = [
         Nearest(each, changes)
         for each, manifest in zip(listed, manifests(store, listed, trusted), strict=True)
-        if manifest and (changes := differences(manifest.factors, factors))
+        if manifest
+        and not is_bytecode(manifest.factors)
+        and (changes := differences(manifest.factors, factors))
     ]
     return min(found, key=lambda each: each.distance, default=None)
 

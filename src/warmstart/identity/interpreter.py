@@ -14,6 +14,17 @@ from warmstart.probe.caches import distributions
 _QUERY = "import sys; print('\\n' + repr((sys.version, sys.prefix, sys.path[1:])))"
 # An interpreter starts in milliseconds, or in seconds from a cold network file system.
 _PATIENCE = 30
+_BYTECODE = "(bytecode)"
+
+
+def bytecode_factors(factors: Mapping[str, str]) -> Factors:
+    """Of a run's factors, those that name its environment. Every command there shares them."""
+    kept = {n: v for n, v in factors.items() if n.startswith(("python", "package:", "probe"))}
+    return kept | {"command": _BYTECODE}
+
+
+def is_bytecode(factors: Mapping[str, str]) -> bool:
+    return factors.get("command") == _BYTECODE
 
 
 @dataclass(frozen=True, slots=True)

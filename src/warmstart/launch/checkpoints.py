@@ -34,28 +34,42 @@ class Checkpoints:
         self._sealed_seconds = 0.0
         self._told = 0  # and how many have been put in a line
         self._scanned_at = self._published_at = self._retry_at = -math.inf
+        self._handed_over_at = -math.inf  # last, in the build that it still holds
+
+    @property
+    def is_early(self) -> bool:
+        """Whether a server that is not up yet may well compile more."""
+        activity = self._activity
+        is_up = activity.ready.is_set() or activity.quiet_for >= LONG_QUIET
+        return self._context.plan.health is not None and not is_up
 
     def is_due(self) -> bool:
         activity, now = self._activity, time.monotonic()
         if activity.is_busy or now < self._retry_at:
             return False
-        pause = LONG_QUIET if self._context.plan.health else MOMENT
-        if not (activity.ready.is_set() or activity.quiet_for >= pause):
+        if not (activity.ready.is_set() or activity.quiet_for >= MOMENT):
             return False
+        if self.is_early:  # its followers can load a graph while it warms up
+            has_more = self._gate.building and len(activity.compiles) > self._sealed
+            is_rested = now >= self._handed_over_at + GENERATION_EVERY
+            return has_more and is_rested and not self._context.plan.settings.proving
         if self._gate.building or self._retry_at > self._scanned_at:
             return True
         if len(activity.compiles) == self._told:
             return now >= self._scanned_at + RESCAN_EVERY
         return activity.quiet_for >= MOMENT and now >= self._published_at + GENERATION_EVERY
 
-    def take(self, *, publish: bool = True, proven: bool = False) -> bool:
-        """Seal what is new and publish it. Returns False if that has to be tried again."""
+    def take(self, *, publish: bool = True, proven: bool = False, early: bool = False) -> bool:
+        """Seal what is new and publish it. Returns False if that has to be tried again.
+
+        If it is `early`, this run stays the builder.
+        """
         done = False
         if self._gate.deciding.acquire(timeout=MOMENT):
             try:
                 self._tell_compiles()
                 self.error = None
-                done = self._seal_and_publish(publish, proven)
+                done = self._seal_and_publish(publish, proven, early)
             except (WarmstartError, OSError) as error:
                 self._give_up(cause(error), quietly=self._restorer.store_failed)
                 done = True
@@ -67,7 +81,7 @@ class Checkpoints:
             self._retry_at = time.monotonic() + MOMENT
         return done
 
-    def _seal_and_publish(self, publish: bool, proven: bool) -> bool:
+    def _seal_and_publish(self, publish: bool, proven: bool, early: bool) -> bool:
         ledger, settings = self._context.ledger, self._context.plan.settings
         compiles, seconds = self._activity.compiles[:], self._activity.compile_seconds
         digests = {each.digest for each in compiles[self._sealed :]}
@@ -78,11 +92,17 @@ class Checkpoints:
             self._give_up("a compile on this host was killed", quietly=not (publish and digests))
             return True
         self._sealed, self._sealed_seconds = len(compiles), seconds
+        if early:
+            self._handed_over_at = time.monotonic()
+            if settings.publishes and self._publisher.owes(state):
+                self._publisher.publish(state)
+            return True
+        has_handed_over, self._handed_over_at = self._handed_over_at > -math.inf, -math.inf
         if not (publish and settings.publishes):
             self._gate.release()
             return True
         if not self._publisher.owes(state):
-            self._gate.release(failed=True)
+            self._gate.release(failed=not has_handed_over)
             self._publisher.remove_damaged()
             return True
         if not self._gate.turn.acquire():

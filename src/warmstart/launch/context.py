@@ -5,6 +5,7 @@ import socket
 from dataclasses import dataclass
 
 from warmstart.errors import cause
+from warmstart.identity.interpreter import is_bytecode
 from warmstart.launch.activity import Activity
 from warmstart.launch.ledger import Ledger
 from warmstart.launch.metrics import write_metrics
@@ -41,6 +42,11 @@ class Context:
     shelf: Shelf
     lease: Lease
     activity: Activity
+
+    @property
+    def noun(self) -> str:
+        """What messages call its snapshots."""
+        return "bytecode" if is_bytecode(self.plan.key.factors) else "snapshot"
 
     @property
     def no_snapshot(self) -> str:

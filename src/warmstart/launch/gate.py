@@ -12,6 +12,7 @@ from warmstart.console import say
 from warmstart.launch.context import Context, this_run
 from warmstart.launch.errands import Errands
 from warmstart.launch.locks import Lock
+from warmstart.launch.places import Places
 from warmstart.launch.restorer import Restorer
 from warmstart.store.interface import NotExclusive, StoreError
 from warmstart.store.lease import Claim
@@ -26,11 +27,14 @@ MOST_WAITS = 3
 
 
 class Gate:
-    def __init__(self, context: Context, restorer: Restorer, errands: Errands) -> None:
+    def __init__(
+        self, context: Context, restorer: Restorer, errands: Errands, places: Places
+    ) -> None:
         self._workspace = context.workspace
         self._ledger = context.ledger
         self._restorer = restorer
         self._errands = errands
+        self._places = places
         self._lease = context.lease
         self._activity = context.activity
         self._report = context.report
@@ -77,6 +81,7 @@ class Gate:
             remind_at = started
             told = None
             while self._may_wait() and (builder := self._contend(version)):
+                self._places.leave()
                 waited = time.monotonic() - started
                 if self._report.waited_seconds + waited >= self._wait:
                     say(f"not waiting {'any longer ' if told else ''}for {builder}; compiling here")

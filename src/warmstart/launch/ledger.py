@@ -46,6 +46,7 @@ class Work:
     seconds: float
     models: set[tuple[str, str]]
     proven: bool  # it began with the snapshot alone, and compiled nothing
+    build: str | None = None  # the one that it is part of, if that is not its own
 
 
 class Ledger:
@@ -118,7 +119,7 @@ class Ledger:
             # A warm start may rewrite a file with the same meaning; only a compile changes it.
             changed = files.keys() - state.files.keys() or (work.compiles and files != state.files)
             if changed or (work.proven and not state.proven):
-                state.build = state.build or os.urandom(8).hex()
+                state.build = work.build or state.build or os.urandom(8).hex()
                 state.unpublished, state.proven, state.files = True, work.proven, files
                 state.models |= work.models
                 state.compiles |= work.compiles
@@ -149,9 +150,10 @@ class Ledger:
         with self._workspace.exclusively():
             return self._accepts(manifest, self.read())
 
-    def install(self, staging: Path, manifest: Manifest, snapshot: str, store: str) -> bool:
+    def install(
+        self, staging: Path, files: dict[str, Stamp], manifest: Manifest, snapshot: str, store: str
+    ) -> bool:
         """Move a verified snapshot's files into place, each one atomically."""
-        files = scan(staging)
         with self._workspace.exclusively():
             state = self.read()
             if not self._accepts(manifest, state):

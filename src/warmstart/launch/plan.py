@@ -18,6 +18,7 @@ from warmstart.identity.secrets import redact, secret_values
 from warmstart.identity.toolchain import toolchain_factors
 from warmstart.identity.variables import variable_factors
 from warmstart.launch.settings import DEFAULT_WORK_DIR, Settings
+from warmstart.probe.bytecode import LINK_VARIABLE
 from warmstart.probe.caches import CACHE_EVERYTHING, FOLDERS, PREFIX_VARIABLE, WORKSPACE_VARIABLE
 from warmstart.probe.imports import STRICT_VARIABLE
 from warmstart.probe.supervisor import CHANNEL_VARIABLE
@@ -99,6 +100,9 @@ class Plan:
             environ["TMPDIR"] = str(self.settings.work_dir)  # compilers cannot do without one
         if self.settings.plain:
             environ |= _AS_SOURCE
+        environ.pop(LINK_VARIABLE, None)  # an outer run's
+        if self.interpreter and not (self.settings.no_bytecode or self.settings.plain):
+            environ[LINK_VARIABLE] = str(channel.with_name("bytecode"))
         if self.settings.must_see_all:
             environ[STRICT_VARIABLE] = self.settings.on_compile.value
         return {

@@ -13,7 +13,6 @@ from warmstart.launch.report import Transfer
 from warmstart.launch.restorer import Restorer
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Unusable
-from warmstart.snapshot.pack import pack
 from warmstart.snapshot.shelf import Snapshot, supersedes
 from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim
@@ -25,6 +24,7 @@ MOST_RIVALS = 3
 class Publisher:
     def __init__(self, context: Context, restorer: Restorer) -> None:
         self._plan = context.plan
+        self._noun = context.noun
         self._shelf = context.shelf
         self._workspace = context.workspace
         self._ledger = context.ledger
@@ -55,32 +55,12 @@ class Publisher:
                 self._restorer.catch_up()  # so that the next generation loses nothing of the last
                 state = self._ledger.read()
         if self.owes(state):
-            self._upload(state)
+            self.upload(state)
         return True
 
-    def remove_damaged(self) -> None:
-        """Call it once the store has a good snapshot, so that no one else downloads these."""
-        while self._restorer.damaged:
-            with contextlib.suppress(StoreError):
-                self._shelf.remove(self._restorer.damaged.pop())
+    def upload(self, state: State) -> None:
+        from warmstart.snapshot.pack import pack  # a hit does not pay for its imports
 
-    def _is_needless(self, state: State, is_first: bool) -> bool:
-        listed = [each for each in self._shelf.list() if each not in self._restorer.unusable]
-        if is_first:
-            return len(listed) >= MOST_RIVALS or state.snapshot in {each.name for each in listed}
-        return bool(listed) and self._is_overtaken(state, listed[0])
-
-    def _is_overtaken(self, state: State, best: Snapshot) -> bool:
-        """Whether readers have moved on to another build, or already have these compiles."""
-        if best.name == state.snapshot:
-            return False
-        try:
-            manifest = self._shelf.manifest(best)
-        except (Missing, Unusable):
-            return False
-        return manifest.build != state.build or state.new_compiles <= set(manifest.compiles)
-
-    def _upload(self, state: State) -> None:
         assert state.build is not None
         started, signer = time.monotonic(), self._plan.settings.sign
         with tempfile.TemporaryFile(dir=self._workspace.scratch) as file:
@@ -106,16 +86,38 @@ class Publisher:
         self._ledger.settle(state.files, snapshot.name, self._shelf.store.location)
         seconds = round(time.monotonic() - started, 3)
         self._report.published.append(Transfer(snapshot.name, snapshot.size, body.files, seconds))
-        files = plural(body.files, "file")
+        what = f"{self._noun} {snapshot} ({size(snapshot.size)}, {plural(body.files, 'file')})"
         self._report.tell(
-            "published",
-            f"published snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s",
+            f"published {self._noun}",
+            f"published {what} in {seconds:.1f} s",
         )
         self.remove_damaged()
         for each in set(older) - self._restorer.unusable:
             with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
                 if supersedes(manifest, self._shelf.manifest(each)):
                     self._shelf.remove(each)
+
+    def remove_damaged(self) -> None:
+        """Call it once the store has a good snapshot, so that no one else downloads these."""
+        while self._restorer.damaged:
+            with contextlib.suppress(StoreError):
+                self._shelf.remove(self._restorer.damaged.pop())
+
+    def _is_needless(self, state: State, is_first: bool) -> bool:
+        listed = [each for each in self._shelf.list() if each not in self._restorer.unusable]
+        if is_first:
+            return len(listed) >= MOST_RIVALS or state.snapshot in {each.name for each in listed}
+        return bool(listed) and self._is_overtaken(state, listed[0])
+
+    def _is_overtaken(self, state: State, best: Snapshot) -> bool:
+        """Whether readers have moved on to another build, or already have these compiles."""
+        if best.name == state.snapshot:
+            return False
+        try:
+            manifest = self._shelf.manifest(best)
+        except (Missing, Unusable):
+            return False
+        return manifest.build != state.build or state.new_compiles <= set(manifest.compiles)
 
 
 def _by_folder(files: Mapping[str, Stamp]) -> dict[str, tuple[int, int]]:

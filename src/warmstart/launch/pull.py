@@ -6,6 +6,7 @@ from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.errors import WarmstartError, cause
+from warmstart.launch.bytecode import Bytecode
 from warmstart.launch.context import Context
 from warmstart.launch.errands import Errands
 from warmstart.launch.models import fetch_models
@@ -26,6 +27,7 @@ def pull(plan: Plan) -> None:
                 path = context.workspace.path
                 raise WarmstartError(f"cannot restore into {path} ({cause(error)})") from error
             state = context.ledger.mark_pulled() if found else context.ledger.read()
+            Bytecode(context).pull()
         # A script's models are known only from the run that built its snapshot.
         noted = [Model(*each) for each in sorted(state.models) if hub.is_on_hub(each[0])]
         fetch_models(plan, plan.command.models or noted)

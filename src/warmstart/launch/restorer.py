@@ -30,6 +30,7 @@ class Restorer:
     def __init__(self, context: Context, errands: Errands) -> None:
         self._settings = context.plan.settings
         self._errands = errands
+        self._noun = context.noun
         self._shelf = context.shelf
         self._workspace = context.workspace
         self._ledger = context.ledger
@@ -115,10 +116,9 @@ class Restorer:
                 if manifest.size > shutil.disk_usage(self._workspace.path).free:
                     raise OSError(errno.ENOSPC, f"No room for {size(manifest.size)}")
                 with tempfile.TemporaryDirectory(dir=self._workspace.scratch) as staging:
-                    download.unpack(
-                        Path(staging), 0.0 if self._settings.needs_snapshot else _SLOWEST
-                    )
-                    if not self._ledger.install(Path(staging), manifest, snapshot.name, location):
+                    slowest = 0.0 if self._settings.needs_snapshot else _SLOWEST
+                    unpacked = Path(staging), download.unpack(Path(staging), slowest)
+                    if not self._ledger.install(*unpacked, manifest, snapshot.name, location):
                         return True
             except Unusable as reason:
                 self.unusable.add(snapshot)
@@ -132,7 +132,7 @@ class Restorer:
         )
         files = plural(manifest.files, "file")
         self._report.tell(
-            "restored",
-            f"restored snapshot {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s",
+            f"restored {self._noun}",
+            f"restored {self._noun} {snapshot} ({size(snapshot.size)}, {files}) in {seconds:.1f} s",
         )
         return True

@@ -10,6 +10,7 @@ from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.errors import cause
 from warmstart.launch.activity import Compile
+from warmstart.launch.bytecode import Bytecode
 from warmstart.launch.channel import Channel, Event, Reply
 from warmstart.launch.checkpoints import LONG_QUIET, Checkpoints
 from warmstart.launch.context import Context, write_outputs
@@ -17,6 +18,7 @@ from warmstart.launch.errands import Errands
 from warmstart.launch.gate import Gate
 from warmstart.launch.guard import Guard
 from warmstart.launch.models import missing_model
+from warmstart.launch.places import Places
 from warmstart.launch.restorer import Restorer
 from warmstart.launch.tables import Tables
 from warmstart.launch.watcher import Watcher
@@ -36,7 +38,9 @@ class Session:
         self._activity = context.activity
         self._errands = Errands(context)
         self._restorer = Restorer(context, self._errands)
-        self._gate = Gate(context, self._restorer, self._errands)
+        self._places = Places(context)
+        self._gate = Gate(context, self._restorer, self._errands, self._places)
+        self._bytecode = Bytecode(context)
         self.guard = Guard(context)
         self.checkpoints = Checkpoints(context, self._restorer, self._gate)
         self._watcher = Watcher(context, self.guard)
@@ -69,6 +73,7 @@ class Session:
         self._report.ready = True
         self._report.note("ready")
         self._activity.ready.set()
+        self._places.leave()
         self._write_report()
 
     def finish(self, *, succeeded: bool) -> None:
@@ -94,7 +99,9 @@ class Session:
                 break
             time.sleep(TICK)
         self._gate.release()
+        self._places.leave()
         self._tables.flush()
+        self._bytecode.finish()
         self._errands.finish()
         self._update_report()
         self.context.workspace.close()
@@ -124,6 +131,17 @@ class Session:
                 self._write(reply, compiling=False)
             case "read":
                 self._restorer.done.wait()
+            case "import":
+                self._places.enter()
+            case "bytecode":
+                self._bytecode.offer(store_failed=self._restorer.store_failed)
+            case "standby":
+                self._restorer.done.wait()
+                reply(
+                    bool(self.context.ledger.version) and not self.context.plan.settings.no_standby
+                )
+            case "took-over":
+                self._report.note(f"a standby took over as {event.what}")
             case "get" | "set" | "delete" | "clear":
                 reply(self._tables.answer(event))
             case "explained":
@@ -172,7 +190,7 @@ class Session:
                     self._watcher.look()
                 watch_at = time.monotonic() + WATCH_EVERY
             if self.checkpoints.is_due() and not self.guard.failure:
-                self.checkpoints.take()
+                self.checkpoints.take(early=self.checkpoints.is_early)
                 self._write_report()
 
     def _update_report(self) -> None:

@@ -38,6 +38,8 @@ class Settings:
     trust: frozenset[str] = frozenset()
     local_entries: bool = False
     plain: bool = False
+    no_bytecode: bool = False
+    no_standby: bool = False
     metrics: Path | None = None
     pulling: bool = False
     proving: bool = False  # this is a pass of `compile`

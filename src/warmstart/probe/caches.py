@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
+import functools
 import os
 import site
 import sys
@@ -49,25 +49,32 @@ def in_workspace(path: str) -> bool:
     return bool(_workspace) and os.path.abspath(path).startswith(_workspace + os.sep)
 
 
+def folder(variable: str) -> str:
+    """Where a variable points, unless a framework has moved it."""
+    return os.path.join(_workspace, FOLDERS[variable]) + _environment_suffix()
+
+
 def confine() -> None:
     """Before a framework loads, undo what a wrapper script or the program did to the variables."""
     # Inductor's workers are told where to write by their parent, and must obey it.
     if not _workspace or "compile_worker" in sys.argv[0]:
         return
-    suffix = _environment_suffix()
-    for variable, folder in FOLDERS.items():
-        value, default = os.environ.get(variable), os.path.join(_workspace, folder)
+    for variable in FOLDERS:
+        value, default = os.environ.get(variable), folder(variable)
         if value and not in_workspace(value):
             supervisor.tell("redirected", what=f"{variable}={value}")
         elif value and os.path.dirname(value) != os.path.dirname(default):
             continue  # a framework's own choice within the workspace
-        os.environ[variable] = default + suffix
+        os.environ[variable] = default
 
 
+@functools.cache
 def _environment_suffix() -> str:
     """A wrapper can start any interpreter. One that is not in the key gets caches of its own."""
     if sys.prefix == os.environ.get(PREFIX_VARIABLE):
         return ""
+    import hashlib
+
     installed = [name for name, _ in distributions(site.getsitepackages())]
     return (
         "-" + hashlib.sha256(repr([sys.version, sys.prefix, installed]).encode()).hexdigest()[:12]
@@ -77,9 +84,9 @@ def _environment_suffix() -> str:
 def distributions(path: list[str]) -> list[tuple[str, str]]:
     """The name and the folder of each distribution's metadata, in the order that imports see."""
     return [
-        (name, folder)
-        for folder in path
-        if os.path.isdir(folder) and os.access(folder, os.R_OK)
-        for name in sorted(os.listdir(folder))
+        (name, entry)
+        for entry in path
+        if os.path.isdir(entry) and os.access(entry, os.R_OK)
+        for name in sorted(os.listdir(entry))
         if name.endswith((".dist-info", ".egg-info"))
     ]

@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import sys
 
+from . import bytecode, garbage
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 FRAMEWORKS = {
     "torch": ("inductor", "artifacts", "extensions"),
     "torch._dynamo": (),  # reads Inductor's cache variable, which may be set after `import torch`
-    "vllm": ("vllm", "outlines"),
+    "vllm": ("vllm", "outlines", "standby"),
     "triton": ("triton",),
     "jax": ("jax",),
     "numba": ("numba",),
@@ -32,6 +34,9 @@ FRAMEWORKS = {
     "outlines": ("outlines",),
 }
 
+# Their modules take seconds to import.
+_HEAVY = ("torch", "vllm", "jax")
+
 # Set when the run must know that the probe has loaded: "error" if no compile may ever go ahead.
 STRICT_VARIABLE = "WARMSTART_PROBE_STRICT"
 
@@ -40,6 +45,8 @@ _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 def watch() -> None:
     sys.meta_path.insert(0, _Finder())
+    if bytecode.LINK_VARIABLE in os.environ:
+        bytecode.serve()
     if STRICT_VARIABLE in os.environ:
         from . import supervisor
 
@@ -65,7 +72,8 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if (name not in FRAMEWORKS and name not in _waiting) or name in self._finding:
+        is_heavy = name.partition(".")[0] in _HEAVY and not garbage.is_paused()
+        if not (name in FRAMEWORKS or name in _waiting or is_heavy) or name in self._finding:
             return None
         self._finding.add(name)  # other finders delegate in the same way, and so back to this one
         try:
@@ -92,10 +100,13 @@ class _Loader:
         name = self._spec.name
         self._spec.loader = module.__loader__ = self._loader
         if name in FRAMEWORKS:
-            from . import caches, patches
+            from . import caches, patches, supervisor
 
+            if name in _HEAVY:
+                supervisor.tell("import")  # on a busy host it may give way to a builder
             caches.confine()
             patches.load(FRAMEWORKS[name], self._spec)
-        self._loader.exec_module(module)
+        with garbage.Pause():
+            self._loader.exec_module(module)
         for action in _waiting.pop(name, ()):
             action(module)

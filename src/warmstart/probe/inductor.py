@@ -5,23 +5,31 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import copy
+import hashlib
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from . import supervisor
+from . import caches, supervisor
 from .imports import after_import
 from .patches import Original, wraps
 from .settings import may_be_secret
 
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
+# A compiler that lacks an instruction set, as opposed to one that was killed or had no room.
+_is_rejection = re.compile(
+    "unrecognized command.line option|was not declared|undeclared|does not name a type|unknown type"
+).search
 
 
 class _Thread(threading.local):
     missed_key = ""
     testing_compiler = False
+    build_error = ""
 
 
 _thread = _Thread()
@@ -51,13 +59,28 @@ def _compile_graph(original: Original, gm: Any, inputs: Any, *args: Any, **kwarg
 
 
 @wraps("torch._inductor.cpu_vec_isa", "VecISA.check_build")
-def _test_compiler(original: Original, *args: Any, **kwargs: Any) -> Any:
-    """It builds a fixed program to learn what the C++ compiler supports: no kernel, no event."""
+def _test_compiler(original: Original, isa: Any, code: str) -> bool:
+    """It builds a fixed program to learn what the C++ compiler supports: no kernel, no event.
+
+    Every process (torch 2.13, 2.14) would load that in a subprocess, and build again one that
+    failed. The compiler and the CPU are in the key, so here the verdict is kept.
+    """
     supervisor.await_restore()
-    _thread.testing_compiler = True
+    compiler = sys.modules["torch._inductor.config"].cpp.cxx
+    test = hashlib.sha256(repr([compiler, isa.build_arch_flags(), code]).encode()).hexdigest()
+    verdict = Path(caches.folder("TORCHINDUCTOR_CACHE_DIR"), "isa", test[:32])
+    for passed in (True, False):
+        if verdict.with_suffix(f".{passed}").exists():
+            return passed
+    _thread.testing_compiler, _thread.build_error = True, ""
     try:
         with supervisor.writing():
-            return original(*args, **kwargs)
+            passed = bool(original(isa, code))
+            if (passed or _is_rejection(_thread.build_error)) and caches.in_workspace(str(verdict)):
+                with contextlib.suppress(OSError):
+                    verdict.parent.mkdir(parents=True, exist_ok=True)
+                    verdict.with_suffix(f".{passed}").touch()
+            return passed
     finally:
         _thread.testing_compiler = False
 
@@ -89,6 +112,9 @@ def _build_atomically(original: Original, builder: Any) -> None:
     try:
         original(builder)
         os.replace(draft, target)
+    except Exception as error:
+        _thread.build_error = str(error)
+        raise
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)

@@ -1,9 +1,7 @@
 """The head of a snapshot: what it holds, and the hash that commits to the rest of the file."""
 
-import io
 import itertools
 import struct
-import tarfile
 from collections.abc import Callable, Collection
 
 import msgspec
@@ -11,6 +9,7 @@ import zstandard
 from blake3 import blake3
 
 from warmstart.errors import WarmstartError, cause
+from warmstart.snapshot.members import BLOCK, Members
 from warmstart.snapshot.signing import Signer, is_valid
 
 # A frame that zstd skips: its magic number, its size, and in it the length of the next frame.
@@ -25,15 +24,8 @@ MAX_SIZE, MAX_FILES = 64 * 10**9, 1_000_000
 _MANIFEST, _SIGNATURE = "manifest.json", "manifest.sig"
 _MOST_MEMBERS = 16  # room for later releases to add some
 
-# What zstd, tarfile and msgspec raise on bytes that someone else has chosen.
-MALFORMED = (
-    zstandard.ZstdError,
-    tarfile.TarError,
-    ValueError,
-    OverflowError,
-    RecursionError,
-    IndexError,
-)
+# What zstd, `Members` and msgspec raise on bytes that someone else has chosen.
+MALFORMED = (zstandard.ZstdError, ValueError, OverflowError, RecursionError)
 
 
 class Unusable(WarmstartError):
@@ -100,11 +92,11 @@ def read_head(
         raise Damaged("its manifest does not match its name")
     try:
         head = zstandard.ZstdDecompressor().stream_reader(frame).read(MAX_HEAD)
-        with tarfile.open(fileobj=io.BytesIO(head), mode="r:") as archive:
-            members = {
-                each.name: head[each.offset_data : each.offset_data + each.size]
-                for each in itertools.islice(archive, _MOST_MEMBERS)
-            }
+        archive = Members(iter([head]))
+        members = {
+            each.name: b"".join(archive.content())
+            for each in itertools.islice(archive, _MOST_MEMBERS)
+        }
         manifest = msgspec.json.decode(members[_MANIFEST], type=Manifest)
     except (*MALFORMED, KeyError) as error:
         raise Damaged(f"its manifest is unreadable: {cause(error)}") from error
@@ -120,6 +112,8 @@ def read_head(
 
 
 def _member(name: str, content: bytes) -> bytes:
+    import tarfile  # only a publisher needs it
+
     member = tarfile.TarInfo(name)
     member.size = len(content)
-    return member.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+    return member.tobuf() + content + bytes(-len(content) % BLOCK)

@@ -15,6 +15,9 @@ from warmstart.snapshot.contents import stamp
 from warmstart.snapshot.manifest import check_limits
 from warmstart.store.interface import CHUNK
 
+# Four outrun a disk, and leave the server its cores. Each holds a few jobs in memory.
+_MOST_THREADS, _JOB = 4, 4 * CHUNK
+
 
 @dataclass(frozen=True, slots=True)
 class Body:
@@ -26,7 +29,9 @@ class Body:
 def pack(root: Path, paths: Iterable[str], secrets: Mapping[str, str], out: IO[bytes]) -> Body:
     """Compress the files into `out`. `secrets` maps values that must not be inside to names."""
     hasher = blake3()
-    compressor = zstandard.ZstdCompressor(level=3).compressobj()
+    threads = min(_MOST_THREADS, len(os.sched_getaffinity(0)))
+    settings = zstandard.ZstdCompressionParameters.from_level(3, threads=threads, job_size=_JOB)
+    compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
     needles = {os.fsencode(value): name for value, name in secrets.items()}
 
     def emit(compressed: bytes) -> None:

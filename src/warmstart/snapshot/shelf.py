@@ -12,6 +12,8 @@ from typing import IO
 from blake3 import blake3
 
 from warmstart.console import progress, size
+from warmstart.snapshot.ahead import in_ranges
+from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Damaged, Manifest, digest, encode_head, read_head
 from warmstart.snapshot.signing import Signer
 from warmstart.snapshot.unpack import unpack
@@ -67,8 +69,10 @@ class Shelf:
         return sorted(found, key=lambda snapshot: (-snapshot.generation, snapshot.digest))
 
     def open(self, snapshot: Snapshot, stop: int | None = None) -> "Download":
-        """Start the one request that restores a snapshot. So far only its head is read."""
-        download = Download(snapshot, self.store.get(self._path(snapshot), 0, stop), self._trusted)
+        """Start to download a snapshot, or up to `stop`. So far only its head is read."""
+        store, path = self.store, self._path(snapshot)
+        chunks = store.get(path, 0, stop) if stop else in_ranges(store, path, snapshot.size)
+        download = Download(snapshot, chunks, self._trusted)
         if (download.manifest.key, download.manifest.generation) != (self.key, snapshot.generation):
             raise Damaged("it was made for another key or generation")
         return download
@@ -151,7 +155,7 @@ class Download:
         self._buffer = self._head = b""
         self.manifest = read_head(self._read_head, snapshot.digest, trusted)
 
-    def unpack(self, staging: Path | None, slowest: float = 0.0) -> None:
+    def unpack(self, staging: Path | None, slowest: float = 0.0) -> dict[str, Stamp]:
         """With None it only checks. It gives up on a store below `slowest` bytes a second."""
         waited = received = 0.0
 
@@ -166,7 +170,7 @@ class Download:
             return chunk
 
         with progress("restoring" if staging else "checking", self._snapshot.size) as advance:
-            unpack(read, self.manifest, staging)
+            return unpack(read, self.manifest, staging)
 
     def verified_bytes(self) -> Iterator[bytes]:
         """The whole file. If it is damaged, an error comes in place of its end."""

@@ -74,7 +74,7 @@ def _sources(source: str, store: Bounded) -> Iterator[tuple[str, str, str, str]]
             yield from ((Path(source).name, *each) for each in artifacts.sources(content))
 
 
-def _in_snapshot(unpack_into: Callable[[Path], None]) -> Iterator[tuple[str, str, str, str]]:
+def _in_snapshot(unpack_into: Callable[[Path], object]) -> Iterator[tuple[str, str, str, str]]:
     with tempfile.TemporaryDirectory() as staging:
         unpack_into(Path(staging))
         # Binaries first: there a kernel has its own name, and in the cache only a hash.

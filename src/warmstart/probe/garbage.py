@@ -1,0 +1,32 @@
+"""Spares a framework's import the cycle collector, which takes an eighth of its time.
+
+An import makes a million objects that live for ever, and each collection walks them again.
+"""
+
+from __future__ import annotations
+
+import gc
+
+_NEVER = 2**31 - 1
+# New objects, below which the next collection is too cheap to be worth sparing.
+_MANY = 50_000
+
+
+def is_paused() -> bool:
+    return gc.get_threshold()[0] == _NEVER
+
+
+class Pause:
+    """It lasts for one import, and leaves alone whatever the program sets meanwhile."""
+
+    def __enter__(self) -> None:
+        self._threshold = gc.get_threshold()[0]
+        gc.set_threshold(_NEVER)
+
+    def __exit__(self, *_: object) -> None:
+        if self._threshold == _NEVER or not is_paused():
+            return
+        if gc.get_count()[0] > _MANY and not gc.get_freeze_count():
+            gc.freeze()  # these two move everything to the oldest generation, without a walk
+            gc.unfreeze()
+        gc.set_threshold(self._threshold)
