@@ -140,6 +140,19 @@ def azurite():
 
 
 @contextlib.contextmanager
+def redis():
+    """Yields the variables that make it Inductor's remote cache."""
+    port, home = free_port(), environment("redis")
+    with _serving([home / "redis-server", "--bind", "127.0.0.1", "--port", port], port):
+        yield {
+            "PYTHONPATH": str(environment("redis-client").parent),
+            "TORCHINDUCTOR_REDIS_URL": f"redis://127.0.0.1:{port}",
+            "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "1",
+            "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "1",
+        }
+
+
+@contextlib.contextmanager
 def ftp():
     """Yields its URL, with the password in it."""
     port = free_port()

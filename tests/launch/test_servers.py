@@ -1,11 +1,13 @@
 import json
+import os
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from cluster import free_port, until
+from cluster import WARMSTART, free_port, until
 from warmstart.engines.command import Endpoint
 from warmstart.launch.readiness import is_ready
 
@@ -76,3 +78,30 @@ def test_someone_elses_listener_is_not_readiness(cluster):
         assert not is_ready(health, cluster.start(["sleep", "60"]).process.pid)
         assert is_ready(health, threading.main_thread().native_id)
         server.shutdown()
+
+
+def test_a_follower_goes_on_before_the_builder_is_ready(serve, go):
+    builder = serve(HOLD_END=go).says("holding")
+
+    follower = ready(serve())
+
+    assert follower.request("main") == []
+    assert not builder.is_ready
+    late = serve(KERNELS="main extra").says("waiting for")  # the builder still holds the lease
+    go.touch()
+    assert ready(late).request("main") == ["extra"]
+    assert "published nothing" not in late.err
+
+
+def test_on_a_busy_host_a_follower_imports_only_when_a_core_is_free(cluster, site, go):
+    site({"jax/__init__.py": "print('imported', flush=True)"})
+    host, core = cluster.host(), str(min(os.sched_getaffinity(0)))
+    code = f"import jax, os\nwhile not os.path.exists({str(go)!r}): pass"
+    argv = ["taskset", "-c", core, WARMSTART, "run", "--ready=http://127.0.0.1:1", sys.executable]
+    first = cluster.start([*argv, "-c", code], on=host).says("imported")
+
+    second = cluster.start([*argv, "-c", code], on=host).says("letting a builder go first")
+
+    assert second.out == ""
+    go.touch()
+    assert first.finish().out == second.finish().out == "imported\n"

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import os
 import sqlite3
@@ -14,8 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmstart.errors import WarmstartError
+from warmstart.snapshot.ahead import PART
 from warmstart.snapshot.contents import scan
 from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.members import Members
 from warmstart.snapshot.pack import Body, pack
 from warmstart.snapshot.shelf import Shelf
 from warmstart.store import open_store
@@ -178,3 +181,46 @@ def test_a_secret_is_found_across_two_chunks(tmp_path):
     (tmp_path / "a").write_bytes(bytes(CHUNK - 4) + b"hunter2hunter2")
     with pytest.raises(WarmstartError, match="a holds the value of HF_TOKEN"):
         pack(tmp_path, ["a"], {"hunter2hunter2": "HF_TOKEN"}, io.BytesIO())
+
+
+def test_a_large_snapshot_comes_in_ranges_and_each_is_checked(tmp_path):
+    content = os.urandom(4 * PART + 5)
+    shelf, _ = publish(tmp_path, {"large": content})
+    before = shelf.store.requests
+
+    assert (restore(tmp_path, shelf) / "large").read_bytes() == content
+    assert shelf.store.requests - before == 1 + 5
+
+    [path] = tmp_path.glob("store/v1/snapshots/*/*")
+    with path.open("r+b") as file:
+        file.seek(3 * PART)
+        file.write(b"damage")
+    with pytest.raises(Unusable):
+        restore(tmp_path, shelf)
+
+
+@given(
+    st.lists(st.tuples(names, st.binary(max_size=600), st.integers(-(10**9), 10**11)), max_size=4),
+    st.integers(1, 2000),
+)
+def test_members_reads_what_tarfile_writes_however_it_is_cut(files, cut):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content, mtime in files:
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = len(content), mtime
+            archive.addfile(member, io.BytesIO(content))
+    whole = buffer.getvalue()
+
+    members = Members(whole[at : at + cut] for at in range(0, len(whole), cut))
+
+    assert [(m.name, b"".join(members.content()), m.mtime) for m in members] == files
+
+
+@given(st.lists(st.tuples(st.integers(0, 2047), st.integers(0, 255)), max_size=4))
+def test_a_malformed_header_is_only_ever_a_value_error(changes):
+    whole = bytearray(tarfile.TarInfo("é" * 200).tobuf() + bytes(1024))
+    for at, byte in changes:
+        whole[at] = byte
+    with contextlib.suppress(ValueError):
+        assert all(member.size >= 0 for member in Members(iter([bytes(whole)])))

@@ -10,7 +10,7 @@ import pytest
 
 import servers
 from warmstart.store import open_store
-from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive
+from warmstart.store.interface import CHUNK, Missing, NotExclusive
 from warmstart.store.lease import Claim, Lease
 
 SERVED = [pytest.param(name, marks=pytest.mark.real) for name in ("s3", "gs", "az")]
@@ -102,7 +102,7 @@ def test_a_put_replaces_and_a_failed_one_leaves_nothing_half_written(store):
         store.put("a/c", failing())
 
     assert read(store, "a/b") == b"new"
-    assert store.list("a") == [Item("b", 3)]
+    assert [(item.name, item.size) for item in store.list("a")] == [("b", 3)]
 
 
 def test_what_is_absent(store):
@@ -119,7 +119,7 @@ def test_a_listing_is_fresh_and_keeps_to_its_folder(store):
     assert {item.name for item in store.list("v1/a")} == {"one", "deep/two"}
 
     store.delete("v1/a/one")
-    assert store.list("v1/a") == [Item("deep/two", 1)]
+    assert [(item.name, item.size) for item in store.list("v1/a")] == [("deep/two", 1)]
 
 
 def test_a_create_has_one_winner_or_the_store_says_that_it_cannot(store, kind):

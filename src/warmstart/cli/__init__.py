@@ -1,35 +1,37 @@
 """The `warmstart` command."""
 
+import gc as collector
+import importlib
 import signal
 from typing import NoReturn
 
 import click
 
-from warmstart.cli.compile import compile
-from warmstart.cli.copy import copy
-from warmstart.cli.decode import decode
-from warmstart.cli.doctor import doctor
-from warmstart.cli.gc import gc
-from warmstart.cli.keygen import keygen
-from warmstart.cli.ls import ls
-from warmstart.cli.marks import pin, rm, unpin
-from warmstart.cli.pull import pull
-from warmstart.cli.run import run
-from warmstart.cli.show import show
-from warmstart.cli.verify import verify
-from warmstart.cli.why import why
 from warmstart.console import say
 from warmstart.errors import FAILED, WarmstartError
 from warmstart.launch.child import exit_as
 
-
-@click.group(
-    commands=[
-        *(run, compile, pull, why, ls, show, decode),
-        *(verify, gc, pin, unpin, rm, copy, keygen, doctor),
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
+_COMMANDS = (
+    *("run", "compile", "pull", "why", "ls", "show", "decode"),
+    *("verify", "gc", "pin", "unpin", "rm", "copy", "keygen", "doctor"),
 )
+
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for, since `run` stands before every start."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        file = "marks" if cmd_name in ("pin", "unpin", "rm") else cmd_name
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{file}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="warmstart", message="warmstart %(version)s")
 def warmstart() -> None:
     """Compile once, start warm everywhere.
@@ -45,6 +47,7 @@ def warmstart() -> None:
 
 
 def main() -> NoReturn:
+    collector.set_threshold(50_000)  # so that there is no collection amid the imports
     try:
         status = warmstart.main(prog_name="warmstart", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

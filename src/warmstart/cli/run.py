@@ -1,9 +1,11 @@
+import importlib
+import threading
 from typing import Any
 
 import click
 
 from warmstart.cli import options
-from warmstart.launch import run as launch
+from warmstart.launch.child import Keeper
 from warmstart.launch.settings import OnCompile
 
 
@@ -37,9 +39,14 @@ def run(
       warmstart run --store /mnt/shared/cache -- vllm serve Qwen/Qwen3-0.6B
     """
     mode = options.compile_mode(error_on_compile, on_compile)
+    keeper = Keeper()
+    # The key is mostly a wait for other programs, which these imports fill.
+    threading.Thread(target=importlib.import_module, args=["warmstart.launch.run"]).start()
     plan = options.plan(command, on_compile=mode, **rest)
     if mode is OnCompile.ERROR_UNTIL_READY and not plan.health:
         raise click.UsageError("--on-compile=error-until-ready needs --ready for this command")
     if plan.settings.plain and plan.settings.strict:
         raise click.UsageError("--plain compiles for itself, so it cannot be a strict run")
-    return launch.run(plan)
+    from warmstart.launch.run import run as launch
+
+    return launch(plan, keeper)

@@ -1,19 +1,18 @@
 """What an engine can tell about a command."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from warmstart.identity.key import Factors
 
 
-@dataclass(frozen=True, slots=True)
-class Endpoint:
+class Endpoint(msgspec.Struct, frozen=True):
     url: str
     socket: str | None = None  # a Unix socket to use in place of the URL's host and port
 
 
-@dataclass(frozen=True, slots=True)
-class Model:
+class Model(msgspec.Struct, frozen=True):
     """A repository on the model hub."""
 
     name: str
@@ -22,10 +21,12 @@ class Model:
     folder: str = ""  # a cache other than the hub client's own
 
 
-@dataclass(frozen=True, slots=True)
-class Command:
+class Command(msgspec.Struct, frozen=True):
     factors: Factors
     settings: list[tuple[str, str]]  # every option and value, among which to look for secrets
     health: Endpoint | None = None
-    api_key: str | None = field(default=None, repr=False)
+    api_key: str | None = None
     models: Sequence[Model] = ()
+
+    def __repr__(self) -> str:
+        return "Command(...)"  # its settings may hold secrets

@@ -3,9 +3,10 @@
 import io
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from warmstart.errors import WarmstartError, cause
 
@@ -21,8 +22,7 @@ _ROUTES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     name: str
     path: str
     body: dict[str, Any]

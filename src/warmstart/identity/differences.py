@@ -1,7 +1,8 @@
 """Why one key is not another."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from warmstart.identity.interpreter import is_bytecode
 from warmstart.snapshot.catalogue import Listed, catalogue, manifests
@@ -12,8 +13,7 @@ _SUBJECT = ("command", "option:--model")
 _SUBJECT_WEIGHT = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Difference:
+class Difference(msgspec.Struct, frozen=True):
     factor: str
     was: str | None
     now: str | None
@@ -26,8 +26,7 @@ class Difference:
         return f"{label} {_shown(self.was)} → {_shown(self.now)}"
 
 
-@dataclass(frozen=True, slots=True)
-class Nearest:
+class Nearest(msgspec.Struct, frozen=True):
     listed: Listed
     differences: list[Difference]
 

@@ -1,5 +1,6 @@
 """The processors that generated code is built for."""
 
+import ctypes
 import os
 import platform
 import re
@@ -48,6 +49,10 @@ def _nvidia_factors(environ: Mapping[str, str]) -> Factors:
     visible = environ.get("CUDA_VISIBLE_DEVICES")
     if visible in ("", "-1"):
         return {}
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return {}  # as below, without the time that the bindings take to import
     import pynvml
 
     try:

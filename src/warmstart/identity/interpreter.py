@@ -3,17 +3,15 @@
 import ast
 import os
 import re
-import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from warmstart.identity.key import Factors, file_fingerprint
 from warmstart.probe.caches import distributions
 
-_QUERY = "import sys; print('\\n' + repr((sys.version, sys.prefix, sys.path[1:])))"
-# An interpreter starts in milliseconds, or in seconds from a cold network file system.
-_PATIENCE = 30
+QUESTION = "import sys; print('\\n' + ascii((sys.version, sys.prefix, sys.path[1:])))"
 _BYTECODE = "(bytecode)"
 
 
@@ -27,28 +25,19 @@ def is_bytecode(factors: Mapping[str, str]) -> bool:
     return factors.get("command") == _BYTECODE
 
 
-@dataclass(frozen=True, slots=True)
-class Interpreter:
+class Interpreter(msgspec.Struct, frozen=True):
     executable: str
     version: str
     prefix: str
     path: list[str]
 
     @classmethod
-    def ask(cls, executable: str, environ: Mapping[str, str]) -> "Interpreter | None":
+    def read(cls, executable: str, answer: list[str]) -> "Interpreter | None":
+        """From the output of `QUESTION`."""
         try:
-            output = subprocess.run(
-                [executable, "-c", _QUERY],
-                env=environ,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="surrogateescape",
-                timeout=_PATIENCE,
-            ).stdout
-            answer = next(line for line in output.splitlines() if line.startswith("('"))
-            return cls(executable, *ast.literal_eval(answer))
-        except (OSError, subprocess.TimeoutExpired, StopIteration, SyntaxError, ValueError):
+            line = next(line for line in answer if line.startswith("('"))
+            return cls(executable, *ast.literal_eval(line))
+        except (StopIteration, SyntaxError, ValueError):
             return None  # the probe then gives whichever Python does run caches of its own
 
     def factors(self) -> Factors:

@@ -5,9 +5,9 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from blake3 import blake3
 
 from warmstart.probe.settings import may_be_secret
@@ -20,8 +20,7 @@ _LONGEST_SHOWN = 300
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@dataclass(frozen=True, slots=True)
-class Key:
+class Key(msgspec.Struct, frozen=True):
     factors: Mapping[str, str]  # safe to store and to show
     digest: str
 

@@ -5,15 +5,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+import msgspec
 from blake3 import blake3
 
 from warmstart.console import plural
 
 
-@dataclass(frozen=True, slots=True)
-class Compile:
+class Compile(msgspec.Struct, frozen=True):
     compiler: str
     what: str  # begins with a noun: "graph", "kernel", "model"
     after_ready: bool

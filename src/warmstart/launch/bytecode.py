@@ -5,10 +5,11 @@ one build.
 """
 
 import contextlib
-import dataclasses
 import os
 import threading
 import time
+
+from msgspec.structs import replace
 
 from warmstart.errors import WarmstartError, cause
 from warmstart.identity.interpreter import bytecode_factors
@@ -73,10 +74,10 @@ class Bytecode:
     def _open(self) -> tuple[Context, Restorer, Errands]:
         plan, shown = self._run.plan, self._run.report
         # No guarantee rests on it, and `--force` is about the compilers.
-        settings = dataclasses.replace(plan.settings, on_compile=OnCompile.ALLOW, force=False)
+        settings = replace(plan.settings, on_compile=OnCompile.ALLOW, force=False)
         key = Key.of(bytecode_factors(plan.key.factors))
         report = Report(store=shown.store, warnings=shown.warnings, timeline=shown.timeline)
-        own = dataclasses.replace(plan, key=key, settings=settings)
+        own = replace(plan, key=key, settings=settings)
         context = Context.open(own, self._run.store, report)
         errands = Errands(context)
         return context, Restorer(context, errands), errands

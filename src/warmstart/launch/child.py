@@ -14,6 +14,7 @@ from warmstart.launch import keeper
 
 # For a server to finish its shutdown, as long as Kubernetes allows by default.
 _GRACE = 30.0
+_HELD = {*keeper.FORWARDED, *keeper.RELAYS.values(), keeper.KILL_ALL, signal.SIGCHLD}
 
 
 def original_environment() -> dict[str, str]:
@@ -23,25 +24,16 @@ def original_environment() -> dict[str, str]:
     return {name: value for name, equals, value in entries if name and equals}
 
 
-class Child:
-    """Start it and wait for it in the main thread, which is the one that handles signals."""
+class Keeper:
+    """It takes a moment to start, so a run starts it first. Without orders it leaves quietly."""
 
-    def __init__(
-        self, argv: Sequence[str], environ: Mapping[str, str], *, disposable: bool = False
-    ) -> None:
-        """A `disposable` command is run for warmstart's own ends, and leaves nothing behind."""
-        self._disposable = disposable
+    def __init__(self) -> None:
         keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        held = {*keeper.FORWARDED, *keeper.RELAYS.values(), keeper.KILL_ALL, signal.SIGCHLD}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
-        self._ended = threading.Event()
-        self._stopped = False
-        self._interrupted_by = 0
-        self._answer, answer = os.pipe()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)
+        self.answer, answer = os.pipe()
+        orders, self.orders = os.pipe()
         script = os.open(keeper.__file__, os.O_RDONLY)
-        orders = os.memfd_create("orders")
-        os.pwrite(orders, marshal.dumps((os.getpid(), [*argv], {**environ}, [*map(int, mask)])), 0)
         for fd in (script, orders, answer):
             os.set_inheritable(fd, True)
         # No word of this holds "warmstart": `pkill -f warmstart` must not pass for a group signal.
@@ -50,6 +42,29 @@ class Child:
         self.pid = os.spawnv(os.P_NOWAIT, python, words)  # posix_spawn leaves two signals ignored
         for fd in (script, orders, answer):
             os.close(fd)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class Child:
+    """Start it and wait for it in the main thread, which is the one that handles signals."""
+
+    def __init__(
+        self,
+        parent: Keeper,
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        *,
+        disposable: bool = False,
+    ) -> None:
+        """A `disposable` command is run for warmstart's own ends, and leaves nothing behind."""
+        self.pid, self._answer = parent.pid, parent.answer
+        self._disposable = disposable
+        self._ended = threading.Event()
+        self._stopped = False
+        self._interrupted_by = 0
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)
+        with contextlib.suppress(BrokenPipeError), open(parent.orders, "wb") as orders:
+            marshal.dump((os.getpid(), [*argv], {**environ}, [*map(int, mask)]), orders)
         self._handlers = {number: signal.signal(number, self._relay) for number in keeper.FORWARDED}
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

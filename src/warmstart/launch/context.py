@@ -2,7 +2,8 @@
 
 import os
 import socket
-from dataclasses import dataclass
+
+import msgspec
 
 from warmstart.errors import cause
 from warmstart.identity.interpreter import is_bytecode
@@ -32,8 +33,7 @@ def this_run() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}"
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(msgspec.Struct, frozen=True):
     plan: Plan
     store: Bounded
     report: Report

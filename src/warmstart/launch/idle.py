@@ -6,8 +6,9 @@ import re
 import shutil
 import stat
 import time
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from warmstart.identity.key import Key
 from warmstart.launch.ledger import Ledger
@@ -21,8 +22,7 @@ LONGEST_IDLE = 7 * 86_400.0
 _is_workspace = re.compile("warmstart-[0-9a-f]{32}").fullmatch
 
 
-@dataclass(frozen=True, slots=True)
-class Idle:
+class Idle(msgspec.Struct, frozen=True):
     path: Path
     age: float  # seconds since a run entered or left it
 

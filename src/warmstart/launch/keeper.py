@@ -108,7 +108,10 @@ def _keep(command: int) -> int:
 
 def _main(script: int, orders: int, answer: int) -> None:
     with open(orders, "rb") as file:
-        supervisor, argv, environ, mask = marshal.load(file)
+        try:
+            supervisor, argv, environ, mask = marshal.loads(file.read())
+        except EOFError:
+            return
     os.close(script)
     os.set_inheritable(answer, False)
     prctl(PR_SET_NAME, b"keeper")

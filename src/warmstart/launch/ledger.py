@@ -9,7 +9,6 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -38,8 +37,7 @@ class State(msgspec.Struct, kw_only=True):
     files: dict[str, Stamp] = {}
 
 
-@dataclass(frozen=True, slots=True)
-class Work:
+class Work(msgspec.Struct, frozen=True):
     """What a run has done since it last sealed."""
 
     compiles: set[str]

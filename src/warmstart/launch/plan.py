@@ -3,17 +3,19 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from warmstart import engines, probe
 from warmstart.engines import hub
 from warmstart.engines.command import Command, Endpoint
 from warmstart.entries.policy import POLICY_VARIABLE
 from warmstart.identity.hardware import hardware_factors
-from warmstart.identity.interpreter import Interpreter
+from warmstart.identity.interpreter import QUESTION, Interpreter
 from warmstart.identity.key import Key
 from warmstart.identity.programs import find_python
+from warmstart.identity.queries import Query
 from warmstart.identity.secrets import redact, secret_values
 from warmstart.identity.toolchain import toolchain_factors
 from warmstart.identity.variables import variable_factors
@@ -28,8 +30,7 @@ _BOOT = Path(probe.__file__).with_name("boot")
 _AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(msgspec.Struct, frozen=True):
     argv: Sequence[str]
     environ: Mapping[str, str]
     settings: Settings
@@ -39,15 +40,16 @@ class Plan:
 
     @classmethod
     def make(cls, argv: Sequence[str], environ: Mapping[str, str], settings: Settings) -> "Plan":
-        command = engines.recognise(argv, environ)
         python = find_python(argv, environ)
-        interpreter = Interpreter.ask(python, environ) if python else None
+        query = Query([python, "-c", QUESTION], environ) if python else None
+        command = engines.recognise(argv, environ)
+        host = toolchain_factors(environ) | hardware_factors(environ)
+        interpreter = Interpreter.read(python, query.lines()) if python and query else None
         factors = {
             **command.factors,
             **variable_factors(environ),
             **(interpreter.factors() if interpreter else {}),
-            **toolchain_factors(environ),
-            **hardware_factors(environ),
+            **host,
             **{f"key:{name}": value for name, value in settings.key.items()},
             "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
             "probe": probe.VERSION,

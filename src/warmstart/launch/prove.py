@@ -1,15 +1,16 @@
 """`warmstart compile`: build, then restart from the snapshot alone until nothing compiles."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from warmstart.console import say
 from warmstart.engines.requests_file import Request
 from warmstart.errors import WarmstartError, cause
 from warmstart.launch.activity import Compile
-from warmstart.launch.child import Child, shell_status
+from warmstart.launch.child import Child, Keeper, shell_status
 from warmstart.launch.context import Context
 from warmstart.launch.models import fetch_models, require_models
 from warmstart.launch.plan import Plan
@@ -44,8 +45,8 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
                 break
             # With the models fetched, a restart also shows that the server needs no hub.
             offline = plan.settings.offline or bool(plan.command.models)
-            settings = dataclasses.replace(plan.settings, force=False, offline=offline)
-            plan = dataclasses.replace(plan, settings=settings)
+            settings = replace(plan.settings, force=False, offline=offline)
+            plan = replace(plan, settings=settings)
         else:
             raise WarmstartError(_unsettled(compiles))
         report.outcome, report.exit_status = "proven", 0
@@ -77,7 +78,7 @@ def _one_pass(
         else:
             child.stop()
 
-    status = supervise(session, exercise)
+    status = supervise(session, Keeper(), exercise)
     report.compiles = earlier + report.compiles
     if status:
         raise WarmstartError(f"the command ended with status {shell_status(status)}")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from warmstart.errors import Refused, WarmstartError, cause
-from warmstart.launch.child import Child, shell_status
+from warmstart.launch.child import Child, Keeper, shell_status
 from warmstart.launch.context import Context, write_outputs
 from warmstart.launch.models import require_models
 from warmstart.launch.plan import Plan
@@ -16,7 +16,7 @@ from warmstart.store import open_store
 from warmstart.store.bounded import Bounded
 
 
-def run(plan: Plan) -> int:
+def run(plan: Plan, keeper: Keeper) -> int:
     """Run the command with a warm cache. Returns its status, or minus the signal that ended it."""
     store = open_store(plan.settings.store, read_only=plan.settings.read_only)
     with reporting(plan, store) as report:
@@ -29,20 +29,22 @@ def run(plan: Plan) -> int:
                 raise WarmstartError(f"{cause(error)}; see --work-dir") from error
             report.outcome = "bypassed"
             report.warn(f"{cause(error)}; running without a shared cache (see --work-dir)")
-            status = Child(plan.argv, plan.bare_environment).wait()
+            status = Child(keeper, plan.argv, plan.bare_environment).wait()
         else:
-            status = supervise(session)
+            status = supervise(session, keeper)
         report.exit_status = shell_status(status)
         return status
 
 
-def supervise(session: Session, once_ready: Callable[[Child], None] | None = None) -> int:
+def supervise(
+    session: Session, keeper: Keeper, once_ready: Callable[[Child], None] | None = None
+) -> int:
     """Start the command and see it to its end. What `once_ready` stops has succeeded."""
     status = None
     ended = threading.Event()
     try:
         plan = session.context.plan
-        child = Child(plan.argv, session.start(), disposable=plan.settings.proving)
+        child = Child(keeper, plan.argv, session.start(), disposable=plan.settings.proving)
         session.context.report.note("started the command")
         session.guard.stop_command = child.kill
         if session.guard.failure:

@@ -2,8 +2,9 @@
 
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from warmstart.entries.policy import Policy
 from warmstart.snapshot.signing import Signer
@@ -21,13 +22,12 @@ class OnCompile(enum.Enum):
     ERROR_UNTIL_READY = "error-until-ready"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
     store: str | None = None
     work_dir: Path = DEFAULT_WORK_DIR
     wait: float = DEFAULT_WAIT
     ready: str | None = None
-    key: Mapping[str, str] = field(default_factory=dict)
+    key: Mapping[str, str] = {}
     ignore: Sequence[str] = ()
     report: Path | None = None
     read_only: bool = False

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+
+import msgspec
 
 from warmstart.errors import WarmstartError
 from warmstart.snapshot.manifest import Manifest, Unusable
@@ -18,8 +19,7 @@ _READERS = 16  # enough to hide the round trips of an object store
 _SHORTEST_PREFIX = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Listed:
+class Listed(msgspec.Struct, frozen=True):
     key: str
     snapshot: Snapshot
     published: float  # both by the store's clock

@@ -3,10 +3,10 @@
 import os
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import msgspec
 import zstandard
 from blake3 import blake3
 
@@ -19,8 +19,7 @@ from warmstart.store.interface import CHUNK
 _MOST_THREADS, _JOB = 4, 4 * CHUNK
 
 
-@dataclass(frozen=True, slots=True)
-class Body:
+class Body(msgspec.Struct, frozen=True):
     digest: str
     files: int
     size: int

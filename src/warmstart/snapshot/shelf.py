@@ -5,10 +5,10 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import msgspec
 from blake3 import blake3
 
 from warmstart.console import progress, size
@@ -26,8 +26,7 @@ _USUAL_HEAD = 64_000
 _NAME = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]{32})")
 
 
-@dataclass(frozen=True, slots=True)
-class Snapshot:
+class Snapshot(msgspec.Struct, frozen=True):
     generation: int
     digest: str
     size: int  # as stored
@@ -195,8 +194,7 @@ class Download:
         return content
 
 
-@dataclass(frozen=True, slots=True)
-class _Upload:
+class _Upload(msgspec.Struct, frozen=True):
     """Starts from the beginning each time that it is iterated, so a put can be retried."""
 
     chunks: Callable[[], Iterator[bytes]]

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from warmstart.errors import WarmstartError, cause
 
@@ -13,10 +14,9 @@ _LARGEST_FILE = 1 << 20
 _PUBLIC_BLOCK = re.compile(rb"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Signer:
+class Signer(msgspec.Struct, frozen=True):
     public: str  # the raw public key, in hex
-    sign: Callable[[bytes], bytes] = field(repr=False)
+    sign: Callable[[bytes], bytes]
     path: str | None = None
 
 

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 from warmstart.store.bounded import DEADLINE, Bounded
 from warmstart.store.directory import Directory
 
@@ -30,6 +28,8 @@ def absolute(location: str) -> str:
 
 def _default() -> str:
     """A pod's user may have no home. Then the store is a path that cannot be made."""
+    import platformdirs
+
     try:
         path = platformdirs.user_cache_dir("warmstart")
     except RuntimeError:

@@ -5,7 +5,6 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from warmstart.store.interface import Item, Missing, NotExclusive, Store, StoreError, Transient
@@ -95,19 +94,23 @@ class Bounded:
     def _await(self, operation: Callable[[], T], expiry: "_Expiry") -> T:
         if self._deadline == math.inf:
             return _retrying(operation, expiry)
-        result: Future[T] = Future()
+        results: list[T] = []
+        errors: list[Exception] = []
 
         def work() -> None:
             try:
-                result.set_result(_retrying(operation, expiry))
+                results.append(_retrying(operation, expiry))
             except Exception as error:
-                result.set_exception(error)
+                errors.append(error)
 
-        threading.Thread(target=work, daemon=True).start()
-        while not wait([result], expiry.remaining).done:
+        (worker := threading.Thread(target=work, daemon=True)).start()
+        while not (results or errors):
             if not expiry.remaining:
                 raise StoreError(f"no answer from {self.location} in {self._deadline:g} s")
-        return result.result()
+            worker.join(expiry.remaining)
+        if errors:
+            raise errors[0]
+        return results[0]
 
 
 class _Expiry:

@@ -1,8 +1,9 @@
 """What a back end provides, and the ways in which it may fail."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import IO, Protocol
+
+import msgspec
 
 from warmstart.errors import WarmstartError
 
@@ -33,11 +34,10 @@ class NotExclusive(StoreError):
         super().__init__(f"{location} has no exclusive create, so hosts may each compile")
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
+class Item(msgspec.Struct, frozen=True):
     name: str  # within the folder that was listed
     size: int
-    modified: float = field(default=0.0, compare=False)  # by the store's clock; 0 if it has none
+    modified: float = 0.0  # by the store's clock; 0 if it has none
 
 
 def read_range(file: IO[bytes], start: int, stop: int | None) -> Iterator[bytes]:

@@ -1,0 +1,104 @@
+"""What warmstart itself costs: before a command, in each compiled call, and in a large restore."""
+
+import statistics
+import sys
+import time
+import venv
+
+from cluster import WARMSTART, Cluster, environment
+
+CALLS = """
+import time, torch
+function, x = torch.compile(lambda x: x + 1), torch.ones(8)
+def batch():
+    began = time.perf_counter()
+    for _ in range(2000):
+        function(x)
+    return (time.perf_counter() - began) / 2000 * 1e6
+print(min(batch() for _ in range(20)))
+"""
+# For each GB, 10,000 slices of a real shared library, with paths as long as vLLM's.
+FILL = """
+import os, pathlib, random, sys
+from _warmstart_probe import supervisor
+root = pathlib.Path(os.environ["TRITON_CACHE_DIR"], "0" * 64)
+if not supervisor.look_up(root.exists):
+    code, pick = memoryview(pathlib.Path(sys.argv[1]).read_bytes()), random.Random(0).randrange
+    with supervisor.compiling("toy", "kernel large"):
+        for i in range(10_000 * int(sys.argv[2])):
+            size, at = 910_000 if i % 10 == 0 else 10_000, pick(len(code) - 10**6)
+            (root / f"{i // 10:052}").mkdir(parents=True, exist_ok=True)
+            (root / f"{i // 10:052}/{i:040}").write_bytes(code[at : at + size])
+"""
+
+
+def spread(values, digits=2):
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def seconds(cluster, argv, host):
+    began = time.perf_counter()
+    job = cluster.start(argv, on=host)
+    assert job.process.wait() == 0, job.err  # with a timeout, `wait` would poll
+    return time.perf_counter() - began
+
+
+def empty_program(cluster):
+    venv.create(folder := cluster.shared / "venv", symlinks=True)
+    for number in range(200):
+        (next(folder.glob("lib/*/site-packages")) / f"p{number}-1.0.dist-info").mkdir()
+    host, argv = cluster.host(), [folder / "bin/python", "-c", "pass"]
+    pairs = [
+        [seconds(cluster, [*prefix, *argv], host) for prefix in ([], [WARMSTART, "run"])]
+        for _ in range(31)
+    ]
+    print(f"`python -c pass`, s: stock {spread([stock for stock, _ in pairs], 3)}, ", end="")
+    print(f"added {spread([ours - stock for stock, ours in pairs], 3)}", flush=True)
+
+
+def calls(cluster):
+    host, argv = cluster.host(), [environment("vllm") / "python", "-c", CALLS]
+    pairs = [
+        [cluster.start([*prefix, *argv], on=host).result for prefix in ([], [WARMSTART, "run"])]
+        for _ in range(3)
+    ]
+    stock, ours = zip(*pairs, strict=True)
+    print(f"A compiled call, µs: stock {spread(stock, 1)}, warmstart {spread(ours, 1)}", flush=True)
+
+
+def restore(cluster, gigabytes, rounds):
+    library = next(environment("vllm").parent.glob("lib/*/site-packages/torch/lib/libtorch_cpu.so"))
+
+    def run():
+        host = cluster.host()
+        job = cluster.run(sys.executable, "-c", FILL, library, gigabytes, on=host).finish()
+        host.close()
+        return job.report
+
+    def untar():
+        host, script = cluster.host(), 'zstd -dc "$0" | tar -x -C "$TMPDIR"'
+        took = seconds(cluster, ["sh", "-c", script, *cluster.snapshots()], host)
+        host.close()
+        return took
+
+    [published] = run()["published"]
+    pairs = [(untar(), run()["restored"][0]["seconds"]) for _ in range(rounds)]
+    theirs, ours = zip(*pairs, strict=True)
+    print(
+        f"{gigabytes} GB, {published['bytes'] / 1e9:.2f} stored, published in "
+        f"{published['seconds']:.1f} s: zstd and tar {spread(theirs)} s, "
+        f"warmstart {spread(ours)} s, ratio {statistics.median(ours) / statistics.median(theirs):.2f}",
+        flush=True,
+    )
+
+
+def main():
+    for measure in (empty_program, calls, lambda c: restore(c, 1, 5), lambda c: restore(c, 10, 1)):
+        with Cluster() as cluster:
+            del cluster.env["WARMSTART_NO_BYTECODE"]
+            measure(cluster)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Times starts of the workload and of vLLM, with or without bytecode installed."""
+
+import contextlib
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from cluster import ROOT, WORKLOADS, environment
+from serving import COMPILED, MODEL, Server
+
+# Each phase of a vLLM start, and the line in its log that ends it.
+PHASES = {
+    "server imports": "non-default args",
+    "engine starts": "Initializing a V1 LLM engine",
+    "worker starts": "Starting to load model",
+    "weights": "Warming up model",
+    "compile or load": "Warming up done",
+    "first answer": "POST /v1/completions",
+}
+# A new container: the image's packages, and over them an empty layer that can be written to.
+_CONTAINER = """layer=$(mktemp -d) && mkdir $layer/upper $layer/work &&
+    mount -t overlay -o "lowerdir=$0,upperdir=$layer/upper,workdir=$layer/work" overlay "$1" &&
+    shift && exec "$@"
+"""
+
+
+@dataclass
+class Start:
+    seconds: float
+    compiles: int  # by the framework's own counter or log
+    supervisor_mb: float = 0.0
+    phases: dict[str, float] = field(default_factory=dict)  # when each ended
+
+
+def median(starts):
+    return statistics.median(start.seconds for start in starts)
+
+
+@contextlib.contextmanager
+def images():
+    """Yields the words that put a command in a container, by whether it has bytecode."""
+    python = environment("vllm") / "python"
+    site = next(python.parent.parent.glob("lib/*/site-packages"))
+    subprocess.run([python, "-m", "compileall", "-qq", "-j0", site], capture_output=True)
+    with tempfile.TemporaryDirectory(dir=ROOT / ".envs") as folder:
+        bare = Path(folder, "site-packages")
+        subprocess.run(["cp", "-al", site, bare], check=True)
+        for cache in list(bare.rglob("__pycache__")):
+            shutil.rmtree(cache)
+        enter = ["unshare", "--mount", "sh", "-c", _CONTAINER]
+        yield {True: [*enter, site, site], False: [*enter, bare, site]}
+
+
+def download():
+    code = "import huggingface_hub as hub, sys\n"
+    code += "hub.snapshot_download(sys.argv[1], allow_patterns=sys.argv[2:])"
+    argv = [environment("vllm") / "python", "-c", code, MODEL, "*.json", "*.txt", "*.safetensors"]
+    subprocess.run(argv, check=True, capture_output=True)
+
+
+def workload(cluster, prefix, host, env=None, through=()):
+    began = time.monotonic()
+    argv = [*prefix, environment("vllm") / "python", *through, WORKLOADS / "compile_model.py"]
+    result = cluster.start(argv, on=host, env=env).result
+    return Start(time.monotonic() - began, result["graphs_compiled"])
+
+
+def vllm(cluster, prefix, host, env=None, count=1):
+    """It lasts until the last of `count` servers has given a completion."""
+    start, began, over = Start(0, 0), time.monotonic(), threading.Event()
+    servers = [Server(cluster, prefix, on=host, env=env) for _ in range(count)]
+
+    def watch():
+        while not over.wait(0.5):
+            log = servers[0].log
+            for phase, line in PHASES.items():
+                if line in log:
+                    start.phases.setdefault(phase, time.monotonic() - began)
+            if "warmstart: " in log:
+                start.supervisor_mb = max(start.supervisor_mb, _own_memory(servers[0].job))
+
+    threading.Thread(target=watch, daemon=True).start()
+    assert all("Paris" in server.complete() for server in servers)
+    over.set()
+    start.seconds = start.phases["first answer"] = time.monotonic() - began
+    start.compiles = sum(COMPILED in server.log for server in servers)
+    for server in servers:
+        server.job.stop()
+        print(
+            *(x for x in server.log.splitlines() if "warmstart: " in x), sep="\n", file=sys.stderr
+        )
+    return start
+
+
+def _own_memory(job):
+    """The supervisor's resident memory and its keeper's, in MB."""
+    supervisor = psutil.Process(job.process.pid)
+    return sum(p.memory_info().rss for p in [supervisor, *supervisor.children()[:1]]) / 1e6

@@ -1,0 +1,125 @@
+"""An environment with no bytecode, and Python's own audit event as the count of compiles."""
+
+import compileall
+import os
+import subprocess
+import sys
+
+import pytest
+
+from cluster import WARMSTART
+
+MODULES = 12
+PROGRAM = f"""
+import json, sys
+compiled = []
+sys.addaudithook(lambda event, args: event == "compile" and compiled.append(str(args[1])))
+values = [__import__(f"m{{n}}").value for n in range({MODULES})]
+print(json.dumps({{"compiled": sum("/lib-packages/" in f for f in compiled), "last": values[-1]}}))
+"""
+# The first ones are compiled before the probe finds that enough is missing.
+BEFORE_ASKING = 1
+
+
+@pytest.fixture
+def packages(cluster):
+    folder = cluster.shared / "lib-packages"
+    folder.mkdir()
+    for n in range(MODULES):
+        (folder / f"m{n}.py").write_text(f"text = {os.urandom(70_000).hex()!r}\nvalue = 'old'\n")
+    del cluster.env["WARMSTART_NO_BYTECODE"]
+    cluster.env |= {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
+    return folder
+
+
+@pytest.fixture
+def start(cluster, packages):
+    def start(*options, subcommand="run", args=(), **more):
+        command = [sys.executable, "-c", PROGRAM, *args]
+        return cluster.start([WARMSTART, subcommand, *options, "--", *command], **more).finish()
+
+    return start
+
+
+def test_another_command_on_a_fresh_host_compiles_next_to_nothing(cluster, start, packages):
+    assert start().result["compiled"] == MODULES
+    for file in packages.iterdir():
+        os.utime(file, (1e9, 1e9))
+
+    warm = start(args=["another"])
+
+    assert warm.result["compiled"] <= BEFORE_ASKING
+    assert "restored bytecode" in warm.err
+    assert len(cluster.snapshots()) == 1
+    assert not (packages / "__pycache__").exists()
+
+
+def test_it_works_with_read_only_packages(cluster, start, packages):
+    del cluster.env["PYTHONDONTWRITEBYTECODE"]
+    setup = f"mount --bind -o ro {packages} {packages}"
+    start(on=cluster.host(setup=setup))
+
+    assert start(on=cluster.host(setup=setup)).result["compiled"] <= BEFORE_ASKING
+
+
+def test_an_edit_is_seen_though_the_size_and_time_are_the_same(start, packages):
+    start()
+    file = packages / f"m{MODULES - 1}.py"
+    before = file.stat()
+    file.write_text(file.read_text().replace("'old'", "'new'"))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    assert start().result["last"] == "new"
+
+
+def test_installed_bytecode_costs_no_request(cluster, start, packages):
+    compileall.compile_dir(packages, quiet=1)
+
+    job = start()
+
+    assert (job.result["compiled"], job.err, cluster.snapshots()) == (0, "", [])
+    assert job.report["store_requests"] == start("--no-bytecode").report["store_requests"]
+
+
+def test_it_can_be_turned_off(start):
+    start()
+    assert start("--no-bytecode").result["compiled"] == MODULES
+
+
+def test_a_read_only_run_publishes_none(cluster, start):
+    start("--read-only")
+    assert cluster.snapshots() == []
+
+
+def test_unsigned_bytecode_is_not_trusted(cluster, start):
+    subprocess.run([WARMSTART, "keygen", cluster.shared / "key"], check=True, capture_output=True)
+    start()
+
+    job = start("--trust", cluster.shared / "key.pub")
+
+    assert job.result["compiled"] == MODULES
+    assert "it is not signed" in job.err
+
+
+def test_a_damaged_file_on_the_host_is_compiled_again(cluster, start):
+    start(on=(host := cluster.host()))
+    for file in host.path(host.work_dir).glob("*/cache/bytecode/*"):
+        file.write_bytes(file.read_bytes()[:100])
+
+    assert start(on=host).result == {"compiled": MODULES, "last": "old"}
+
+
+def test_pull_fetches_it_too(cluster, start):
+    start(subcommand="compile")
+    host = cluster.host()
+    assert "restored bytecode" in start(subcommand="pull", on=host).err
+
+    job = start("--store", cluster.shared / "empty", "--read-only", on=host)
+
+    assert job.result["compiled"] <= BEFORE_ASKING
+
+
+def test_it_is_never_named_as_the_nearest_snapshot(cluster, start):
+    start()
+    why = cluster.start([WARMSTART, "why", sys.executable, "other.py"]).finish(1)
+    assert "nearest" not in why.out
