@@ -85,10 +85,11 @@ def restore(cluster, gigabytes, rounds):
     [published] = run()["published"]
     pairs = [(untar(), run()["restored"][0]["seconds"]) for _ in range(rounds)]
     theirs, ours = zip(*pairs, strict=True)
+    ratio = statistics.median(ours) / statistics.median(theirs)
     print(
         f"{gigabytes} GB, {published['bytes'] / 1e9:.2f} stored, published in "
         f"{published['seconds']:.1f} s: zstd and tar {spread(theirs)} s, "
-        f"warmstart {spread(ours)} s, ratio {statistics.median(ours) / statistics.median(theirs):.2f}",
+        f"warmstart {spread(ours)} s, ratio {ratio:.2f}",
         flush=True,
     )
 
