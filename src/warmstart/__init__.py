@@ -1,21 +1,24 @@
 """Compile once, start warm everywhere.
 
-The `warmstart` command and `warmstart.Cache` are the public interface. All modules are private.
+The `warmstart` command, `activate`, `Cache` and `ray.runtime_env` are the public interface.
 """
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from warmstart.activation import activate
     from warmstart.cache import Cache
 else:
 
     def __getattr__(name: str) -> object:
         """Imported on first use, so that the command does not pay for it."""
-        if name != "Cache":
-            raise AttributeError(f"module 'warmstart' has no attribute {name!r}")
-        from warmstart.cache import Cache
+        import importlib
 
-        return Cache
+        if module := {"Cache": "cache", "activate": "activation"}.get(name):
+            return getattr(importlib.import_module(f"warmstart.{module}"), name)
+        if name == "ray":
+            return importlib.import_module("warmstart.ray")
+        raise AttributeError(f"module 'warmstart' has no attribute {name!r}")
 
 
-__all__ = ["Cache"]
+__all__ = ["Cache", "activate"]

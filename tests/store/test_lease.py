@@ -1,9 +1,11 @@
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cluster import until
 from warmstart.store import open_store
-from warmstart.store.lease import TAKEOVER_AFTER, Claim, Lease
+from warmstart.store.lease import ONE_IN, TAKEOVER_AFTER, Claim, Lease
 
 
 @pytest.fixture
@@ -42,7 +44,7 @@ def test_a_silent_holder_is_replaced_by_the_waiters_own_clock(store, record):
     clock.now += 0.2
     assert waiter.claim() is Claim.WON
     waiter.release()
-    assert [item.name for item in store.list("v1/leases/key")] == ["8"]
+    assert [item.name for item in store.list("v1/leases/key") if "." not in item.name] == ["8"]
 
 
 def test_a_holder_that_renews_keeps_it(store):
@@ -62,3 +64,41 @@ def test_a_failure_frees_those_who_waited_and_not_those_who_come_later(store):
 
     assert (waiter.claim(), later.claim()) == (Claim.FAILED, Claim.WON)
     later.release()
+
+
+def test_a_look_is_one_request_until_the_holder_has_news(tmp_path):
+    holder, store = Lease(open_store(str(tmp_path)), "k", "a"), open_store(str(tmp_path))
+    waiter = Lease(store, "k", "b")
+    assert (holder.claim(), waiter.claim()) == (Claim.WON, Claim.BUSY)
+    before = store.requests
+
+    assert waiter.has_no_news()
+    assert store.requests == before + 1
+
+    holder.note_published()
+    until(lambda: not waiter.has_no_news())
+    holder.release()
+
+
+def test_a_crowd_backs_off_further_than_a_few(tmp_path, monkeypatch):
+    tokens = itertools.count()
+    monkeypatch.setattr("os.urandom", lambda size: next(tokens).to_bytes(size, "big"))
+    store = open_store(str(tmp_path))
+    store.put("v1/leases/k/1", [b"{}"])
+
+    def waiter():
+        lease = Lease(store, "k", "")
+        assert lease.claim() is Claim.BUSY
+        return lease
+
+    few = waiter()
+    assert few.pause(0) <= 1
+    assert 2 <= few.pause(10_000) <= 4
+
+    for _ in range(2 * ONE_IN):
+        waiter()
+    assert len(store.list("v1/leases/k")) - 1 in (2, 3)
+
+    for number in range(10_000 // ONE_IN):
+        (tmp_path / f"v1/leases/k/1.{number}").touch()
+    assert 30 <= waiter().pause(0) <= 60

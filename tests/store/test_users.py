@@ -3,31 +3,11 @@
 import os
 import shlex
 import sys
-from pathlib import Path
 
-from cluster import ROOT, WARMSTART, WORKLOADS
+from cluster import WARMSTART, WORKLOADS
+from users import READ_ONLY_ROOT, as_user, open_to_all
 
 TOY = [WARMSTART, "run", sys.executable, WORKLOADS / "toy.py"]
-
-
-def open_to_all():
-    """Mount commands that let any user reach Python and this checkout, within one host."""
-    needed = [Path(sys.base_prefix).resolve(), ROOT]
-    closed = {p for path in needed for p in (path, *path.parents) if not p.stat().st_mode & 1}
-    steps = [
-        f'mkdir "$0/{i}" && mount --bind {shlex.quote(str(p))} "$0/{i}"'
-        for i, p in enumerate(needed)
-    ]
-    steps += [f"mkdir -p {p} && mount -t tmpfs -o mode=755 tmpfs {p}" for p in sorted(closed)]
-    steps += [f'mkdir -p {p} && mount --bind "$0/{i}" {p}' for i, p in enumerate(needed)]
-    return " && ".join([*steps, 'chmod 1777 "$0/work"'])
-
-
-def as_user(cluster, uid, argv, *, on, env=None):
-    switch = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--groups=5000"]
-    umask = ["sh", "-c", 'umask 077; exec "$@"', "sh"]
-    env = {"WARMSTART_REPORT": "", **(env or {})}
-    return cluster.start([*switch, *umask, *argv], on=on, env=env, cwd="/")
 
 
 def share(cluster):
@@ -64,11 +44,10 @@ def test_two_users_on_one_host_do_not_share_a_workspace(cluster, root):
 def test_a_pod_with_any_uid_a_read_only_root_and_one_writable_directory(cluster, root):
     share(cluster)
     del cluster.env["HOME"]
-    roots = "for m in / $(stat -c %m /tmp); do mount -o remount,bind,ro $m; done"
     script = f"test ! -w /tmp && mktemp >/dev/null && {shlex.join(map(str, TOY[2:]))}"
 
     def pod(uid, setup="true", **env):
-        host = cluster.host(setup=f"{setup} && {open_to_all()} && {roots}")
+        host = cluster.host(setup=f"{setup} && {open_to_all()} && {READ_ONLY_ROOT}")
         argv = [WARMSTART, "run", "sh", "-c", script]
         return as_user(cluster, uid, argv, on=host, env={"TMPDIR": "", **env}).result["compiled"]
 

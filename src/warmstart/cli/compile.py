@@ -1,9 +1,12 @@
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from warmstart.cli import options
+from warmstart.store import absolute
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
@@ -12,6 +15,7 @@ from warmstart.cli import options
 @options.ready
 @options.requests
 @options.force
+@options.ray
 @options.allow_compile
 @options.local_entries
 @options.offline
@@ -22,7 +26,9 @@ from warmstart.cli import options
 @options.metrics
 @options.report
 @options.command
-def compile(command: tuple[str, ...], requests: Path | None, **settings: Any) -> None:
+def compile(
+    command: tuple[str, ...], requests: Path | None, ray: str | None, **settings: Any
+) -> None:
     """Download, build, prove and publish; then exit.
 
     The command is started, warmed up and stopped, then restarted from the snapshot alone until it
@@ -36,4 +42,17 @@ def compile(command: tuple[str, ...], requests: Path | None, **settings: Any) ->
     from warmstart.launch.prove import prove
 
     own = read_requests(requests) if requests else []
-    prove(options.plan(command, proving=True, **settings), own)
+    if ray:
+        _on_ray(ray, command, settings["store"])
+    else:
+        prove(options.plan(command, proving=True, **settings), own)
+
+
+def _on_ray(address: str, command: tuple[str, ...], store: str | None) -> None:
+    from warmstart.launch.on_ray import compile_on_ray
+
+    if not store:
+        raise click.UsageError("--ray needs a --store that every node can reach")
+    typed = [word for word in sys.argv[2 : -len(command)] if word != "--"]
+    words = [*typed, "--ray=", f"--store={absolute(store)}", "--", *command]
+    compile_on_ray(address, words, os.environ)

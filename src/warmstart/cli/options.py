@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import click
 
 from warmstart.cli.units import parse_age, parse_size
+from warmstart.engines import members
 from warmstart.launch.child import original_environment
 from warmstart.launch.plan import Plan
 from warmstart.launch.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
@@ -107,6 +108,12 @@ key = _option("--key", _pairs, metavar="NAME=VALUE", multiple=True, help="Add a 
 ignore = _option(
     "--ignore", metavar="FACTOR", multiple=True, help="Leave a factor out. Wildcards are allowed."
 )
+member = _option(
+    "--member",
+    members.parse,
+    metavar="JOB:RANK/SIZE",
+    help="This run's place in a job that spans several, if its launcher is not known; or `none`.",
+)
 report = _option("--report", _new_file, metavar="FILE", help="Write what happened here, as JSON.")
 read_only = _option("--read-only", is_flag=True, help="Never write to the store.")
 offline = _option(
@@ -127,6 +134,7 @@ allow_compile = _option(
     help="Exempt work that its compiler never caches: a compiler or a name, with wildcards.",
 )
 requests = _option("--requests", _path, metavar="FILE", help="More warm-up requests: JSON Lines.")
+ray = _option("--ray", metavar="ADDRESS", help="Build on each kind of node of this Ray cluster.")
 force = _option("--force", is_flag=True, help="Build from nothing, even if there is a snapshot.")
 sign = _option(
     "--sign",
@@ -169,7 +177,7 @@ as_json = _option("--json", is_flag=True, help="Print the results as JSON.")
 
 def of_the_key(function: F) -> F:
     """The options that say which snapshot a command has, and where."""
-    return store(work_dir(key(ignore(function))))
+    return store(work_dir(key(ignore(member(function)))))
 
 
 def compile_mode(short_form: bool, long_form: str | None) -> OnCompile:

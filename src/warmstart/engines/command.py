@@ -21,12 +21,32 @@ class Model(msgspec.Struct, frozen=True):
     folder: str = ""  # a cache other than the hub client's own
 
 
+class Member(msgspec.Struct, frozen=True):
+    """One of the runs that make up a job. It has `span` of the job's `size` ranks or nodes."""
+
+    job: str  # the same for its members, and for no other job that runs at the time
+    rank: int | None  # None if the launcher deals it out only later
+    size: int
+    span: int = 1
+
+    @property
+    def has_peers(self) -> bool:
+        return self.size > self.span
+
+    def __str__(self) -> str:
+        return f"{'?' if self.rank is None else self.rank} of {self.size}"
+
+
+ALONE = Member("", 0, 1)
+
+
 class Command(msgspec.Struct, frozen=True):
     factors: Factors
     settings: list[tuple[str, str]]  # every option and value, among which to look for secrets
     health: Endpoint | None = None
     api_key: str | None = None
     models: Sequence[Model] = ()
+    member: Member = ALONE
 
     def __repr__(self) -> str:
         return "Command(...)"  # its settings may hold secrets

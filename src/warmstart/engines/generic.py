@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from warmstart.engines import members
 from warmstart.engines.command import Command
 from warmstart.identity.key import Factors, file_fingerprint
 from warmstart.identity.programs import is_python, scripts
@@ -11,7 +12,7 @@ from warmstart.probe.settings import is_per_replica
 
 IRRELEVANT = {"--host", "--port", "--log-level", "--api-key", "--hf-token"}
 # Where a distributed job's processes meet.
-_RENDEZVOUS = {"--master-addr", "--master-port", "--rdzv-endpoint", "--rdzv-id"}
+_RENDEZVOUS = {"--master-addr", "--master-port", "--rdzv-endpoint", "--rdzv-id", "--local-addr"}
 
 
 def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
@@ -39,7 +40,8 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
     for script in scripts(argv, environ):
         factor = f"script:{script.name}"
         factors[factor] = factors.get(factor, "") + file_fingerprint(script)
-    return Command(factors, settings, api_key=dict(settings).get("--api-key"))
+    member = members.of_torchrun(argv, settings, environ) or members.of_environment(environ)
+    return Command(factors, settings, api_key=dict(settings).get("--api-key"), member=member)
 
 
 def is_option(word: str) -> bool:

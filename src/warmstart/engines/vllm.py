@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from warmstart.engines import generic, vllm_options
-from warmstart.engines.command import Command, Endpoint, Model
+from warmstart.engines.command import ALONE, Command, Endpoint, Member, Model
 from warmstart.engines.hub import is_on_hub
+from warmstart.engines.members import meeting_at, number
 from warmstart.engines.vllm_options import Options
 from warmstart.identity.key import Factors, file_fingerprint
 
@@ -50,7 +51,9 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
     api_key = _first(options, "--api-key") or environ.get("VLLM_API_KEY")
     on_modelscope = environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
     models = [] if on_modelscope else _models(options)
-    return Command(factors, launcher.settings + settings, _health(options), api_key, models)
+    is_launched = _first(options, "--distributed-executor-backend") == "external_launcher"
+    member = launcher.member if is_launched else _member(options)
+    return Command(factors, launcher.settings + settings, _health(options), api_key, models, member)
 
 
 def _first(options: Options, name: str) -> str | None:
@@ -122,6 +125,25 @@ def _models(options: Options) -> list[Model]:
             each = Model(name, str(version or "main"), weights, cache)
             found.setdefault((each.name, each.revision, cache), each)
     return list(found.values())
+
+
+def _member(options: Options) -> Member:
+    """Servers that srun starts side by side are replicas, unless their own options join them."""
+
+    def count(name: str, default: int) -> int:
+        return number(_first(options, name), default)
+
+    def job(address: str, port: str) -> str:
+        return meeting_at(_first(options, address) or "127.0.0.1", _first(options, port) or "")
+
+    if (nodes := count("--nnodes", 1)) > 1:
+        return Member(job("--master-addr", "--master-port"), count("--node-rank", 0), nodes)
+    size, is_one = count("--data-parallel-size", 1), "--data-parallel-rank" in options
+    span = 1 if is_one else count("--data-parallel-size-local", size)
+    if not span or _first(options, "--data-parallel-backend") == "ray":  # no rank runs in it
+        return ALONE
+    rank = count("--data-parallel-rank" if is_one else "--data-parallel-start-rank", 0)
+    return Member(job("--data-parallel-address", "--data-parallel-rpc-port"), rank, size, span)
 
 
 def _health(options: Options) -> Endpoint | None:

@@ -18,6 +18,7 @@ _SHORT = {
     "-cc": "--compilation-config",
     "-dp": "--data-parallel-size",
     "-dpa": "--data-parallel-address",
+    "-dpb": "--data-parallel-backend",
     "-dpl": "--data-parallel-size-local",
     "-dpn": "--data-parallel-rank",
     "-dpp": "--data-parallel-rpc-port",

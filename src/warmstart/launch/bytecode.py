@@ -11,6 +11,7 @@ import time
 
 from msgspec.structs import replace
 
+from warmstart.engines.command import ALONE
 from warmstart.errors import WarmstartError, cause
 from warmstart.identity.interpreter import bytecode_factors
 from warmstart.identity.key import Key
@@ -73,8 +74,8 @@ class Bytecode:
 
     def _open(self) -> tuple[Context, Restorer, Errands]:
         plan, shown = self._run.plan, self._run.report
-        # No guarantee rests on it, and `--force` is about the compilers.
-        settings = replace(plan.settings, on_compile=OnCompile.ALLOW, force=False)
+        # No guarantee and no collective rests on it, and `--force` is about the compilers.
+        settings = replace(plan.settings, on_compile=OnCompile.ALLOW, force=False, member=ALONE)
         key = Key.of(bytecode_factors(plan.key.factors))
         report = Report(store=shown.store, warnings=shown.warnings, timeline=shown.timeline)
         own = replace(plan, key=key, settings=settings)

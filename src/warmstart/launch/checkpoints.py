@@ -7,6 +7,7 @@ from warmstart.console import say
 from warmstart.errors import WarmstartError, cause
 from warmstart.launch.activity import summarise
 from warmstart.launch.context import Context
+from warmstart.launch.deployment import Deployment
 from warmstart.launch.gate import Gate
 from warmstart.launch.ledger import Work
 from warmstart.launch.publisher import Publisher
@@ -23,11 +24,14 @@ RESCAN_EVERY = 300.0
 
 
 class Checkpoints:
-    def __init__(self, context: Context, restorer: Restorer, gate: Gate) -> None:
+    def __init__(
+        self, context: Context, restorer: Restorer, gate: Gate, deployment: Deployment | None
+    ) -> None:
         self._context = context
         self._activity = context.activity
         self._restorer = restorer
         self._gate = gate
+        self._deployment = deployment
         self._publisher = Publisher(context, restorer)
         self.error: str | None = None  # why the last one published nothing
         self._sealed = 0  # how many of the compiles are in the ledger
@@ -37,7 +41,7 @@ class Checkpoints:
         self._handed_over_at = -math.inf  # last, in the build that it still holds
 
     @property
-    def is_early(self) -> bool:
+    def _is_early(self) -> bool:
         """Whether a server that is not up yet may well compile more."""
         activity = self._activity
         is_up = activity.ready.is_set() or activity.quiet_for >= LONG_QUIET
@@ -49,27 +53,26 @@ class Checkpoints:
             return False
         if not (activity.ready.is_set() or activity.quiet_for >= MOMENT):
             return False
-        if self.is_early:  # its followers can load a graph while it warms up
+        if self._is_early:  # its followers can load a graph while it warms up
             has_more = self._gate.building and len(activity.compiles) > self._sealed
             is_rested = now >= self._handed_over_at + GENERATION_EVERY
             return has_more and is_rested and not self._context.plan.settings.proving
+        if self._deployment and not self._deployment.is_up and activity.ready.is_set():
+            return True
         if self._gate.building or self._retry_at > self._scanned_at:
             return True
         if len(activity.compiles) == self._told:
             return now >= self._scanned_at + RESCAN_EVERY
         return activity.quiet_for >= MOMENT and now >= self._published_at + GENERATION_EVERY
 
-    def take(self, *, publish: bool = True, proven: bool = False, early: bool = False) -> bool:
-        """Seal what is new and publish it. Returns False if that has to be tried again.
-
-        If it is `early`, this run stays the builder.
-        """
+    def take(self, *, final: bool, publish: bool = True, proven: bool = False) -> bool:
+        """Seal what is new and publish it. Returns False if that has to be tried again."""
         done = False
         if self._gate.deciding.acquire(timeout=MOMENT):
             try:
                 self._tell_compiles()
                 self.error = None
-                done = self._seal_and_publish(publish, proven, early)
+                done = self._seal_and_publish(final, publish, proven)
             except (WarmstartError, OSError) as error:
                 self._give_up(cause(error), quietly=self._restorer.store_failed)
                 done = True
@@ -81,7 +84,7 @@ class Checkpoints:
             self._retry_at = time.monotonic() + MOMENT
         return done
 
-    def _seal_and_publish(self, publish: bool, proven: bool, early: bool) -> bool:
+    def _seal_and_publish(self, final: bool, publish: bool, proven: bool) -> bool:
         ledger, settings = self._context.ledger, self._context.plan.settings
         compiles, seconds = self._activity.compiles[:], self._activity.compile_seconds
         digests = {each.digest for each in compiles[self._sealed :]}
@@ -92,7 +95,11 @@ class Checkpoints:
             self._give_up("a compile on this host was killed", quietly=not (publish and digests))
             return True
         self._sealed, self._sealed_seconds = len(compiles), seconds
-        if early:
+        if self._deployment:
+            if publish:
+                self._deployment.publish(state, final=final, proven=proven)
+            return True
+        if self._is_early and not final:  # so this run stays the builder
             self._handed_over_at = time.monotonic()
             if settings.publishes and self._publisher.owes(state):
                 self._publisher.publish(state)
@@ -115,6 +122,8 @@ class Checkpoints:
 
     def _give_up(self, reason: str, *, quietly: bool) -> None:
         self.error = reason
+        if self._deployment:
+            self._deployment.is_up = True
         if not quietly:
             self._context.report.warn(f"not published: {reason}")
         self._gate.release(failed=not quietly or self._restorer.store_failed)

@@ -4,7 +4,6 @@ The runs on one host take turns by a lock, and the one whose turn it is contends
 So a host makes one claim on the store, and still builds only once when the store is gone.
 """
 
-import random
 import threading
 import time
 
@@ -17,8 +16,8 @@ from warmstart.launch.restorer import Restorer
 from warmstart.store.interface import NotExclusive, StoreError
 from warmstart.store.lease import Claim
 
-# Pauses between looks at the store grow to this: a new snapshot is seen within seconds.
-LONGEST_PAUSE = 2.0
+# How often a waiter also looks for a snapshot from a run that does not hold the lease.
+LIST_EVERY = 30.0
 # A look at this host's workspace costs nothing.
 LOCAL_PAUSE = 0.1
 REMIND_EVERY = 60.0
@@ -44,8 +43,10 @@ class Gate:
         self.deciding = threading.Lock()
         self.building = False  # others may be waiting for this run
         self.reached = False
-        # A strict run never builds, and a forced one takes nothing from others.
-        self._on_its_own = context.plan.settings.strict or context.plan.settings.force
+        # A strict run never builds, a forced one takes nothing, and a member's peers wait for it.
+        plan = context.plan
+        self._on_its_own = plan.settings.strict or plan.settings.force or plan.member.has_peers
+        self._list_at = 0.0
 
     def enter(self) -> str:
         """Returns when the compiler may look, with the version of the cache that it will see."""
@@ -77,9 +78,9 @@ class Gate:
         with self.deciding:
             if self.building:
                 return
-            started = time.monotonic()
+            started, self._list_at = time.monotonic(), 0.0
             remind_at = started
-            told = None
+            told, looks = None, 0
             while self._may_wait() and (builder := self._contend(version)):
                 self._places.leave()
                 waited = time.monotonic() - started
@@ -93,9 +94,10 @@ class Gate:
                         "waiting", f"waiting for {builder}, which is compiling ({so_far})"
                     )
                     told, remind_at = builder, time.monotonic() + REMIND_EVERY
-                pause = min(LONGEST_PAUSE, 0.2 + waited / 20) if self.turn.held else LOCAL_PAUSE
-                left = self._wait - self._report.waited_seconds - waited
-                time.sleep(min(left, random.uniform(pause / 2, pause)))
+                pause = LOCAL_PAUSE
+                if self.turn.held:
+                    pause, looks = self._lease.pause(looks), looks + 1
+                time.sleep(min(pause, self._wait - self._report.waited_seconds - waited))
             if not self.building:
                 self.turn.release()
             if told:
@@ -138,6 +140,12 @@ class Gate:
         return None
 
     def _claim(self, version: str) -> Claim:
+        try:
+            if time.monotonic() < self._list_at and self._lease.has_no_news():
+                return Claim.BUSY
+        except StoreError as error:
+            self._restorer.give_up(error)
+        self._list_at = time.monotonic() + LIST_EVERY
         self._restorer.refresh()
         if self._restorer.store_failed or self._restorer.is_off or self._ledger.version != version:
             return Claim.FREE
@@ -149,6 +157,6 @@ class Gate:
         except StoreError as error:
             self._restorer.give_up(error)
             return Claim.FREE
-        if claim is not Claim.BUSY:
-            self._restorer.refresh()  # the last holder may have published since the listing
+        if claim is not Claim.BUSY or self._lease.has_published:
+            self._restorer.refresh()  # the holder may have published since the listing
         return claim

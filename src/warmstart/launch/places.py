@@ -24,7 +24,7 @@ class Places:
         self._cores = os.sched_getaffinity(0)
         self._entering = threading.Lock()
         self._place: Lock | None = None
-        self._done = context.plan.health is None
+        self._done = context.plan.health is None or context.plan.member.has_peers
 
     def enter(self) -> None:
         """Call it before the command imports a framework."""

@@ -9,7 +9,7 @@ import msgspec
 
 from warmstart import engines, probe
 from warmstart.engines import hub
-from warmstart.engines.command import Command, Endpoint
+from warmstart.engines.command import Command, Endpoint, Member
 from warmstart.entries.policy import POLICY_VARIABLE
 from warmstart.identity.hardware import hardware_factors
 from warmstart.identity.interpreter import QUESTION, Interpreter
@@ -54,9 +54,14 @@ class Plan(msgspec.Struct, frozen=True):
             "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
             "probe": probe.VERSION,
         }
-        key = Key.of(factors, settings.ignore)
+        key, member = Key.of(factors, settings.ignore), settings.member or command.member
+        key = key.plus("member", str(member)) if member.has_peers else key
         key = key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore
         return cls(argv, environ, settings, command, interpreter, key)
+
+    @property
+    def member(self) -> Member:
+        return self.settings.member or self.command.member
 
     @property
     def health(self) -> Endpoint | None:
@@ -84,6 +89,8 @@ class Plan(msgspec.Struct, frozen=True):
         for name, value in settings.key.items():
             words += ["--key", f"{name}={value}"]
         words += [f"--ignore={pattern}" for pattern in settings.ignore]
+        if given := settings.member:
+            words += ["--member", f"JOB:{given.rank}/{given.size}" if given.has_peers else "none"]
         if subcommand == "compile":
             words += ["--ready", settings.ready] if settings.ready else []
             words += ["--sign", "KEYFILE"] if settings.trusted else []

@@ -40,23 +40,21 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
             fetch_models(plan, plan.command.models)
         for number in range(1, PASSES + 1):
             say(f"pass {number} of at most {PASSES}: starting the command as on a fresh host")
-            compiles = _one_pass(plan, store, report, requests)
-            if not compiles:
+            session = _one_pass(plan, store, report, requests)
+            if not session.has_compiled:
                 break
             # With the models fetched, a restart also shows that the server needs no hub.
             offline = plan.settings.offline or bool(plan.command.models)
             settings = replace(plan.settings, force=False, offline=offline)
             plan = replace(plan, settings=settings)
         else:
-            raise WarmstartError(_unsettled(compiles))
+            raise WarmstartError(_unsettled(session.unexpected_compiles))
         report.outcome, report.exit_status = "proven", 0
         say(f"proven: pass {number} compiled nothing; key {(report.key or '')[:12]} is ready")
 
 
-def _one_pass(
-    plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]
-) -> list[Compile]:
-    """Returns what was compiled. If that is nothing, the snapshot has been published as proven."""
+def _one_pass(plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]) -> Session:
+    """If it has compiled nothing, the snapshot has been published as proven."""
     earlier, report.ready = report.compiles, False
     context = Context.open(plan, store, report)
     if not context.ledger.clear():
@@ -84,7 +82,7 @@ def _one_pass(
         raise WarmstartError(f"the command ended with status {shell_status(status)}")
     if session.checkpoints.error:
         raise WarmstartError(f"could not publish: {session.checkpoints.error}")
-    return session.unexpected_compiles
+    return session
 
 
 def _check_writable(store: Store) -> None:
@@ -95,7 +93,7 @@ def _check_writable(store: Store) -> None:
 
 
 def _unsettled(compiles: list[Compile]) -> str:
-    names = list(dict.fromkeys(map(str, compiles)))
+    names = list(dict.fromkeys(map(str, compiles))) or ["something in another member"]
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return (
         f"not proven: pass {PASSES} still compiled {', '.join(names[:_MOST_NAMED])}{more}; "

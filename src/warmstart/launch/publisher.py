@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from warmstart.console import plural, size
 from warmstart.launch.context import Context
@@ -58,7 +58,7 @@ class Publisher:
             self.upload(state)
         return True
 
-    def upload(self, state: State) -> None:
+    def upload(self, state: State, members: Sequence[str] = ()) -> None:
         from warmstart.snapshot.pack import pack  # a hit does not pay for its imports
 
         assert state.build is not None
@@ -78,6 +78,7 @@ class Publisher:
                 proven=state.proven,
                 signer=signer.public if signer else None,
                 folders=_by_folder(state.files),
+                members=list(members),
                 files=body.files,
                 size=body.size,
                 body=body.digest,
@@ -92,6 +93,7 @@ class Publisher:
             f"published {what} in {seconds:.1f} s",
         )
         self.remove_damaged()
+        self._lease.note_published()
         for each in set(older) - self._restorer.unusable:
             with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
                 if supersedes(manifest, self._shelf.manifest(each)):

@@ -10,10 +10,19 @@ from warmstart.launch.bytecode import Bytecode
 from warmstart.launch.context import Context
 from warmstart.launch.errands import Errands
 from warmstart.launch.models import fetch_models
+from warmstart.launch.part import Part
 from warmstart.launch.plan import Plan
 from warmstart.launch.restorer import Restorer
 from warmstart.launch.run import reporting
+from warmstart.snapshot.builds import best_build
 from warmstart.store import open_store
+
+
+def _restore(context: Context) -> bool:
+    if not context.plan.member.has_peers:
+        return Restorer(context, Errands(context)).catch_up(prefer_proven=True)
+    build = best_build(context.shelf, prefer_proven=True)
+    return build is not None and Part(context).take(build)
 
 
 def pull(plan: Plan) -> None:
@@ -22,7 +31,7 @@ def pull(plan: Plan) -> None:
         context = Context.open(plan, store, report)
         with contextlib.closing(context.workspace):
             try:
-                found = Restorer(context, Errands(context)).catch_up(prefer_proven=True)
+                found = _restore(context)
             except OSError as error:
                 path = context.workspace.path
                 raise WarmstartError(f"cannot restore into {path} ({cause(error)})") from error

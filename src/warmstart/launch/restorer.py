@@ -38,7 +38,8 @@ class Restorer:
         self.unusable: set[Snapshot] = set()
         self.damaged: set[Snapshot] = set()
         self.store_failed = False
-        self.is_off = self._settings.plain  # the store is not used at all
+        # Then the store is not used at all, or only as the run's job has agreed.
+        self.is_off = self._settings.plain or context.plan.member.has_peers
         self.found = False  # the workspace holds a snapshot, whichever run on this host fetched it
         self.done = threading.Event()
 
@@ -80,10 +81,16 @@ class Restorer:
                 )
         return False
 
+    def restore(self, snapshot: Snapshot) -> bool:
+        """That very one."""
+        return (
+            self._try(snapshot, only_proven=False) and self._ledger.read().snapshot == snapshot.name
+        )
+
     def _first(self) -> None:
         try:
             self.refresh()
-            if not (self.store_failed or self.is_off or self._settings.trusted):
+            if not (self.store_failed or self._settings.plain or self._settings.trusted):
                 self._warn_if_open()
         finally:
             self.done.set()

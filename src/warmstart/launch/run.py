@@ -22,18 +22,24 @@ def run(plan: Plan, keeper: Keeper) -> int:
     with reporting(plan, store) as report:
         if plan.settings.offline:
             require_models(plan)
-        try:
-            session = Session(Context.open(plan, store, report))
-        except (WarmstartError, OSError) as error:
-            if plan.settings.strict:
-                raise WarmstartError(f"{cause(error)}; see --work-dir") from error
-            report.outcome = "bypassed"
-            report.warn(f"{cause(error)}; running without a shared cache (see --work-dir)")
-            status = Child(keeper, plan.argv, plan.bare_environment).wait()
-        else:
+        if session := open_session(plan, store, report):
             status = supervise(session, keeper)
+        else:
+            status = Child(keeper, plan.argv, plan.bare_environment).wait()
         report.exit_status = shell_status(status)
         return status
+
+
+def open_session(plan: Plan, store: Bounded, report: Report) -> Session | None:
+    """None if there can be no workspace, and the command may do without."""
+    try:
+        return Session(Context.open(plan, store, report))
+    except (WarmstartError, OSError) as error:
+        if plan.settings.strict:
+            raise WarmstartError(f"{cause(error)}; see --work-dir") from error
+        report.outcome = "bypassed"
+        report.warn(f"{cause(error)}; running without a shared cache (see --work-dir)")
+        return None
 
 
 def supervise(

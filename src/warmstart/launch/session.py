@@ -14,6 +14,7 @@ from warmstart.launch.bytecode import Bytecode
 from warmstart.launch.channel import Channel, Event, Reply
 from warmstart.launch.checkpoints import LONG_QUIET, Checkpoints
 from warmstart.launch.context import Context, write_outputs
+from warmstart.launch.deployment import Deployment
 from warmstart.launch.errands import Errands
 from warmstart.launch.gate import Gate
 from warmstart.launch.guard import Guard
@@ -33,7 +34,8 @@ PROVING_PATIENCE = 120.0
 
 class Session:
     def __init__(self, context: Context) -> None:
-        self.context = context
+        self._deployment = Deployment(context) if context.plan.member.has_peers else None
+        self.context = context = self._deployment.join() if self._deployment else context
         self._report = context.report
         self._activity = context.activity
         self._errands = Errands(context)
@@ -42,7 +44,7 @@ class Session:
         self._gate = Gate(context, self._restorer, self._errands, self._places)
         self._bytecode = Bytecode(context)
         self.guard = Guard(context)
-        self.checkpoints = Checkpoints(context, self._restorer, self._gate)
+        self.checkpoints = Checkpoints(context, self._restorer, self._gate, self._deployment)
         self._watcher = Watcher(context, self.guard)
         self._tables = Tables(context)
         self._channel = Channel(context.workspace.scratch / "socket", self._handle)
@@ -67,6 +69,13 @@ class Session:
     @property
     def unexpected_compiles(self) -> list[Compile]:
         return [each for each in self._activity.compiles if not self.guard.is_exempt(each)]
+
+    @property
+    def has_compiled(self) -> bool:
+        """This run, or another member of its job."""
+        return bool(
+            self.unexpected_compiles or (self._deployment and self._deployment.has_compiled)
+        )
 
     def became_ready(self) -> None:
         self.guard.check_probe()
@@ -93,7 +102,7 @@ class Session:
         give_up = time.monotonic() + (PROVING_PATIENCE if proving and publish else EXIT_PATIENCE)
         while self._activity.is_compiling and time.monotonic() < give_up:
             time.sleep(0.005)  # for the last lines on the channel
-        while not self.checkpoints.take(publish=publish, proven=proven):
+        while not self.checkpoints.take(final=True, publish=publish, proven=proven):
             if not (self._activity.compiles or proving) or time.monotonic() >= give_up:
                 self.checkpoints.error = "another run is publishing this key"
                 break
@@ -104,6 +113,8 @@ class Session:
         self._bytecode.finish()
         self._errands.finish()
         self._update_report()
+        if self._deployment:
+            self._deployment.leave()
         self.context.workspace.close()
 
     def _handle(self, event: Event, reply: Reply) -> None:
@@ -122,6 +133,8 @@ class Session:
         match event.event:
             case "gate":
                 with self._activity.busy():
+                    if self._deployment:
+                        self._deployment.confirm()
                     reply(self._gate.enter())
             case "miss":
                 reply(self._gate.missed(event.version or "", event.attempt))
@@ -159,6 +172,8 @@ class Session:
         if not self.guard.admit(compile):
             reply(False)
             return
+        if self._deployment and not self.guard.is_exempt(compile):
+            self._deployment.compiling()
         if not self._activity.is_compiling:
             self._report.note(f"compiling {compile}")
         with self._activity.compiling(compile):
@@ -190,7 +205,7 @@ class Session:
                     self._watcher.look()
                 watch_at = time.monotonic() + WATCH_EVERY
             if self.checkpoints.is_due() and not self.guard.failure:
-                self.checkpoints.take(early=self.checkpoints.is_early)
+                self.checkpoints.take(final=False)
                 self._write_report()
 
     def _update_report(self) -> None:

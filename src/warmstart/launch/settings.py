@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from warmstart.engines.command import Member
 from warmstart.entries.policy import Policy
 from warmstart.snapshot.signing import Signer
 from warmstart.store import absolute
@@ -29,6 +30,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ready: str | None = None
     key: Mapping[str, str] = {}
     ignore: Sequence[str] = ()
+    member: Member | None = None
     report: Path | None = None
     read_only: bool = False
     offline: bool = False

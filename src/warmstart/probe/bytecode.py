@@ -23,15 +23,18 @@ LINK_VARIABLE = "WARMSTART_PROBE_BYTECODE"
 # Source that takes about 50 ms to compile. With less missing, the store is never asked.
 _WORTH_ASKING = 256_000
 
-_link = os.environ.get(LINK_VARIABLE, "")
+_link = ""
 _magic = int.from_bytes(MAGIC_NUMBER, "little")
 _library = os.path.dirname(os.__file__) + os.sep
 _get_code, _compile = SourceFileLoader.get_code, SourceFileLoader.source_to_code
 _missing = 0
 
 
-def serve() -> None:
-    SourceFileLoader.get_code = _get_installed_code  # type: ignore[method-assign, assignment]
+def read_variables() -> None:
+    global _link, _missing
+    _link, _missing = os.environ.get(LINK_VARIABLE, ""), 0
+    if _link:
+        SourceFileLoader.get_code = _get_installed_code  # type: ignore[method-assign, assignment]
 
 
 def _get_installed_code(loader: SourceFileLoader, name: str) -> CodeType | None:

@@ -45,6 +45,12 @@ CACHE_EVERYTHING = {
 _workspace = os.environ.get(WORKSPACE_VARIABLE, "")
 
 
+def read_variables() -> None:
+    global _workspace
+    _workspace = os.environ.get(WORKSPACE_VARIABLE, "")
+    _environment_suffix.cache_clear()
+
+
 def in_workspace(path: str) -> bool:
     return bool(_workspace) and os.path.abspath(path).startswith(_workspace + os.sep)
 

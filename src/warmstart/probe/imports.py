@@ -34,6 +34,8 @@ FRAMEWORKS = {
     "outlines": ("outlines",),
 }
 
+# These read where their caches are as they are imported. The others look each time.
+_SETTLED_AT_IMPORT = ("jax", "numba", "flashinfer", "cutlass", "tilelang", "outlines")
 # Their modules take seconds to import.
 _HEAVY = ("torch", "vllm", "jax")
 
@@ -44,13 +46,29 @@ _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def watch() -> None:
-    sys.meta_path.insert(0, _Finder())
-    if bytecode.LINK_VARIABLE in os.environ:
-        bytecode.serve()
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+    bytecode.read_variables()
     if STRICT_VARIABLE in os.environ:
         from . import supervisor
 
         supervisor.tell("loaded")
+
+
+def attach() -> list[str]:
+    """For a process whose variables have changed as it ran. Returns what that is too late for."""
+    from . import caches, patches, supervisor
+
+    supervisor.read_variables()
+    caches.read_variables()
+    watch()
+    imported = [name for name in FRAMEWORKS if name in sys.modules]
+    for name in imported:
+        if spec := sys.modules[name].__spec__:
+            patches.load(FRAMEWORKS[name], spec)
+    late = [name for name in imported if name in _SETTLED_AT_IMPORT]
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return late + ["what torch has compiled"] * any(counters.get("inductor", {}).values())
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:

@@ -27,8 +27,17 @@ UNSEALED = "unsealed"
 # In a workspace. Writers share it; sealing and rolling back need it to themselves.
 WRITERS = "writers.lock"
 
-_channel = os.environ.get(CHANNEL_VARIABLE, "")
-_strict = os.environ.get(STRICT_VARIABLE) == "error"
+_channel, _strict = "", False
+
+
+def read_variables() -> None:
+    """Once, so that a program that clears its environment is still supervised."""
+    global _channel, _strict
+    _channel = os.environ.get(CHANNEL_VARIABLE, "")
+    _strict = os.environ.get(STRICT_VARIABLE) == "error"
+
+
+read_variables()
 
 
 @contextlib.contextmanager

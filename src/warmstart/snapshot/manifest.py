@@ -50,6 +50,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     )
     signer: str | None = None  # an Ed25519 public key, in hex
     folders: dict[str, tuple[int, int]] = {}  # each compiler's files and bytes
+    members: list[str] = []  # the keys of all the parts of its build, if it is one of several
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head

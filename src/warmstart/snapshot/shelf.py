@@ -48,6 +48,8 @@ def supersedes(newer: Manifest, older: Manifest) -> bool:
     """Whether no reader of any kind would pick `older` while there is `newer`."""
     if newer.generation <= older.generation or newer.signer != older.signer:
         return False
+    if older.members:  # the other parts of the newer build may be missing
+        return False
     if newer.proven:
         return older.build == newer.build or older.proven
     return older.build == newer.build and not older.proven  # strict runs prefer a proven one
@@ -60,6 +62,10 @@ class Shelf:
         self.store = store
         self.key = key
         self._trusted = trusted
+
+    def of(self, key: str) -> "Shelf":
+        """Another key's, which a manifest has named."""
+        return Shelf(self.store, key if key.isalnum() else "0", self._trusted)
 
     def list(self) -> list[Snapshot]:
         """Best first, the same for every reader: the highest generation, then the lowest hash."""

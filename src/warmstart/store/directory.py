@@ -77,9 +77,9 @@ class Directory:
     def delete(self, name: str) -> None:
         with self._errors("write to"):
             (self._root / name).unlink(missing_ok=True)
-        if name.count("/") > 2:  # a key's own folder, which would slow every listing for ever
-            with contextlib.suppress(OSError):
-                (self._root / name).parent.rmdir()
+        with contextlib.suppress(OSError):  # a key's own folders would slow every listing for ever
+            for folder in Path(name).parents[:-3]:
+                (self._root / folder).rmdir()
 
     def is_world_writable(self) -> bool:
         with self._errors("read"), contextlib.suppress(FileNotFoundError):

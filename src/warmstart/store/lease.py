@@ -7,7 +7,9 @@ next number. So no one deletes a lease to take over, and no clocks are compared.
 
 import contextlib
 import enum
+import math
 import os
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -22,6 +24,12 @@ RENEW_EVERY = 2.0
 TAKEOVER_AFTER = 5 * RENEW_EVERY
 # Far more than any record; a foreign file under a lease's name is not read to its end.
 _LONGEST_RECORD = 4096
+# One waiter in this many leaves a mark, from which all can tell the size of their crowd.
+ONE_IN = 64
+# Pauses double from a second to the longest, so that a few waiters see a snapshot within seconds.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 4.0
+# A crowd slows down to this. A look that finds a snapshot takes some 20 requests; S3 allows 5,500.
+_LOOKS_A_SECOND, _CROWDED_PAUSE = 150, 60.0
 
 
 class Claim(enum.Enum):
@@ -35,6 +43,7 @@ class _Record(msgspec.Struct):
     holder: str = "another run"
     token: str = ""  # tells apart two holders with one host name and process id
     renewals: int = 0
+    published: int = 0  # snapshots, which a builder may hand over before it is done
     state: str = "held"  # then "released" or "failed"
 
 
@@ -55,6 +64,9 @@ class Lease:
         self._clock = clock
         self._seen: tuple[int, _Record] | None = None
         self._seen_at = 0.0
+        self._is_stale = False
+        self._marked = 0
+        self._crowd = 0  # about how many wait for it, as of the last `claim`
         self._renewer: tuple[threading.Thread, threading.Event] | None = None
 
     @property
@@ -65,6 +77,32 @@ class Lease:
     @property
     def held(self) -> bool:
         return self._renewer is not None
+
+    @property
+    def has_published(self) -> bool:
+        """Whether its holder had, at the last look."""
+        return self._seen is not None and self._seen[1].published > 0
+
+    def pause(self, looks: int) -> float:
+        """Seconds until a waiter's next look. It is on time for a lease that seems to expire."""
+        for_crowd = min(_CROWDED_PAUSE, self._crowd / _LOOKS_A_SECOND)
+        longest = max(min(_LONGEST_PAUSE, 2.0 ** min(looks, 8)), for_crowd)
+        left = self._seen_at + TAKEOVER_AFTER - self._clock() if self._is_stale else math.inf
+        return max(_SHORTEST_PAUSE, min(random.uniform(longest / 2, longest), left))
+
+    def has_no_news(self) -> bool:
+        """In one request: whether the holder that was last seen is still at the same work."""
+        if self._seen:
+            number, before = self._seen
+            with contextlib.suppress(Missing):
+                record = self._read(number)
+                is_same = (record.state, record.published) == ("held", before.published)
+                return is_same and not self._expired(number, record)
+        return False
+
+    def note_published(self) -> None:
+        """Waiters learn of it with the next renewal."""
+        self._mine.published += 1
 
     def current_holder(self) -> str | None:
         """At one look, which cannot tell a dead holder from a live one."""
@@ -90,7 +128,9 @@ class Lease:
             thread.join()
 
     def _claim(self) -> Claim:
-        number = max(self._numbers(), default=0)
+        names = [item.name for item in self._store.list(self._folder)]
+        number = max((int(name) for name in names if name.isdecimal()), default=0)
+        self._crowd = ONE_IN * sum(name.startswith(f"{number}.") for name in names)
         if number:
             record = self._read(number)
             watched = self._seen is not None and self._seen[0] == number
@@ -98,11 +138,19 @@ class Lease:
                 self._seen = None
                 return Claim.FAILED
             if record.state == "held" and not self._expired(number, record):
+                self._be_counted(number)
                 return Claim.BUSY
         return Claim.FREE if self._read_only else self._take(number + 1)
 
+    def _be_counted(self, number: int) -> None:
+        if number != self._marked and not (self._read_only or int(self._mine.token, 16) % ONE_IN):
+            self._marked = number
+            with contextlib.suppress(StoreError):
+                self._store.put(f"{self._folder}/{number}.{self._mine.token}", [])
+
     def _expired(self, number: int, record: _Record) -> bool:
-        if self._seen != (number, record):
+        self._is_stale = self._seen == (number, record)
+        if not self._is_stale:
             self._seen, self._seen_at = (number, record), self._clock()
         return self._clock() - self._seen_at >= TAKEOVER_AFTER
 

@@ -19,18 +19,20 @@ from warmstart.store import aws
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Item, StoreError
 from warmstart.store.lease import LEASES
+from warmstart.store.meeting import JOBS
 
 # A live lease or draft is written to every few seconds; this is far past any pause.
 ABANDONED_AFTER = 3600.0
-# An upload in parts shows only when it began.
-_UPLOAD_ABANDONED_AFTER = 86_400.0
+# An upload in parts shows only when it began, and so does a job's start.
+_LONG_ABANDONED_AFTER = 86_400.0
 _KEY, _SNAPSHOT = "[0-9a-f]{32}", "[0-9]+-[0-9a-f]{32}"
 _is_draft = re.compile(r"(?:.*/)?\.draft-[0-9a-f]{16}").fullmatch
 _is_entry = re.compile(rf"[\w-]+/[0-9a-f]/{_KEY}").fullmatch
 # By folder: what is of no use once it has been still for a while.
 _LEFTOVERS = {
-    LEASES: ("dead lease", re.compile(f"{_KEY}/[0-9]+").fullmatch),
+    LEASES: ("dead lease", re.compile(rf"{_KEY}/[0-9]+(?:\.[0-9a-f]{{16}})?").fullmatch),
     PINS: ("abandoned mark", re.compile(rf"{_KEY}/{_SNAPSHOT}\.removing").fullmatch),
+    JOBS: ("old job", re.compile(rf"{_KEY}/[0-9]+/[\w.]+").fullmatch),
     SCRATCH: ("abandoned mark", re.compile("[0-9a-f]{16}").fullmatch),
 }
 
@@ -93,8 +95,9 @@ class Collector:
     ) -> Iterator[Removal]:
         for folder, found in items.items():
             what, matches = _LEFTOVERS.get(folder, ("", lambda _: None))
+            limit = _LONG_ABANDONED_AFTER if folder == JOBS else ABANDONED_AFTER
             for item in found:
-                if not item.modified or now - item.modified <= ABANDONED_AFTER:
+                if not item.modified or now - item.modified <= limit:
                     continue
                 if _is_draft(item.name):
                     yield self._delete(f"{folder}/{item.name}", "abandoned upload", item.size)
@@ -103,7 +106,7 @@ class Collector:
                 elif folder == USED and is_key(item.name) and item.name not in keys:
                     yield self._delete(f"{folder}/{item.name}", "abandoned mark", item.size)
         if self._store.location.startswith("s3:"):
-            before = now - _UPLOAD_ABANDONED_AFTER
+            before = now - _LONG_ABANDONED_AFTER
             for name in aws.abort_old_uploads(self._store.location, before, dry_run=self._dry_run):
                 yield Removal(name, "abandoned upload", 0)
 

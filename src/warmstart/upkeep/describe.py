@@ -70,6 +70,8 @@ def _describe(listed: Listed, manifest: Manifest | None) -> Description:
         found.readable, found.factors = True, (factors := manifest.factors)
         asked = [name for name, _ in manifest.models]
         found.model = factors.get("option:--model") or " ".join(asked) or factors.get("command", "")
+        found.model = found.model or " ".join(v for n, v in factors.items() if n.startswith("key:"))
+        found.model += f" (member {factors['member']})" if "member" in factors else ""
         found.hardware = factors.get("gpu") or factors.get("accelerator") or factors.get("cpu", "")
         found.versions = {n: v for n in _FRAMEWORKS if (v := factors.get(f"package:{n}"))}
         found.proven, found.signer = manifest.proven, manifest.signer

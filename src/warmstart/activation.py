@@ -1,0 +1,204 @@
+"""`warmstart.activate`: what `run` gives, for a process that has already started."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+from warmstart import probe
+from warmstart.console import say
+from warmstart.engines.members import meeting_at, of_environment
+from warmstart.probe.supervisor import CHANNEL_VARIABLE
+
+_PROBE = "_warmstart_probe"
+_SUPERVISOR = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from warmstart.cli.attach import main; main()"
+)
+# A cache directory that no user chose: Inductor's default, or the workspace of a parent.
+_is_no_choice = re.compile(r"/torchinductor_[^/]*$|/warmstart-[0-9a-f]{32}/").search
+
+StrPath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def activate(
+    *,
+    store: StrPath | None = None,
+    key: Mapping[str, object] | None = None,
+    ignore: Sequence[str] = (),
+    work_dir: StrPath | None = None,
+    wait: float | None = None,
+    member: str | None = None,
+    read_only: bool = False,
+    offline: bool = False,
+    on_compile: Literal["allow", "warn", "error"] | None = None,
+    allow_compile: Sequence[str] = (),
+    sign: StrPath | None = None,
+    trust: Sequence[StrPath] = (),
+    report: StrPath | None = None,
+) -> Iterator[None]:
+    """Share the compile caches of this process, and of those that it starts, within the block.
+
+    The arguments are the options of `warmstart run`, and default to its variables. Under
+    `warmstart run`, or within another such block, it does nothing. It raises RuntimeError where
+    `run` would fail.
+    """
+    options = as_options(locals())
+    if is_supervised():
+        yield
+        return
+    script = getattr(sys.modules["__main__"], "__file__", None) or ""
+    is_own = script.endswith(".py") and "-packages/" not in script  # not a kernel's, or a worker's
+    activation, succeeded = Activation(options, [script, *sys.argv[1:]] if is_own else []), False
+    try:
+        yield
+        succeeded = True
+    except SystemExit as leaving:
+        succeeded = not leaving.code
+        raise
+    finally:
+        activation.end(succeeded=succeeded)
+
+
+def as_options(arguments: Mapping[str, Any]) -> list[str]:
+    inspect.signature(activate).bind(**arguments)
+    options = []
+    for name, value in arguments.items():
+        option = f"--{name.replace('_', '-')}"
+        if isinstance(value, Mapping):
+            value = [f"{factor}={text}" for factor, text in value.items()]
+        if isinstance(value, bool):
+            options += [option] * value
+        elif value is not None:
+            is_many = isinstance(value, Sequence) and not isinstance(value, str)
+            options += [f"{option}={each}" for each in (value if is_many else [value])]
+    return options
+
+
+def is_supervised() -> bool:
+    return _PROBE in sys.modules and os.path.exists(os.environ.get(CHANNEL_VARIABLE, ""))
+
+
+class Activation:
+    """Starts a supervisor for this process, and loads the probe into it."""
+
+    def __init__(self, options: Sequence[str], script: Sequence[str]) -> None:
+        self._options, self._script = options, script
+        self._link: socket.socket | None = None
+        self._before: dict[str, str | None] = {}
+        os.register_at_fork(after_in_child=self._forget)
+        self._begin([])
+        is_given = "WARMSTART_MEMBER" in os.environ or any("--member=" in o for o in options)
+        if not (is_given or of_environment(os.environ).has_peers):
+            _imports().after_import("torch.distributed", self._watch_for_group)
+
+    def end(self, *, succeeded: bool) -> None:
+        """Returns once what was compiled is published."""
+        if not self._link:
+            return
+        for name, value in self._before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+        self._before = {}
+        _imports().attach()
+        try:
+            with contextlib.suppress(OSError):
+                self._link.sendall(f"{json.dumps(succeeded)}\n".encode(), socket.MSG_NOSIGNAL)
+            self._receive()
+        finally:
+            self._forget()
+
+    def _begin(self, more: Sequence[str]) -> None:
+        self._link, theirs = socket.socketpair()
+        self._link.settimeout(None)
+        root = Path(__file__).parent.parent
+        words = [str(root), str(theirs.fileno()), *self._options, *more, "--", sys.executable]
+        with theirs:
+            subprocess.run(
+                [sys.executable, "-c", _SUPERVISOR, *words, *self._script],
+                env={name: v for name, v in os.environ.items() if not _is_no_choice(v)},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # an interrupt is for the program, which then tells it
+            )
+        try:
+            variables = self._receive()["set"]
+        except BaseException:
+            self._forget()
+            raise
+        self._before = {name: os.environ.get(name) for name in variables}
+        os.environ.update(variables)
+        if late := ", ".join(_imports().attach()):
+            message = f"activate() came too late for {late}; call it earlier"
+            if _imports().STRICT_VARIABLE in os.environ:
+                self.end(succeeded=False)
+                raise RuntimeError(message)
+            say(message)
+
+    def _receive(self) -> dict[str, Any]:
+        assert self._link
+        with self._link.makefile("rb") as lines:
+            reply: dict[str, Any] = json.loads(lines.readline() or '{"error": "it has died"}')
+        if reply.get("error"):
+            raise RuntimeError(f"warmstart: {reply['error']}")
+        return reply
+
+    def _forget(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def _watch_for_group(self, distributed: Any) -> None:
+        """A worker learns its rank late. It joins its job just before it meets the other ranks."""
+        if not (original := getattr(distributed, "init_process_group", None)):
+            return
+
+        @functools.wraps(original)
+        def init_process_group(*args: Any, **kwargs: Any) -> Any:
+            if self._link:
+                given = inspect.signature(original).bind(*args, **kwargs).arguments
+                if member := _member(given):
+                    self.end(succeeded=True)
+                    self._begin([f"--member={member}"])
+                # vLLM's Ray executor has by now copied its driver's variables over ours.
+                sys.modules[f"{_PROBE}.caches"].confine()
+            return original(*args, **kwargs)
+
+        distributed.init_process_group = init_process_group
+
+
+def _member(given: Mapping[str, Any]) -> str | None:
+    """From the arguments of `init_process_group`."""
+    rank, size, method = (
+        given.get("rank", -1),
+        given.get("world_size", -1),
+        given.get("init_method"),
+    )
+    launched = of_environment(os.environ)
+    if size < 0 or rank < 0:
+        rank, size = launched.rank, launched.size
+    if hasattr(store := given.get("store"), "host"):
+        method = f"{store.host}:{store.port}"  # type: ignore[union-attr]
+    if method in (None, "env://"):
+        method = f"{os.environ.get('MASTER_ADDR', '')}:{os.environ.get('MASTER_PORT', '')}"
+    return f"{meeting_at(str(method))}:{rank}/{size}" if size > 1 else None
+
+
+def _imports() -> Any:
+    """The probe under the name that it has in every other process, as `boot` loads it."""
+    if _PROBE not in sys.modules:
+        sys.modules[_PROBE] = ModuleType(_PROBE)
+        sys.modules[_PROBE].__path__ = probe.__path__
+    return importlib.import_module(f"{_PROBE}.imports")

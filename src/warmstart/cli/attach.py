@@ -1,0 +1,62 @@
+"""The program that `warmstart.activate` starts. It takes `run`'s options, and their variables."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+from typing import IO, Any
+
+import click
+
+from warmstart.cli import options
+from warmstart.errors import WarmstartError
+from warmstart.launch.attach import attach
+
+
+@click.command(context_settings=options.WRAPS_A_COMMAND)
+@options.of_the_key
+@options.wait
+@options.read_only
+@options.local_entries
+@options.offline
+@options.error_on_compile
+@options.on_compile
+@options.allow_compile
+@options.sign
+@options.trust
+@options.no_bytecode
+@options.metrics
+@options.report
+@click.option("--worker", is_flag=True)
+@options.command
+@click.pass_obj
+def _attach(
+    link: IO[str],
+    /,
+    command: tuple[str, ...],
+    worker: bool,
+    error_on_compile: bool,
+    on_compile: str | None,
+    ignore: tuple[str, ...],
+    **rest: Any,
+) -> None:
+    # How the process was launched is its launcher's affair. A script still counts by its content.
+    ignore += ("command", "option:*") if command[1:] else ("command", "option:*", "script:*")
+    mode = options.compile_mode(error_on_compile, on_compile)
+    attach(options.plan(command, on_compile=mode, ignore=ignore, **rest), link, is_worker=worker)
+
+
+def main() -> None:
+    if os.fork():  # so that it is no child for the program to wait for, or for Ray to kill
+        os._exit(0)
+    link, error = socket.socket(fileno=int(sys.argv[1])).makefile("rw"), None
+    try:
+        _attach.main(sys.argv[2:], standalone_mode=False, obj=link)
+    except click.ClickException as usage:
+        error = usage.format_message()
+    except WarmstartError as failure:
+        error = str(failure)
+    with contextlib.suppress(OSError):
+        print(json.dumps({"error": error}), file=link, flush=True)
+    os._exit(0)  # without waiting for a thread that a hung store holds

@@ -1,0 +1,36 @@
+"""The builds of a job that spans several runs. One counts only if every member's part is there."""
+
+import contextlib
+from collections.abc import Iterator
+
+from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.shelf import Shelf, Snapshot
+from warmstart.store.interface import Missing
+
+
+def parts(shelf: Shelf) -> list[tuple[Snapshot, Manifest]]:
+    """One member's. Builds are named in order, so all members have the newest first."""
+    return sorted(_readable(shelf), key=lambda part: part[1].build, reverse=True)
+
+
+def best_build(shelf: Shelf, *, prefer_proven: bool, among: int | None = None) -> str | None:
+    """The newest that is complete, by the parts of all its members, or of `among` of them."""
+    own = [manifest for _, manifest in parts(shelf)]
+    found: dict[str, dict[str, bool]] = {}  # by member and build, whether the part is proven
+    complete = []
+    for manifest in own:
+        members = manifest.members[:among]
+        for key in set(members) - found.keys():
+            found[key] = {each.build: each.proven for _, each in _readable(shelf.of(key))}
+        proofs = [found[key].get(manifest.build) for key in members]
+        if proofs and None not in proofs:
+            if all(proofs) or not prefer_proven:
+                return manifest.build
+            complete.append(manifest.build)
+    return next(iter(complete), None)
+
+
+def _readable(shelf: Shelf) -> Iterator[tuple[Snapshot, Manifest]]:
+    for snapshot in shelf.list():
+        with contextlib.suppress(Missing, Unusable):
+            yield snapshot, shelf.manifest(snapshot)

@@ -1,0 +1,109 @@
+import sys
+
+import pytest
+
+from cluster import WARMSTART, WORKLOADS, until
+
+TOY = f"sys.argv[1:] = []; runpy.run_path({str(WORKLOADS / 'toy.py')!r})"
+
+
+@pytest.fixture
+def script(cluster):
+    def start(body=TOY, arguments="", *, before="", prefix=(), **options):
+        path = cluster.shared / "script.py"
+        path.write_text(
+            f"import os, runpy, subprocess, sys, warmstart\n{before}\n"
+            f"with warmstart.activate({arguments}):\n    {body}\n"
+        )
+        return cluster.start([*prefix, sys.executable, path], **options)
+
+    return start
+
+
+def test_of_three_that_start_together_one_compiles(cluster, script, go):
+    env = {"TOY_HOLD_START": str(go), "TOY_SECONDS": "1"}
+    jobs = [script(env=env).says("holding") for _ in range(3)]
+    go.touch()
+
+    assert sorted(job.result["compiled"] for job in jobs) == [[], [], ["main"]]
+    assert len(cluster.snapshots()) == 1
+
+
+def test_the_arguments_are_those_of_run(cluster, script):
+    other = cluster.shared / "a store; $(x)"
+
+    job = script(arguments=f"store={str(other)!r}, key={{'model': 7}}, wait=0").finish()
+
+    assert (job.report["store"], job.report["factors"]["key:model"]) == (str(other), "7")
+    assert list(other.glob("v1/snapshots/*/*"))
+    assert "'soon' is not a number of seconds" in script(arguments="wait='soon'").finish(1).err
+
+
+def test_child_processes_are_covered(script):
+    body = f"subprocess.run([sys.executable, {str(WORKLOADS / 'toy.py')!r}], check=True)"
+    assert [script(body).result["compiled"] for _ in range(2)] == [["main"], []]
+
+
+def test_afterwards_the_environment_is_as_it_was_and_it_can_begin_again(cluster):
+    code = """
+import os, warmstart
+before = dict(os.environ)
+for key in "ab":
+    with warmstart.activate(key={"k": key}), warmstart.activate():
+        print(os.environ["TRITON_CACHE_DIR"])
+    assert os.environ == before
+"""
+    assert len(set(cluster.start([sys.executable, "-c", code]).finish().out.split())) == 2
+
+
+def test_an_exception_publishes_nothing(cluster, script):
+    script(env={"TOY_STATUS": "3"}).finish(3)
+    assert cluster.snapshots() == []
+
+
+def test_a_kill_frees_the_lease(script, go):
+    builder = script(env={"TOY_HOLD": str(go), "TOY_MARK": "dead"}).says("holding")
+    waiter = script().says("waiting for")
+
+    builder.process.kill()
+
+    assert waiter.result["code"] == {"main": "plain code"}
+
+
+def test_a_strict_block_needs_what_its_message_says_to_compile(cluster, script):
+    strict = {"WARMSTART_ERROR_ON_COMPILE": "1"}
+    advice = script(env=strict).finish(1).err.rpartition("make one with: warmstart ")[2]
+
+    cluster.start(["sh", "-c", f"{WARMSTART} {advice}"]).finish()
+
+    assert script(env=strict).result["compiled"] == []
+    refused = script(env=strict | {"TOY_KERNELS": "other"}).finish(123)
+    until(lambda: refused.report["outcome"] == "refused")
+
+
+def test_under_run_it_does_nothing(script):
+    job = script(arguments="key={'a': 'b'}", prefix=[WARMSTART, "run"]).finish()
+    assert (job.report["outcome"], "key:a" in job.report["factors"]) == ("compiled", False)
+
+
+def test_too_late_it_says_so(script, site):
+    site({"outlines/__init__.py": ""})
+    assert "came too late for outlines" in script(before="import outlines").finish().err
+
+    strict = script(before="import outlines", env={"WARMSTART_ON_COMPILE": "error"})
+    assert "RuntimeError: activate() came too late for outlines" in strict.finish(1).err
+
+
+def test_real_torch_may_be_imported_first_but_not_have_compiled(cluster, framework):
+    code = """
+import json, torch, torch._inductor.compile_fx, warmstart
+with warmstart.activate(key={"cell": 1}):
+    torch.compile(lambda x: x + 1)(torch.ones(8))
+with warmstart.activate():
+    print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"])
+"""
+    jobs = [cluster.start([framework("ray") / "python", "-c", code]).finish() for _ in range(2)]
+
+    assert [job.result for job in jobs] == [1, 0]
+    assert jobs[0].err.count("too late for what torch has compiled") == 1
+    assert "in place of" not in jobs[0].err
