@@ -12,6 +12,7 @@ def ray(cluster, *, unlike=False):
     """Two nodes, each with its own work directory. If `unlike`, the second may use one core."""
     programs = environment("ray")
     cluster.env |= {"RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo"}
+    cluster.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
     cluster.env["PATH"] = f"{programs}:{cluster.env['PATH']}"
     host = cluster.host(network=False)
     addresses = "ip addr add 10.99.0.1 dev lo && ip addr add 10.99.0.2 dev lo"
