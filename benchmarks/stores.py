@@ -76,6 +76,22 @@ def handover(name, cluster):
     print(f"{name}: a waiter takes over {time.monotonic() - began:.1f} s after a kill")
 
 
+def requests_of_a_waiter(cluster, server):
+    """Through a proxy of its own, for a build of a minute."""
+    go = cluster.shared / "minute"
+    cluster.run("--key=a=d", *TOY, env={"TOY_HOLD": str(go)}).says("holding")
+    with servers.proxy(server.port) as proxy:
+        waiter = cluster.run("--key=a=d", *TOY, env={"AWS_ENDPOINT_URL": proxy.endpoint})
+        waiter.says("waiting")
+        counts = [len(proxy.seen)]
+        time.sleep(60)
+        counts.append(len(proxy.seen) - sum(counts))
+        go.touch()
+        waiter.finish()
+        counts.append(len(proxy.seen) - sum(counts))
+    print("MinIO: a waiter's requests until it waits, in a minute of that, and then:", *counts)
+
+
 def handover_on_nfs(options):
     run = shlex.join(
         map(str, [WARMSTART, "run", "--work-dir=/run/local", "--store=/run/shared/s", *TOY])
@@ -128,6 +144,7 @@ def main():
         methods = Counter(line.split()[0] for line in proxy.seen)
         print(f"  the runs report {reported} in all; a proxy counted {json.dumps(methods)}")
         cluster.env |= server.env
+        requests_of_a_waiter(cluster, server)
         handover("MinIO", cluster)
         large("MinIO", cluster)
         hung(server, cluster)

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from cluster import WARMSTART, WORKLOADS, until
+from cluster import WARMSTART, WORKLOADS
 
 TOY = f"sys.argv[1:] = []; runpy.run_path({str(WORKLOADS / 'toy.py')!r})"
 
@@ -78,7 +78,7 @@ def test_a_strict_block_needs_what_its_message_says_to_compile(cluster, script):
 
     assert script(env=strict).result["compiled"] == []
     refused = script(env=strict | {"TOY_KERNELS": "other"}).finish(123)
-    until(lambda: refused.report["outcome"] == "refused")
+    refused.says("refused to compile toy kernel other")
 
 
 def test_under_run_it_does_nothing(script):

@@ -7,7 +7,6 @@ import kubernetes_validate
 import pytest
 import yaml
 
-import serving
 from cluster import ROOT, WARMSTART, WORKLOADS, free_port
 from users import READ_ONLY_ROOT, as_user, open_to_all
 
@@ -73,17 +72,3 @@ def test_the_commands_run_with_a_toy_server(pod):
     pod("CronJob").finish()
 
     assert "cannot" not in pod("Deployment", toy, ready).says('"compiled": []').err
-
-
-@pytest.mark.long
-def test_the_commands_run_with_vllm(cluster, pod, framework):
-    cluster.env["PATH"] += f":{framework('vllm')}"
-    args = [*container_of("Job")["args"], *serving.OPTIONS, "--host=127.0.0.1"]
-    args += [f"--port={free_port()}"]
-
-    pod("Job", args, serving.VARIABLES).finish(timeout=1500)
-
-    assert (
-        serving.LOADED
-        in pod("Deployment", args, serving.VARIABLES).says("startup complete", 900).out
-    )

@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from warmstart import probe
 from warmstart.console import say
-from warmstart.engines.members import meeting_at, of_environment
+from warmstart.engines.members import of_environment, of_process_group
 from warmstart.probe.supervisor import CHANNEL_VARIABLE
 
 _PROBE = "_warmstart_probe"
@@ -169,31 +169,14 @@ class Activation:
         def init_process_group(*args: Any, **kwargs: Any) -> Any:
             if self._link:
                 given = inspect.signature(original).bind(*args, **kwargs).arguments
-                if member := _member(given):
+                if (member := of_process_group(given, os.environ)).has_peers:
                     self.end(succeeded=True)
-                    self._begin([f"--member={member}"])
+                    self._begin([f"--member={member.job}:{member.rank}/{member.size}"])
                 # vLLM's Ray executor has by now copied its driver's variables over ours.
                 sys.modules[f"{_PROBE}.caches"].confine()
             return original(*args, **kwargs)
 
         distributed.init_process_group = init_process_group
-
-
-def _member(given: Mapping[str, Any]) -> str | None:
-    """From the arguments of `init_process_group`."""
-    rank, size, method = (
-        given.get("rank", -1),
-        given.get("world_size", -1),
-        given.get("init_method"),
-    )
-    launched = of_environment(os.environ)
-    if size < 0 or rank < 0:
-        rank, size = launched.rank, launched.size
-    if hasattr(store := given.get("store"), "host"):
-        method = f"{store.host}:{store.port}"  # type: ignore[union-attr]
-    if method in (None, "env://"):
-        method = f"{os.environ.get('MASTER_ADDR', '')}:{os.environ.get('MASTER_PORT', '')}"
-    return f"{meeting_at(str(method))}:{rank}/{size}" if size > 1 else None
 
 
 def _imports() -> Any:

@@ -52,6 +52,12 @@ def test_a_job_is_named_by_where_it_meets(command):
     assert jobs[0] == jobs[1] != jobs[2]
 
 
+def test_a_process_group_is_recognised_by_its_arguments_or_else_the_variables():
+    given = members.of_process_group({"init_method": "tcp://a:1", "rank": 1, "world_size": 2}, RANK)
+    assert (given.job.strip(), given.rank, given.size) == ("tcp://a:1", 1, 2)
+    assert members.of_process_group({"backend": "gloo"}, RANK) == member("python a.py", RANK)
+
+
 @pytest.mark.parametrize("text", ["", "0/2", "job:2/2", "job:-1/2", "job:0", "job:a/b"])
 def test_a_bad_member_is_refused(text):
     with pytest.raises(ValueError, match="JOB:RANK/SIZE"):

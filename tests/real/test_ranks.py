@@ -65,6 +65,7 @@ def test_vllm_with_tensor_parallelism_starts_cold_and_then_strict(cluster, frame
     assert server.job.report["compiles"] == server.job.report["warnings"] == []
 
 
+@pytest.mark.long
 def test_the_slurm_recipe(cluster, framework, root):
     host, python = schedulers.slurm(cluster), framework("vllm") / "python"
 

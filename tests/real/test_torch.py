@@ -19,13 +19,18 @@ def test_six_cold_starts_compile_once_and_a_fresh_host_never(cluster, python):
 
     results = [job.result for job in [cluster.run(*command, on=h, env=secret) for h in hosts]]
     fresh_host = cluster.host()
-    fresh = cluster.run(*command, on=fresh_host, env=secret)
+    fresh = cluster.run(
+        *command, on=fresh_host, env=secret | {"PYTHONPATH": str(WORKLOADS / "spawns")}
+    )
 
     assert sum(result["graphs_compiled"] for result in results) == 1
     assert fresh.result["graphs_compiled"] == 0
     assert len({result["output"] for result in [*results, fresh.result]}) == 1
     assert fresh.report["compiles"] == fresh.report["warnings"] == []
     assert not list(fresh_host.path(fresh_host.local).rglob("*.gch"))
+    spawned = [line for line in fresh.err.splitlines() if line.startswith("spawned")]
+    assert any("--version" in line for line in spawned)
+    assert not [line for line in spawned if "LoadLibrary" in line or ".cpp" in line]
     [snapshot] = cluster.snapshots()
     assert b"must-stay-here" not in subprocess.check_output(["zstd", "-dc", snapshot])
 

@@ -32,13 +32,16 @@ def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framewor
     hub.says("listening")
     endpoint = {"HF_ENDPOINT": f"http://127.0.0.1:{port}"}
     offline = Server(cluster, SEALED, on=host, env=endpoint, socket=cluster.shared / "socket")
-    online = Server(cluster, STRICT)
+    online = Server(cluster, STRICT, env={"PYTHONPATH": str(WORKLOADS / "spawns")})
     for server in (offline, online):
         assert "Paris" in server.complete()
         assert (LOADED in server.log, COMPILED in server.log) == (True, False)
         assert server.job.stop() == 0
         assert (server.job.report["ready"], server.job.report["warnings"]) == (True, [])
+        assert sum("a standby took over" in e["event"] for e in server.job.report["timeline"]) == 2
     assert hub.out == ""
+    assert "spawned [" in online.log
+    assert "vllm.model_executor.models.registry" not in online.log  # which inspects the model
 
     Server(cluster, [WARMSTART, "pull"], on=host, env=endpoint).job.says("429")
     assert hub.out != ""  # so it does count

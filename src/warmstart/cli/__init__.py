@@ -10,6 +10,7 @@ import click
 from warmstart.console import say
 from warmstart.errors import FAILED, WarmstartError
 from warmstart.launch.child import exit_as
+from warmstart.launch.memory import use_one_heap
 
 _COMMANDS = (
     *("run", "compile", "pull", "why", "ls", "show", "decode"),
@@ -48,6 +49,7 @@ def warmstart() -> None:
 
 def main() -> NoReturn:
     collector.set_threshold(50_000)  # so that there is no collection amid the imports
+    use_one_heap()
     try:
         status = warmstart.main(prog_name="warmstart", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

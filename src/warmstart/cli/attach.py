@@ -12,22 +12,11 @@ import click
 from warmstart.cli import options
 from warmstart.errors import WarmstartError
 from warmstart.launch.attach import attach
+from warmstart.launch.memory import use_one_heap
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.of_the_key
-@options.wait
-@options.read_only
-@options.local_entries
-@options.offline
-@options.error_on_compile
-@options.on_compile
-@options.allow_compile
-@options.sign
-@options.trust
-@options.no_bytecode
-@options.metrics
-@options.report
+@options.of_a_run
 @click.option("--worker", is_flag=True)
 @options.command
 @click.pass_obj
@@ -50,6 +39,7 @@ def _attach(
 def main() -> None:
     if os.fork():  # so that it is no child for the program to wait for, or for Ray to kill
         os._exit(0)
+    use_one_heap()
     link, error = socket.socket(fileno=int(sys.argv[1])).makefile("rw"), None
     try:
         _attach.main(sys.argv[2:], standalone_mode=False, obj=link)

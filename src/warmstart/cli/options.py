@@ -180,6 +180,14 @@ def of_the_key(function: F) -> F:
     return store(work_dir(key(ignore(member(function)))))
 
 
+def of_a_run(function: F) -> F:
+    """Those that `run` and `activate` have in common."""
+    guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
+    for option in reversed([wait, *guarantees, local_entries, no_bytecode, metrics, report]):
+        function = option(function)
+    return of_the_key(function)
+
+
 def compile_mode(short_form: bool, long_form: str | None) -> OnCompile:
     """If the two forms disagree, the command line outranks a variable."""
     if not short_form or long_form in (None, OnCompile.ERROR.value):

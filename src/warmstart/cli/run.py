@@ -10,22 +10,10 @@ from warmstart.launch.settings import OnCompile
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.of_the_key
-@options.wait
+@options.of_a_run
 @options.ready
-@options.read_only
-@options.local_entries
-@options.offline
-@options.error_on_compile
-@options.on_compile
-@options.allow_compile
-@options.sign
-@options.trust
 @options.plain
-@options.no_bytecode
 @options.no_standby
-@options.metrics
-@options.report
 @options.command
 def run(
     command: tuple[str, ...], error_on_compile: bool, on_compile: str | None, **rest: Any

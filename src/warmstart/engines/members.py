@@ -4,6 +4,7 @@ import re
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from warmstart.engines.command import ALONE, Member
 
@@ -38,6 +39,19 @@ def of_environment(environ: Mapping[str, str]) -> Member:
     step = [environ.get(f"SLURM_{name}", "") for name in ("CLUSTER_NAME", "JOB_ID", "STEP_ID")]
     size = number(environ.get("SLURM_STEP_NUM_TASKS"), 1)  # a batch script itself has none
     return Member(" ".join(step), number(environ.get("SLURM_PROCID"), 0), size)
+
+
+def of_process_group(arguments: Mapping[str, Any], environ: Mapping[str, str]) -> Member:
+    """From a call of `torch.distributed.init_process_group`."""
+    rank, size = arguments.get("rank", -1), arguments.get("world_size", -1)
+    if rank < 0 or size < 0:
+        return of_environment(environ)
+    address = arguments.get("init_method") or "env://"
+    if hasattr(arguments.get("store"), "host"):
+        address = f"{arguments['store'].host}:{arguments['store'].port}"
+    elif address == "env://":
+        address = f"{environ.get('MASTER_ADDR')}:{environ.get('MASTER_PORT')}"
+    return Member(meeting_at(address), rank, size)
 
 
 def of_torchrun(

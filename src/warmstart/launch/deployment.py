@@ -36,6 +36,7 @@ class Deployment:
         self._choice = Choice(None, "")
         self._lock = threading.Lock()
         self._confirmed = self._is_apart = False
+        self.store_failed = False
         self.is_up = False  # it has published, or passed up, its part as of readiness
         if member.rank is not None and not self._settings.plain:
             job = blake3(os.fsencode(f"{member.job} {member.size}")).hexdigest(16)
@@ -166,5 +167,5 @@ class Deployment:
         try:
             yield
         except StoreError as error:
-            self._meeting = None
+            self._meeting, self.store_failed = None, True
             self.context.report.warn(f"{cause(error)}; members may not agree on warm or cold")

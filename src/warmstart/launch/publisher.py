@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from warmstart.console import plural, size
+from warmstart.launch import memory
 from warmstart.launch.context import Context
 from warmstart.launch.ledger import State
 from warmstart.launch.report import Transfer
@@ -85,6 +86,7 @@ class Publisher:
             )
             snapshot = self._shelf.add(manifest, file, signer)
         self._ledger.settle(state.files, snapshot.name, self._shelf.store.location)
+        memory.give_back()
         seconds = round(time.monotonic() - started, 3)
         self._report.published.append(Transfer(snapshot.name, snapshot.size, body.files, seconds))
         what = f"{self._noun} {snapshot} ({size(snapshot.size)}, {plural(body.files, 'file')})"

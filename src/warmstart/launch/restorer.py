@@ -10,6 +10,7 @@ from pathlib import Path
 
 from warmstart.console import plural, size
 from warmstart.errors import cause
+from warmstart.launch import memory
 from warmstart.launch.context import Context
 from warmstart.launch.errands import Errands
 from warmstart.launch.locks import locked
@@ -133,6 +134,7 @@ class Restorer:
                     self.damaged.add(snapshot)
                 self._report.warn(f"passing over snapshot {snapshot}: {reason}")
                 return False
+        memory.give_back()
         seconds = round(time.monotonic() - started, 3)
         self._report.restored.append(
             Transfer(snapshot.name, snapshot.size, manifest.files, seconds)

@@ -40,6 +40,7 @@ class Session:
         self._activity = context.activity
         self._errands = Errands(context)
         self._restorer = Restorer(context, self._errands)
+        self._restorer.store_failed = bool(self._deployment and self._deployment.store_failed)
         self._places = Places(context)
         self._gate = Gate(context, self._restorer, self._errands, self._places)
         self._bytecode = Bytecode(context)
@@ -73,9 +74,8 @@ class Session:
     @property
     def has_compiled(self) -> bool:
         """This run, or another member of its job."""
-        return bool(
-            self.unexpected_compiles or (self._deployment and self._deployment.has_compiled)
-        )
+        job = self._deployment
+        return bool(self.unexpected_compiles or (job and job.has_compiled))
 
     def became_ready(self) -> None:
         self.guard.check_probe()
@@ -150,9 +150,8 @@ class Session:
                 self._bytecode.offer(store_failed=self._restorer.store_failed)
             case "standby":
                 self._restorer.done.wait()
-                reply(
-                    bool(self.context.ledger.version) and not self.context.plan.settings.no_standby
-                )
+                is_warm = bool(self.context.ledger.version)  # in a herd they would slow the builder
+                reply(is_warm and not self.context.plan.settings.no_standby)
             case "took-over":
                 self._report.note(f"a standby took over as {event.what}")
             case "get" | "set" | "delete" | "clear":

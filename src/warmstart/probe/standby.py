@@ -117,9 +117,9 @@ class _Standby:
         self._process.wait()
 
 
-_began_with, _first_path = _environment(), sys.path[:]
 _in_standby = sys.modules.get(f"{__package__}.standby_main")
 _is_server = os.path.basename(sys.argv[0]) == "vllm" and sys.argv[1:2] == ["serve"]
+_began_with, _first_path = _environment() if _is_server else {}, sys.path[:]
 _is_first = not _in_standby and "--multiprocessing-fork" not in getattr(sys, "orig_argv", ())
 _pid = os.getpid()
 _spawned = 0
