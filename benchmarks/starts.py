@@ -99,7 +99,7 @@ def vllm(bench, args):
         for bytecode in (False, True):
             bench.time(IN_PLACE, bytecode, host=host, env=stock)
             bench.fresh(bytecode)
-            bench.time("the same, with the load repair alone", bytecode, host=host, env=repaired)
+            bench.time(f"{IN_PLACE}, with the load repair alone", bytecode, host=host, env=repaired)
     bench.print("vLLM")
     labels = "stock, cold", IN_PLACE, FRESH
     rows = {label: bench.rows[label][False][-1].phases for label in labels}
