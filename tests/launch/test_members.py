@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import shlex
 import shutil
+import sys
 
 import pytest
 
-from cluster import free_port
+from cluster import WORKLOADS, free_port
 
 names = (f"job-{number}" for number in itertools.count())
 
@@ -177,3 +179,14 @@ def test_compile_pull_and_why_know_of_members(cluster, member, job):
 
     shutil.rmtree(cluster.store / "v1/snapshots" / proofs[0].report["key"])
     assert "another member's part" in member("x", 1, subcommand="why").finish(1).out
+
+
+def test_a_node_whose_rank_is_dealt_out_later_shares_nothing(cluster):
+    toy = ["sh", "-c", shlex.join([sys.executable, str(WORKLOADS / "toy.py")])]
+    argv, host = [*toy, "torchrun", "--nnodes=2", "--rdzv-backend=c10d"], cluster.host()
+
+    jobs = [cluster.run(*argv, on=host).finish() for _ in range(2)]
+
+    assert outcome(jobs) == [(True, "plain")] * 2
+    assert "put warmstart around each rank" in jobs[0].err
+    assert cluster.snapshots() == []
