@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from cluster import WORKLOADS, until
+from warmstart.launch.checkpoints import MOMENT
 
 WARM = {"compiled": [], "code": {"main": "plain code"}}
 BUILT = {"compiled": ["main"], "code": {"main": "plain code"}}
@@ -237,3 +238,25 @@ def test_a_cache_that_has_no_hook_is_shared_too(cluster):
     fresh = cluster.run("sh", "-c", script, env={"PAUSE": "60"})
 
     until(lambda: "restored snapshot" in fresh.err)
+
+
+def test_a_write_before_the_gate_does_not_start_a_build_of_its_own(cluster, go):
+    """As vLLM notes what it has learnt of a model, and then loads weights for minutes."""
+    code = f"""
+import os, pathlib, runpy, time
+from _warmstart_probe import supervisor
+with supervisor.writing():
+    (folder := pathlib.Path(os.environ["VLLM_CACHE_ROOT"])).mkdir(exist_ok=True)
+    (folder / "note").touch()
+time.sleep({2 * MOMENT})
+runpy.run_path({str(WORKLOADS / "toy.py")!r})
+"""
+    env = {"TOY_HOLD_START": str(go)}
+    jobs = [cluster.run(sys.executable, "-c", code, env=env) for _ in range(2)]
+    for job in jobs:
+        job.says("holding")
+    assert cluster.snapshots() == []
+
+    go.touch()
+
+    assert compiles(jobs) == ["main"]

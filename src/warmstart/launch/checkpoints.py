@@ -51,6 +51,8 @@ class Checkpoints:
         activity, now = self._activity, time.monotonic()
         if activity.is_busy or now < self._retry_at:
             return False
+        if not (self._gate.reached or activity.compiles or self._context.report.ready):
+            return False  # sealing now would begin a build that no other host's can join
         if not (activity.ready.is_set() or activity.quiet_for >= MOMENT):
             return False
         if self._is_early:  # its followers can load a graph while it warms up

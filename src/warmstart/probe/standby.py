@@ -160,11 +160,10 @@ def _take_note(file: str, module: str) -> None:
         "unset": sorted(_began_with.keys() - now.keys()),
         "path": [_first_path.index(each) if each in _first_path else each for each in sys.path],
     }
-    with supervisor.writing():
-        os.makedirs(os.path.dirname(file), exist_ok=True)
-        with open(draft := f"{file}.{os.getpid()}.tmp", "w") as out:
-            json.dump(note, out)
-        os.replace(draft, file)
+    os.makedirs(os.path.dirname(file), exist_ok=True)
+    with open(draft := f"{file}.{os.getpid()}.tmp", "w") as out:
+        json.dump(note, out)
+    os.replace(draft, file)
 
 
 @wraps("multiprocessing.popen_spawn_posix", "Popen._launch", optional=True)
