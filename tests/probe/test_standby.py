@@ -86,5 +86,10 @@ def test_a_standby_with_another_environment_is_not_used(serve, go):
     assert "differs from its standby in SET_BY_SERVER" in job.err
 
 
+def test_a_note_suits_a_host_with_a_longer_path(cluster, serve, go):
+    path = f"/elsewhere:{cluster.env['PYTHONPATH']}"
+    assert serve(AWAIT=str(go), PYTHONPATH=path).result == processes(early=True)
+
+
 def test_standbys_can_be_turned_off(serve):
     assert serve("--no-standby").result == processes(early=False)

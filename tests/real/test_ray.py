@@ -26,6 +26,7 @@ def ray(cluster, framework):
     return start
 
 
+@pytest.mark.long
 def test_four_actors_on_two_nodes_compile_once_and_a_serve_replica_never(ray):
     _, compiles = ray()
 

@@ -69,7 +69,7 @@ class _Standby:
         environ = {k: v for k, v in _began_with.items() if k not in note["unset"]}
         environ |= {k: _began_with.get(k, "").join(parts) for k, parts in note["set"].items()}
         command = [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
-        path = [_first_path[each] if isinstance(each, int) else each for each in note["path"]]
+        path = os.pathsep.join(_first_path).join(note["path"]).split(os.pathsep)
         self._expected = _circumstances(note["module"], command, environ, path)
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)
@@ -158,7 +158,7 @@ def _take_note(file: str, module: str) -> None:
         "module": module,
         "set": {k: v.split(_began_with.get(k) or "\0") for k, v in changed.items()},
         "unset": sorted(_began_with.keys() - now.keys()),
-        "path": [_first_path.index(each) if each in _first_path else each for each in sys.path],
+        "path": os.pathsep.join(sys.path).split(os.pathsep.join(_first_path)),
     }
     os.makedirs(os.path.dirname(file), exist_ok=True)
     with open(draft := f"{file}.{os.getpid()}.tmp", "w") as out:
