@@ -124,9 +124,10 @@ def test_doctor_says_what_to_do(ask, cluster, site):
         assert any(text in each["detail"] for each in problems)
 
 
-@pytest.mark.parametrize("name", warmstart.commands)
+@pytest.mark.parametrize("name", warmstart.list_commands(None))
 def test_each_command_has_an_example(name):
-    assert f"warmstart {name} " in warmstart.commands[name].help.partition("Example:")[2]
+    text = warmstart.get_command(None, name).help
+    assert f"warmstart {name} " in text.partition("Example:")[2]
 
 
 def test_the_shell_completes_commands_and_options():
