@@ -71,10 +71,11 @@ class _Standby:
         command = [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
         path = os.pathsep.join(_first_path).join(note["path"]).split(os.pathsep)
         self._expected = _circumstances(note["module"], command, environ, path)
-        self._channel, theirs = socket.socketpair()
+        ends = socket.socketpair()
+        with ends[0], ends[1]:  # ours too, since this process may itself be a standby
+            ours, high = (fcntl.fcntl(e, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR) for e in ends)
+        self._channel = socket.socket(fileno=ours)
         self._channel.settimeout(None)
-        with theirs:
-            high = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
         try:
             self._process = subprocess.Popen(
                 [*command, "-c", _PROGRAM, str(high)],
@@ -134,7 +135,8 @@ def _start_standbys() -> None:
     with _lock, contextlib.suppress(OSError, ValueError, LookupError):
         for index in itertools.count(_spawned):  # until there is no such note
             with open(_note_of(index)) as file:
-                _standbys[index] = _Standby(json.load(file))
+                note = json.load(file)
+            _standbys[index] = _Standby(note)
 
 
 def _dismiss() -> None:
