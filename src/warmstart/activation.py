@@ -18,7 +18,7 @@ from typing import Any, Literal
 from warmstart import probe
 from warmstart.console import say
 from warmstart.engines.members import of_environment, of_process_group
-from warmstart.probe.supervisor import CHANNEL_VARIABLE
+from warmstart.probe import variables
 
 _PROBE = "_warmstart_probe"
 _SUPERVISOR = (
@@ -47,6 +47,7 @@ def activate(
     sign: StrPath | None = None,
     trust: Sequence[StrPath] = (),
     report: StrPath | None = None,
+    not_secret: Sequence[str] = (),
 ) -> Iterator[None]:
     """Share the compile caches of this process, and of those that it starts, within the block.
 
@@ -87,7 +88,7 @@ def as_options(arguments: Mapping[str, Any]) -> list[str]:
 
 
 def is_supervised() -> bool:
-    return _PROBE in sys.modules and os.path.exists(os.environ.get(CHANNEL_VARIABLE, ""))
+    return _PROBE in sys.modules and os.path.exists(os.environ.get(variables.CHANNEL, ""))
 
 
 class Activation:
@@ -101,17 +102,14 @@ class Activation:
         self._begin([])
         is_given = "WARMSTART_MEMBER" in os.environ or any("--member=" in o for o in options)
         if not (is_given or of_environment(os.environ).has_peers):
-            _imports().after_import("torch.distributed", self._watch_for_group)
+            _probe("imports").after_import("torch.distributed", self._watch_for_group)
 
     def end(self, *, succeeded: bool) -> None:
         """Returns once what was compiled is published."""
         if not self._link:
             return
-        for name, value in self._before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-        self._before = {}
-        _imports().attach()
+        before, self._before = self._before, {}
+        _probe("startup").attach(before)
         try:
             with contextlib.suppress(OSError):
                 self._link.sendall(f"{json.dumps(succeeded)}\n".encode(), socket.MSG_NOSIGNAL)
@@ -134,15 +132,14 @@ class Activation:
                 start_new_session=True,  # an interrupt is for the program, which then tells it
             )
         try:
-            variables = self._receive()["set"]
+            changes = self._receive()["set"]
         except BaseException:
             self._forget()
             raise
-        self._before = {name: os.environ.get(name) for name in variables}
-        os.environ.update(variables)
-        if late := ", ".join(_imports().attach()):
+        self._before = {name: os.environ.get(name) for name in changes}
+        if late := ", ".join(_probe("startup").attach(changes)):
             message = f"activate() came too late for {late}; call it earlier"
-            if _imports().STRICT_VARIABLE in os.environ:
+            if variables.STRICT in os.environ:
                 self.end(succeeded=False)
                 raise RuntimeError(message)
             say(message)
@@ -173,15 +170,15 @@ class Activation:
                     self.end(succeeded=True)
                     self._begin([f"--member={member.job}:{member.rank}/{member.size}"])
                 # vLLM's Ray executor has by now copied its driver's variables over ours.
-                sys.modules[f"{_PROBE}.caches"].confine()
+                _probe("catalogue").confine()
             return original(*args, **kwargs)
 
         distributed.init_process_group = init_process_group
 
 
-def _imports() -> Any:
-    """The probe under the name that it has in every other process, as `boot` loads it."""
+def _probe(module: str) -> Any:
+    """Of the probe under the name that it has in every other process, as `boot` loads it."""
     if _PROBE not in sys.modules:
         sys.modules[_PROBE] = ModuleType(_PROBE)
         sys.modules[_PROBE].__path__ = probe.__path__
-    return importlib.import_module(f"{_PROBE}.imports")
+    return importlib.import_module(f"{_PROBE}.{module}")

@@ -1,9 +1,8 @@
 """Failures that are told to the user in one line, and the exit statuses that go with them."""
 
-from warmstart.probe.supervisor import REFUSED
+from warmstart.probe.supervisor import FAILED, REFUSED
 
-# As in env(1) and timeout(1): a status that commands rarely use for themselves.
-FAILED = 125
+__all__ = ["FAILED", "Refused", "WarmstartError", "cause"]
 
 
 class WarmstartError(Exception):

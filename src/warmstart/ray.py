@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from warmstart.activation import Activation, as_options, is_supervised
-from warmstart.probe.imports import FRAMEWORKS
+from warmstart.probe.startup import FRAMEWORKS
 
 __all__ = ["runtime_env"]
 

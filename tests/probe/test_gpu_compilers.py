@@ -22,10 +22,11 @@ from flashinfer.jit.cpp_ext import run_ninja
 folder = pathlib.Path(os.environ["FLASHINFER_WORKSPACE_BASE"], os.environ["KERNEL"])
 if not folder.exists():
     folder.mkdir(parents=True)
-    (folder / "a.c").write_text("int a;")
+    (folder / "generated").mkdir()
+    (folder / "generated/a.c").write_text("int a;")
     (folder / "build.ninja").write_text(
         "rule cc\\n command = gcc -MMD -MF $out.d -c $in -o $out\\n"
-        " depfile = $out.d\\n deps = gcc\\nbuild a.o: cc a.c\\n"
+        " depfile = $out.d\\n deps = gcc\\nbuild a.o: cc generated/a.c\\n"
     )
 run_ninja(folder, folder / "build.ninja", False)
 """,

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from warmstart.probe.caches import FOLDERS
+from warmstart.probe.catalogue import FOLDERS
 
 
 def python(cluster, code, **options):

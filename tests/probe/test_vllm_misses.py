@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from warmstart.probe import vllm_misses
+from warmstart.probe.compilers.vllm import misses as vllm_misses
 
 
 @pytest.fixture(autouse=True)

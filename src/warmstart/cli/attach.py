@@ -18,6 +18,7 @@ from warmstart.launch.memory import use_one_heap
 @click.command(context_settings=options.WRAPS_A_COMMAND)
 @options.of_a_run
 @click.option("--worker", is_flag=True)
+@click.option("--process", type=int)
 @options.command
 @click.pass_obj
 def _attach(
@@ -25,6 +26,7 @@ def _attach(
     /,
     command: tuple[str, ...],
     worker: bool,
+    process: int,
     error_on_compile: bool,
     on_compile: str | None,
     ignore: tuple[str, ...],
@@ -33,16 +35,22 @@ def _attach(
     # How the process was launched is its launcher's affair. A script still counts by its content.
     ignore += ("command", "option:*") if command[1:] else ("command", "option:*", "script:*")
     mode = options.compile_mode(error_on_compile, on_compile)
-    attach(options.plan(command, on_compile=mode, ignore=ignore, **rest), link, is_worker=worker)
+    attach(
+        options.plan(command, on_compile=mode, ignore=ignore, **rest),
+        link,
+        process,
+        is_worker=worker,
+    )
 
 
 def main() -> None:
+    program = f"--process={os.getppid()}"
     if os.fork():  # so that it is no child for the program to wait for, or for Ray to kill
         os._exit(0)
     use_one_heap()
     link, error = socket.socket(fileno=int(sys.argv[1])).makefile("rw"), None
     try:
-        _attach.main(sys.argv[2:], standalone_mode=False, obj=link)
+        _attach.main([program, *sys.argv[2:]], standalone_mode=False, obj=link)
     except click.ClickException as usage:
         error = usage.format_message()
     except WarmstartError as failure:

@@ -17,6 +17,7 @@ from warmstart.store import absolute
 @options.force
 @options.ray
 @options.allow_compile
+@options.not_secret
 @options.local_entries
 @options.offline
 @options.sign

@@ -12,6 +12,7 @@ import click
 from warmstart.cli.units import parse_age, parse_size
 from warmstart.engines import members
 from warmstart.launch.child import original_environment
+from warmstart.launch.nesting import inherit
 from warmstart.launch.plan import Plan
 from warmstart.launch.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
 from warmstart.snapshot.signing import read_signer, read_trusted
@@ -133,6 +134,12 @@ allow_compile = _option(
     multiple=True,
     help="Exempt work that its compiler never caches: a compiler or a name, with wildcards.",
 )
+not_secret = _option(
+    "--not-secret",
+    metavar="NAME",
+    multiple=True,
+    help="A variable or option whose value a snapshot may hold. Wildcards are allowed.",
+)
 requests = _option("--requests", _path, metavar="FILE", help="More warm-up requests: JSON Lines.")
 ray = _option("--ray", metavar="ADDRESS", help="Build on each kind of node of this Ray cluster.")
 force = _option("--force", is_flag=True, help="Build from nothing, even if there is a snapshot.")
@@ -183,7 +190,9 @@ def of_the_key(function: F) -> F:
 def of_a_run(function: F) -> F:
     """Those that `run` and `activate` have in common."""
     guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
-    for option in reversed([wait, *guarantees, local_entries, no_bytecode, metrics, report]):
+    for option in reversed(
+        [wait, *guarantees, not_secret, local_entries, no_bytecode, metrics, report]
+    ):
         function = option(function)
     return of_the_key(function)
 
@@ -200,4 +209,5 @@ def compile_mode(short_form: bool, long_form: str | None) -> OnCompile:
 
 
 def plan(command: Sequence[str], **settings: Any) -> Plan:
-    return Plan.make(command, original_environment(), Settings(**settings))
+    environ = original_environment()
+    return Plan.make(command, environ, inherit(Settings(**settings), environ))

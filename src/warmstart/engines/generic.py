@@ -8,7 +8,7 @@ from warmstart.engines import members
 from warmstart.engines.command import Command
 from warmstart.identity.key import Factors, file_fingerprint
 from warmstart.identity.programs import is_python, scripts
-from warmstart.probe.settings import is_per_replica
+from warmstart.probe.replicas import is_per_replica
 
 IRRELEVANT = {"--host", "--port", "--log-level", "--api-key", "--hf-token"}
 # Where a distributed job's processes meet.

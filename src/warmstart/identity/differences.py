@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from warmstart.identity.interpreter import is_bytecode
+from warmstart.identity.key import conceal, hash_of, without_hash
 from warmstart.snapshot.catalogue import Listed, catalogue, manifests
 from warmstart.store.bounded import Bounded
 
@@ -21,7 +22,7 @@ class Difference(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         kind, _, name = self.factor.partition(":")
         label = name if kind in ("option", "package", "env") else self.factor.replace(":", " ", 1)
-        if self.was and self.now and self.was[0] == self.now[0] == "#":
+        if self.was and self.now and _shown(self.was) == _shown(self.now):
             return f"{label} changed"
         return f"{label} {_shown(self.was)} → {_shown(self.now)}"
 
@@ -36,7 +37,10 @@ class Nearest(msgspec.Struct, frozen=True):
 
 
 def differences(was: Mapping[str, str], now: Mapping[str, str]) -> list[Difference]:
-    names = {name for name, _ in was.items() ^ now.items()}
+    unequal = {name for name, _ in was.items() ^ now.items()}
+    was, now = (conceal({n: each[n] for n in unequal & each.keys()}) for each in (was, now))
+    both = was.keys() & now.keys()
+    names = unequal - {name for name in both if hash_of(was[name]) == hash_of(now[name])}
     ordered = sorted(names, key=lambda name: (name.startswith("package:"), name))
     return [Difference(name, was.get(name), now.get(name)) for name in ordered]
 
@@ -60,4 +64,6 @@ def nearest(
 
 
 def _shown(value: str | None) -> str:
-    return "(none)" if value is None else value or "(empty)"
+    if value is None:
+        return "(none)"
+    return "(a hash)" if value.startswith("#") else without_hash(value) or "(empty)"

@@ -4,40 +4,74 @@ import fnmatch
 import json
 import os
 import re
+import shlex
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
 from blake3 import blake3
 
-from warmstart.probe.settings import may_be_secret
+from warmstart.identity.secrets import redact
+from warmstart.probe.secrets import may_be_secret, may_show
 
 # Names are `kind` or `kind:name`, such as `cpu`, `package:torch` or `option:--dtype`.
 Factors = dict[str, str]
 
-# A longer value is a program or a template: no use in a table, and a place for a secret to hide.
-_LONGEST_SHOWN = 300
+# These decide which values enter the key as hashes. They are part of format v1, and must never
+# change, or every key would. `conceal` decides what is shown.
+_LONGEST = 300
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_WORD = r"(?:token|secret|password|passwd|credentials?|(?:api)?key|auth|authorization)"
+_is_hashed_name = re.compile(rf"(?:^|[-_.]){_WORD}$", re.IGNORECASE).search
+_is_hashed_value = re.compile(
+    rf"""(?<![a-z]){_WORD}["']?\s*[:=] | -{_WORD}\s | ://[^/\s]*@ | ://\S*\?
+    | \bbearer\s | \b(?:hf_|sk-|ghp_)[a-z0-9-]{{16}}""",
+    re.IGNORECASE | re.VERBOSE,
+).search
+_is_hash = re.compile("#[0-9a-f]{32}").fullmatch
+_hash_at_end = re.compile("(?:^| )(#[0-9a-f]{32})$").search
 
 
 class Key(msgspec.Struct, frozen=True):
     factors: Mapping[str, str]  # safe to store and to show
     digest: str
+    _hashed: Mapping[str, str] = {}  # what the digest is of, which may hold secrets
 
     @classmethod
     def of(cls, factors: Mapping[str, str], ignore: Collection[str] = ()) -> "Key":
         kept = {
-            _text(name): _shown(name, value)
+            _text(name): _as_hashed(name, value)
             for name, value in sorted(factors.items())
             if not any(_matches(name, pattern) for pattern in ignore)
         }
-        return cls(kept, blake3(json.dumps(kept, sort_keys=True).encode()).hexdigest(16))
+        digest = blake3(json.dumps(kept, sort_keys=True).encode()).hexdigest(16)
+        return cls(conceal(kept), digest, kept)
 
     def plus(self, name: str, value: str) -> "Key":
-        return Key.of({**self.factors, name: value})
+        return Key.of({**self._hashed, name: value})
 
     def __str__(self) -> str:
         return self.digest[:12]
+
+    def __repr__(self) -> str:
+        return f"Key({self.digest})"
+
+
+def conceal(factors: Mapping[str, str]) -> Factors:
+    """Each value that is not plainly harmless becomes a hash, after what can be shown of it.
+
+    It suits factors from a manifest too, of which the first release concealed fewer.
+    """
+    return {name: _concealed(name, value) for name, value in factors.items()}
+
+
+def hash_of(value: str) -> str:
+    """The same for a value and for its concealed form."""
+    return found[1] if (found := _hash_at_end(value)) else fingerprint(value.encode())
+
+
+def without_hash(value: str) -> str:
+    return value[: found.start()] if (found := _hash_at_end(value)) else value
 
 
 def fingerprint(content: bytes) -> str:
@@ -51,16 +85,33 @@ def file_fingerprint(path: Path) -> str:
         return "unreadable"  # the command will say so itself
 
 
+def _concealed(name: str, value: str) -> str:
+    kind = name.partition(":")[0]
+    if _hash_at_end(value):
+        return value
+    if kind == "command":
+        try:
+            words = shlex.split(value)
+        except ValueError:
+            return hash_of(value)
+        shown = redact(words)
+        return value if shown == words else f"{shlex.join(shown)} {hash_of(value)}"
+    if kind in ("option", "env"):
+        return value if may_show(name, value) else hash_of(value)
+    return hash_of(value) if kind == "key" and may_be_secret(name, value) else value
+
+
 def _matches(name: str, pattern: str) -> bool:
     """`option:--seed` answers to that, to `--seed` and to `seed`, and to wildcards of each."""
     short = name.partition(":")[2] or name
     return any(fnmatch.fnmatchcase(form, pattern) for form in (name, short, short.lstrip("-")))
 
 
-def _shown(name: str, value: str) -> str:
-    if re.fullmatch("#[0-9a-f]{32}", value):
+def _as_hashed(name: str, value: str) -> str:
+    if _is_hash(value):
         return value
-    if may_be_secret(name, value) or len(value) > _LONGEST_SHOWN or _SURROGATE.search(value):
+    is_named = _is_hashed_name(name.rpartition(":")[2])
+    if is_named or len(value) > _LONGEST or _is_hashed_value(value) or _SURROGATE.search(value):
         return fingerprint(os.fsencode(value))
     return value
 

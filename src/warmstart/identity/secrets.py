@@ -1,33 +1,72 @@
-"""Which values must never be stored or shown."""
+"""Which words of a command must never be stored or shown."""
 
+import fnmatch
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import PurePath
 
-from warmstart.probe.settings import may_be_secret
+from warmstart.identity.programs import is_python
+from warmstart.probe.secrets import is_file_name, may_be_secret, may_show, secrets_in
 
+REDACTED = "REDACTED"
 # Shorter values, such as `true` or `none`, are found in generated code by chance.
 _SHORTEST_SEARCHED = 8
 
+# A longer word with one dash may have a value attached, as in `-pPASSWORD`.
+_is_option = re.compile(r"--[\w.+-]*|-[A-Za-z]{1,3}[0-9]?").fullmatch
+_is_subcommand = re.compile(r"[a-z_]{1,12}").fullmatch
+# What the word after each of these is.
+_TAKES = {"-m": "module", "serve": "model"}
+
 
 def redact(argv: Sequence[str]) -> list[str]:
-    """A command that is safe to print."""
-    shown = []
-    option = ""
-    for word in argv:
+    """A command that is safe to print: it keeps only the words that are plainly no secret."""
+    shown, option, previous = list(argv[:1]), "", ""
+    for word in argv[1:]:
         name, equals, value = word.partition("=")
-        option = word if word.startswith("-") else option
-        if equals and re.fullmatch(r"[-\w.]+", name) and may_be_secret(name, value):
-            shown.append(f"{name}=REDACTED")
-        else:
-            is_value = word != option and option != "--key"  # warmstart's own, which holds none
-            shown.append("REDACTED" if may_be_secret(option * is_value, word) else word)
+        if _is_option(word):
+            option = word
+        elif equals and re.fullmatch(r"[-+\w.]+", name):
+            word = word if may_show(name, value) else f"{name}={REDACTED}"
+        elif is_python(PurePath(word).name) or is_file_name(word):
+            word, option = (word if may_show(option, word) else REDACTED), ""
+        elif not (_is_plain(word, option, previous) or _is_plain_script(word, argv[0], option)):
+            word = REDACTED
+        elif previous in _TAKES:
+            option = ""
+        shown.append(previous := word)
     return shown
 
 
-def secret_values(settings: Iterable[tuple[str, str]]) -> Mapping[str, str]:
+def _is_plain(word: str, option: str, previous: str) -> bool:
+    if previous in _TAKES:
+        return may_show(_TAKES[previous], word)
+    return may_show(option, word) or (not option and bool(_is_subcommand(word)))
+
+
+def _is_plain_script(word: str, program: str, option: str) -> bool:
+    if option != "-c" or PurePath(program).name not in ("sh", "bash"):
+        return False
+    try:
+        words = ["sh", *shlex.split(word)]
+    except ValueError:
+        return False
+    return redact(words) == words and not may_be_secret("", word)
+
+
+def secret_values(
+    settings: Iterable[tuple[str, str]], overruled: Collection[str] = ()
+) -> Mapping[str, str]:
     """What a snapshot is searched for: each value, and the name of the setting that holds it."""
     return {
-        value: name
+        secret: name
         for name, value in settings
-        if may_be_secret(name, value) and len(value) >= _SHORTEST_SEARCHED
+        if not is_overruled(name, overruled)
+        for secret in secrets_in(name, value)
+        if len(secret) >= _SHORTEST_SEARCHED
     }
+
+
+def is_overruled(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name.lstrip("-"), each.lstrip("-")) for each in patterns)

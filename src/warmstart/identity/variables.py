@@ -4,17 +4,15 @@ import re
 from collections.abc import Mapping
 
 from warmstart.identity.key import Factors
-from warmstart.probe.caches import FOLDERS
-from warmstart.probe.settings import is_per_replica
+from warmstart.probe.catalogue import FOLDERS, of_all
+from warmstart.probe.replicas import is_per_replica
 
-_steers = re.compile(
-    r"""(?:VLLM|SGLANG|SGL|PYTORCH|ATEN|AOT_INDUCTOR|INDUCTOR|DYNAMO|TRITON|CUDA|NVCC|PTXAS|LLVM|MLIR
-        |HIP|HSA|ROCM|FLASHINFER|DG|TILELANG|CUTE_DSL|CUTLASS|JAX|XLA|NUMBA|ONEDNN|DNNL)_.*
-    | TORCH.* | CC | CXX | (?:C|CXX|CPP|LD)FLAGS | CPATH | C(?:PLUS)?_INCLUDE_PATH | LIBRARY_PATH
-    | (?:OMP|MKL)_NUM_THREADS | NVIDIA_TF32_OVERRIDE | DISABLE_(?:LLVM|PTXAS)_OPT | PYTHONOPTIMIZE
-    """,
-    re.VERBOSE,
-).fullmatch
+# Those of the C++ compiler, of ROCm and of Python. Each compiler's record has its own.
+_GENERAL = (
+    *("CC", "CXX", "(?:C|CXX|CPP|LD)FLAGS", "CPATH", "C(?:PLUS)?_INCLUDE_PATH", "LIBRARY_PATH"),
+    *("(?:HIP|HSA|ROCM)_.*", "(?:OMP|MKL)_NUM_THREADS", "PYTHONOPTIMIZE"),
+)
+_steers = re.compile("|".join([*_GENERAL, *of_all("factors")])).fullmatch
 
 _noise = re.compile(
     r""".*_VISIBLE_DEVICES | CUDA_DEVICE_ORDER  # which GPU; its model is a factor

@@ -1,15 +1,21 @@
 """What the command's compilers are doing, and have done."""
 
 import contextlib
+import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 
 import msgspec
 from blake3 import blake3
 
 from warmstart.console import plural
+
+# A compiler saves what it has built soon after its hook has seen it end.
+_SAVING = 2.0
+_SLACK = 0.05  # for the coarse clock by which files are stamped
+_MOST_SPELLS = 1000
 
 
 class Compile(msgspec.Struct, frozen=True):
@@ -43,6 +49,9 @@ class Activity:
         self._compiling = 0
         self._compiling_since = 0.0
         self._quiet_since: float | None = None
+        self._spells: deque[list[float]] = deque(
+            maxlen=_MOST_SPELLS
+        )  # from, until; as files tell time
 
     @property
     def is_compiling(self) -> bool:
@@ -60,19 +69,29 @@ class Activity:
 
     def record(self, compile: Compile) -> None:
         """One that was noticed only after the fact."""
-        with self.busy(), self.compiling(compile):
-            pass
+        with self.compiling(compile):
+            self._quiet_since = time.monotonic()
+
+    def was_busy(self, when: float) -> bool:
+        """Whether a compiler was at work at that time of day, or had just been."""
+        with self._lock:
+            return any(began <= when <= ended for began, ended in self._spells)
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
         with self._lock:
             self._busy += 1
+            if not self._spells or self._spells[-1][1] < time.time():
+                self._spells.append([time.time(), math.inf])
+            self._spells[-1][1] = math.inf
         try:
             yield
         finally:
             with self._lock:
                 self._quiet_since = time.monotonic()
                 self._busy -= 1
+                if not self._busy:
+                    self._spells[-1][1] = time.time() + (_SAVING if self.compiles else _SLACK)
 
     @contextlib.contextmanager
     def compiling(self, compile: Compile) -> Iterator[None]:

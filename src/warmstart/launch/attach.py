@@ -13,7 +13,7 @@ from warmstart.launch.run import open_session, reporting
 from warmstart.store import open_store
 
 
-def attach(plan: Plan, link: IO[str], *, is_worker: bool) -> None:
+def attach(plan: Plan, link: IO[str], process: int, *, is_worker: bool) -> None:
     """Send the variables that the process must set, and wait for word of its end.
 
     A worker is ended by a kill as a matter of course, so for it silence means success.
@@ -25,6 +25,7 @@ def attach(plan: Plan, link: IO[str], *, is_worker: bool) -> None:
             environ = session.start() if session else plan.bare_environment
             if session:
                 session.guard.stop_command = lambda: report.warn(str(session.guard.failure))
+                session.watch_processes(process, spare_present=True)
             changed = {name: v for name, v in environ.items() if plan.environ.get(name) != v}
             print(json.dumps({"set": changed}), file=link, flush=True)
             succeeded = json.loads(link.readline() or json.dumps(is_worker))

@@ -16,6 +16,8 @@ class Event(msgspec.Struct):
     event: str
     compiler: str = ""
     what: str = ""
+    kind: str = ""
+    reason: str = ""
     version: str | None = None
     attempt: int = 0
     revision: str = ""

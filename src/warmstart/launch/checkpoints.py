@@ -9,6 +9,7 @@ from warmstart.launch.activity import summarise
 from warmstart.launch.context import Context
 from warmstart.launch.deployment import Deployment
 from warmstart.launch.gate import Gate
+from warmstart.launch.guard import Guard
 from warmstart.launch.ledger import Work
 from warmstart.launch.publisher import Publisher
 from warmstart.launch.restorer import Restorer
@@ -25,8 +26,14 @@ RESCAN_EVERY = 300.0
 
 class Checkpoints:
     def __init__(
-        self, context: Context, restorer: Restorer, gate: Gate, deployment: Deployment | None
+        self,
+        context: Context,
+        restorer: Restorer,
+        gate: Gate,
+        deployment: Deployment | None,
+        guard: Guard,
     ) -> None:
+        self._guard = guard
         self._context = context
         self._activity = context.activity
         self._restorer = restorer
@@ -90,7 +97,15 @@ class Checkpoints:
         ledger, settings = self._context.ledger, self._context.plan.settings
         compiles, seconds = self._activity.compiles[:], self._activity.compile_seconds
         digests = {each.digest for each in compiles[self._sealed :]}
-        work = Work(digests, seconds - self._sealed_seconds, {*self._activity.models}, proven)
+        work = Work(
+            digests,
+            seconds - self._sealed_seconds,
+            {*self._activity.models},
+            proven,
+            source_digests=self._guard.uses_digests,
+            is_shareable=self._guard.vouches_for,
+            secrets=self._context.plan.secrets,
+        )
         if (state := ledger.seal(work)) is None:
             if not ledger.abandon_if_tainted():
                 return False

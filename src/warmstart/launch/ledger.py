@@ -8,7 +8,7 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -18,6 +18,7 @@ from warmstart.launch.workspace import Workspace
 from warmstart.probe.supervisor import UNSEALED, WRITERS
 from warmstart.snapshot.contents import Stamp, scan
 from warmstart.snapshot.manifest import Manifest
+from warmstart.snapshot.secrets import search
 
 # Long enough for another run's test of the C++ compiler to end.
 _ROLLBACK_PATIENCE = 5.0
@@ -35,6 +36,9 @@ class State(msgspec.Struct, kw_only=True):
     new_compiles: set[str] = set()  # those of them that are in no snapshot yet
     compile_seconds: float = 0.0
     files: dict[str, Stamp] = {}
+    source_digests: bool = False  # the compilers' keys hold them
+    unshared: set[str] = set()  # made where the probe could not vouch for them, so never sealed
+    secrets: dict[str, set[str]] = {}  # sealed files that hold any, and the settings' names
 
 
 class Work(msgspec.Struct, frozen=True):
@@ -45,6 +49,10 @@ class Work(msgspec.Struct, frozen=True):
     models: set[tuple[str, str]]
     proven: bool  # it began with the snapshot alone, and compiled nothing
     build: str | None = None  # the one that it is part of, if that is not its own
+    source_digests: bool = False
+    # Which of the new files may serve other hosts.
+    is_shareable: Callable[[str], bool] = bool
+    secrets: Mapping[str, str] = {}  # the values that only this run knows to look for
 
 
 class Ledger:
@@ -75,8 +83,12 @@ class Ledger:
         """Around a write to the cache. Meanwhile no run on this host seals or rolls back."""
         with locked(self._writers, shared=True):
             if compiling:
-                self._marker.touch()
+                self.mark_unsealed()
             yield
+
+    def mark_unsealed(self) -> None:
+        """If this run dies before it seals, the next one removes what it wrote."""
+        self._marker.touch()
 
     def cut_short(self) -> None:
         """A write was killed, though this run lives. Nothing is sealed until a rollback."""
@@ -114,9 +126,23 @@ class Ledger:
             if not quiet or self._unsealed()[0]:
                 return None
             state, files = self.read(), scan(self._cache)
+            new = files.keys() - state.files.keys()
+            unshared = {p for p in new if p in state.unshared or not work.is_shareable(p)}
+            files = {path: stamp for path, stamp in files.items() if path not in unshared}
+            if unshared != state.unshared:
+                state.unshared = unshared
+                self._write(state, sealed=False)
             # A warm start may rewrite a file with the same meaning; only a compile changes it.
             changed = files.keys() - state.files.keys() or (work.compiles and files != state.files)
             if changed or (work.proven and not state.proven):
+                written = {path for path in files if state.files.get(path) != files[path]}
+                state.secrets = {
+                    path: names
+                    for path, names in state.secrets.items()
+                    if path in files and path not in written
+                } | search(self._cache, written, work.secrets)
+                if work.compiles or work.proven or not state.build:
+                    state.source_digests = work.source_digests
                 state.build = work.build or state.build or os.urandom(8).hex()
                 state.unpublished, state.proven, state.files = True, work.proven, files
                 state.models |= work.models
@@ -127,6 +153,14 @@ class Ledger:
             for marker in self._workspace.path.glob(f"runs/*/{UNSEALED}"):
                 marker.unlink()
             return state
+
+    def note_secrets(self, secrets: Mapping[str, str]) -> None:
+        """For files that were sealed by a run that did not know these."""
+        with self._workspace.exclusively():
+            state = self.read()
+            for path, names in search(self._cache, state.files, secrets).items():
+                state.secrets.setdefault(path, set()).update(names)
+            self._write(state, sealed=False)
 
     def clear(self) -> bool:
         """Empty the workspace, as on a fresh host. False if another run is using it."""
@@ -166,7 +200,9 @@ class Ledger:
             kept = {p: at for p, at in state.files.items() if os.path.lexists(self._cache / p)}
             state.files = kept | files
             state.build, state.snapshot, state.store = manifest.build, snapshot, store
-            state.proven = manifest.proven
+            state.proven, state.source_digests = manifest.proven, manifest.source_digests
+            state.unshared -= files.keys()
+            state.secrets = {p: names for p, names in state.secrets.items() if p not in files}
             state.models |= set(manifest.models)
             state.compiles |= set(manifest.compiles)
             state.new_compiles -= set(manifest.compiles)

@@ -16,16 +16,15 @@ from warmstart.identity.interpreter import QUESTION, Interpreter
 from warmstart.identity.key import Key
 from warmstart.identity.programs import find_python
 from warmstart.identity.queries import Query
-from warmstart.identity.secrets import redact, secret_values
+from warmstart.identity.secrets import REDACTED, redact, secret_values
 from warmstart.identity.toolchain import toolchain_factors
 from warmstart.identity.variables import variable_factors
 from warmstart.launch.settings import DEFAULT_WORK_DIR, Settings
-from warmstart.probe.bytecode import LINK_VARIABLE
-from warmstart.probe.caches import CACHE_EVERYTHING, FOLDERS, PREFIX_VARIABLE, WORKSPACE_VARIABLE
-from warmstart.probe.imports import STRICT_VARIABLE
-from warmstart.probe.supervisor import CHANNEL_VARIABLE
+from warmstart.probe import variables
+from warmstart.probe.catalogue import DEFAULTS, FOLDERS
+from warmstart.probe.children import boot_first
+from warmstart.probe.secrets import may_be_secret
 
-_BOOT = Path(probe.__file__).with_name("boot")
 # Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
 _AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
 
@@ -69,12 +68,20 @@ class Plan(msgspec.Struct, frozen=True):
 
     @property
     def secrets(self) -> Mapping[str, str]:
-        return secret_values([*self.environ.items(), *self.command.settings])
+        return secret_values(
+            [*self.environ.items(), *self.command.settings], self.settings.not_secret
+        )
 
     @property
     def overridden(self) -> list[str]:
         """The user's own cache settings, which the workspace replaces."""
-        return [f"{name}={self.environ[name]}" for name in FOLDERS if self.environ.get(name)]
+        outer = self.environ.get(variables.WORKSPACE, "\0")
+        values = {name: self.environ.get(name, "") for name in FOLDERS}
+        return [
+            f"{name}={_unless_secret(name, value)}"
+            for name, value in values.items()
+            if value and not value.startswith(outer)
+        ]
 
     @property
     def bare_environment(self) -> dict[str, str]:
@@ -84,24 +91,24 @@ class Plan(msgspec.Struct, frozen=True):
         """What to type for the same command and key, with any secret left out."""
         settings = self.settings
         words = ["warmstart", subcommand]
-        words += ["--store", settings.store] if settings.store else []
+        words += ["--store", _unless_secret("", settings.store)] if settings.store else []
         words += ["--work-dir", str(settings.work_dir)] * (settings.work_dir != DEFAULT_WORK_DIR)
         for name, value in settings.key.items():
-            words += ["--key", f"{name}={value}"]
+            words += ["--key", f"{name}={_unless_secret(name, value)}"]
         words += [f"--ignore={pattern}" for pattern in settings.ignore]
         if given := settings.member:
             words += ["--member", f"JOB:{given.rank}/{given.size}" if given.has_peers else "none"]
         if subcommand == "compile":
-            words += ["--ready", settings.ready] if settings.ready else []
+            words += ["--ready", _unless_secret("", settings.ready)] if settings.ready else []
             words += ["--sign", "KEYFILE"] if settings.trusted else []
+            words += [f"--not-secret={pattern}" for pattern in settings.not_secret]
             words += [f"--allow-compile={pattern}" for pattern in settings.allow_compile]
         elif settings.trusted:
             words += ["--trust", "PUBKEYFILE"]
-        return shlex.join(redact([*words, "--", *self.argv]))
+        return shlex.join([*words, "--", *redact(self.argv)])
 
     def environment(self, workspace: Path, channel: Path) -> dict[str, str]:
-        path = filter(None, [str(_BOOT), self.environ.get("PYTHONPATH")])
-        environ = {**CACHE_EVERYTHING, **self.bare_environment}
+        environ = {**DEFAULTS, **self.bare_environment}
         if self.settings.offline and not os.access(hub.home(environ), os.W_OK):
             # transformers copies a model's own code there before it imports it.
             environ.setdefault("HF_MODULES_CACHE", str(workspace / "local/hub-modules"))
@@ -109,17 +116,23 @@ class Plan(msgspec.Struct, frozen=True):
             environ["TMPDIR"] = str(self.settings.work_dir)  # compilers cannot do without one
         if self.settings.plain:
             environ |= _AS_SOURCE
-        environ.pop(LINK_VARIABLE, None)  # an outer run's
+        for name in (variables.BYTECODE, variables.NO_DIGESTS):  # an outer run's
+            environ.pop(name, None)
         if self.interpreter and not (self.settings.no_bytecode or self.settings.plain):
-            environ[LINK_VARIABLE] = str(channel.with_name("bytecode"))
+            environ[variables.BYTECODE] = str(channel.with_name("bytecode"))
         if self.settings.must_see_all:
-            environ[STRICT_VARIABLE] = self.settings.on_compile.value
+            environ[variables.STRICT] = self.settings.on_compile.value
         return {
             **environ,
             **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
-            "PYTHONPATH": os.pathsep.join(path),
-            WORKSPACE_VARIABLE: str(workspace),
+            "PYTHONPATH": boot_first(self.environ.get("PYTHONPATH", "")),
+            variables.WORKSPACE: str(workspace),
             POLICY_VARIABLE: self.settings.for_entries.encode(),
-            CHANNEL_VARIABLE: str(channel),
-            PREFIX_VARIABLE: self.interpreter.prefix if self.interpreter else "",
+            variables.CHANNEL: str(channel),
+            variables.PYTHON: self.interpreter.prefix if self.interpreter else "",
         }
+
+
+def _unless_secret(name: str, value: str) -> str:
+    """For warmstart's own options and variables, whose meaning is known."""
+    return REDACTED if may_be_secret(name, value) or "?" in value else value

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from warmstart.console import plural, size
+from warmstart.identity.secrets import is_overruled
 from warmstart.launch import memory
 from warmstart.launch.context import Context
 from warmstart.launch.ledger import State
@@ -14,6 +15,7 @@ from warmstart.launch.report import Transfer
 from warmstart.launch.restorer import Restorer
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.secrets import HoldsSecret
 from warmstart.snapshot.shelf import Snapshot, supersedes
 from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim
@@ -63,9 +65,17 @@ class Publisher:
         from warmstart.snapshot.pack import pack  # a hit does not pay for its imports
 
         assert state.build is not None
+        for path, names in sorted(state.secrets.items()):
+            for name in sorted(names):
+                if not is_overruled(name, self._plan.settings.not_secret):
+                    raise HoldsSecret(path, name)
         started, signer = time.monotonic(), self._plan.settings.sign
         with tempfile.TemporaryFile(dir=self._workspace.scratch) as file:
-            body = pack(self._workspace.cache, state.files, self._plan.secrets, file)
+            try:
+                body = pack(self._workspace.cache, state.files, self._plan.secrets, file)
+            except HoldsSecret:
+                self._ledger.note_secrets(self._plan.secrets)
+                raise
             older = self._shelf.list()
             manifest = Manifest(
                 key=self._workspace.key.digest,
@@ -77,6 +87,7 @@ class Publisher:
                 compile_seconds=round(state.compile_seconds, 1),
                 models=sorted(state.models),
                 proven=state.proven,
+                source_digests=state.source_digests,
                 signer=signer.public if signer else None,
                 folders=_by_folder(state.files),
                 members=list(members),

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from warmstart.errors import Refused, WarmstartError, cause
+from warmstart.launch import nesting
 from warmstart.launch.child import Child, Keeper, shell_status
 from warmstart.launch.context import Context, write_outputs
 from warmstart.launch.models import require_models
@@ -18,6 +19,8 @@ from warmstart.store.bounded import Bounded
 
 def run(plan: Plan, keeper: Keeper) -> int:
     """Run the command with a warm cache. Returns its status, or minus the signal that ended it."""
+    if nesting.is_within_guarantee(plan.environ):
+        return nesting.join(plan.argv, plan.bare_environment, plan.settings, keeper)
     store = open_store(plan.settings.store, read_only=plan.settings.read_only)
     with reporting(plan, store) as report:
         if plan.settings.offline:
@@ -55,6 +58,7 @@ def supervise(
         session.guard.stop_command = child.kill
         if session.guard.failure:
             child.kill(wait=False)
+        session.watch_processes(child.pid)
         watch = session, child, ended, once_ready
         threading.Thread(target=_watch, args=watch, daemon=True).start()
         status = child.wait()

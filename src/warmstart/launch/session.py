@@ -23,9 +23,15 @@ from warmstart.launch.places import Places
 from warmstart.launch.restorer import Restorer
 from warmstart.launch.tables import Tables
 from warmstart.launch.watcher import Watcher
+from warmstart.probe import variables
+from warmstart.probe.hooks import Kind
 
 TICK = 0.2
-WATCH_EVERY = 1.0
+# Seconds between searches for a process without the probe, in a run that must see every compile
+# and in any other. No framework is imported and used in less than the first.
+SEARCH_EVERY, SEARCH_SELDOM = 0.2, 1.0
+# On a host with many processes it is rarer, so as to take at most this share of a core.
+SEARCH_SHARE = 0.05
 # How long a run that is over waits for its turn to publish. Later runs on the host do the rest.
 EXIT_PATIENCE = 5.0
 # `compile` must publish, so it outwaits a dead publisher's lease, or a live one's upload.
@@ -45,7 +51,9 @@ class Session:
         self._gate = Gate(context, self._restorer, self._errands, self._places)
         self._bytecode = Bytecode(context)
         self.guard = Guard(context)
-        self.checkpoints = Checkpoints(context, self._restorer, self._gate, self._deployment)
+        self.checkpoints = Checkpoints(
+            context, self._restorer, self._gate, self._deployment, self.guard
+        )
         self._watcher = Watcher(context, self.guard)
         self._tables = Tables(context)
         self._channel = Channel(context.workspace.scratch / "socket", self._handle)
@@ -65,7 +73,25 @@ class Session:
         if plan.settings.strict:
             self._restorer.done.wait()
         self.guard.check_start()
-        return plan.environment(self.context.workspace.path, self._channel.path)
+        environ = plan.environment(self.context.workspace.path, self._channel.path)
+        return environ if self.guard.uses_digests else environ | {variables.NO_DIGESTS: "1"}
+
+    def watch_processes(self, root: int, *, spare_present: bool = False) -> None:
+        """Those that descend from `root` are the command's."""
+
+        def search() -> None:
+            from warmstart.launch.strays import Strays  # a brief command does not pay for psutil
+
+            strays = Strays(root, spare_present=spare_present)
+            while not (found := strays.find()):
+                if self._over.wait(max(pause, strays.seconds / SEARCH_SHARE)):
+                    return
+            with self._surviving():
+                self.guard.found_stray(found)
+
+        pause = SEARCH_EVERY if self.context.plan.settings.must_see_all else SEARCH_SELDOM
+        (timer := threading.Timer(0 if spare_present else TICK, search)).daemon = True
+        timer.start()
 
     @property
     def unexpected_compiles(self) -> list[Compile]:
@@ -161,7 +187,9 @@ class Session:
             case "loaded":
                 self.guard.probe_loaded = True
             case "unhooked":
-                self.guard.unhooked(event.what)
+                self.guard.unhooked(event.what, Kind(event.kind), event.reason)
+            case "outside":
+                self.guard.found_outside(event.compiler, event.what, event.reason)
             case "redirected":
                 self._redirected(event.what)
             case "model":
@@ -195,15 +223,14 @@ class Session:
             self._report.warn(missing_model(plan, model))
 
     def _tend(self) -> None:
-        watch_at = 0.0
         while not self._over.wait(TICK):
             if self._activity.quiet_for >= LONG_QUIET and not self.context.plan.health:
                 self._activity.ready.set()  # it may be serving, and must not wait for a lease
-            if time.monotonic() >= watch_at:
+            is_due = self.checkpoints.is_due()
+            if is_due or self._watcher.is_due:
                 with self._surviving():
                     self._watcher.look()
-                watch_at = time.monotonic() + WATCH_EVERY
-            if self.checkpoints.is_due() and not self.guard.failure:
+            if is_due and not self.guard.failure:
                 self.checkpoints.take(final=False)
                 self._write_report()
 

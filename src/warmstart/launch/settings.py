@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     offline: bool = False
     on_compile: OnCompile = OnCompile.ALLOW
     allow_compile: Sequence[str] = ()
+    not_secret: Sequence[str] = ()
     sign: Signer | None = None
     trust: frozenset[str] = frozenset()
     local_entries: bool = False

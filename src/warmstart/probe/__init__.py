@@ -2,7 +2,10 @@
 
 It uses only the standard library of Python 3.9, imports no framework and does no store I/O.
 `boot/sitecustomize.py` loads it as `_warmstart_probe`, so imports within it are relative.
+
+In `compilers/`, `repairs/` and `speedups/`, a module that is named for a package takes effect
+when the command imports that package.
 """
 
-# A factor of every key. Raise it when a change here alters what compilers write or look up.
+# A factor of every key. To raise it is to orphan every snapshot that users have stored.
 VERSION = "1"

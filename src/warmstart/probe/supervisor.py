@@ -16,12 +16,13 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from .imports import STRICT_VARIABLE
+from . import variables
 
 T = TypeVar("T")
 
-CHANNEL_VARIABLE = "WARMSTART_PROBE_CHANNEL"
 REFUSED = 123  # the exit status
+# As in env(1) and timeout(1): a status that commands rarely use for themselves.
+FAILED = 125
 # In a run's directory from its first compile until what that wrote is sealed.
 UNSEALED = "unsealed"
 # In a workspace. Writers share it; sealing and rolling back need it to themselves.
@@ -33,8 +34,8 @@ _channel, _strict = "", False
 def read_variables() -> None:
     """Once, so that a program that clears its environment is still supervised."""
     global _channel, _strict
-    _channel = os.environ.get(CHANNEL_VARIABLE, "")
-    _strict = os.environ.get(STRICT_VARIABLE) == "error"
+    _channel = os.environ.get(variables.CHANNEL, "")
+    _strict = os.environ.get(variables.STRICT) == "error"
 
 
 read_variables()
@@ -88,11 +89,21 @@ def compiling(compiler: str, what: str) -> Iterator[None]:
     """Around work that runs only on a real compile. If that is refused, the process ends here."""
     with _span("compile", compiler=compiler, what=what) as allowed:
         if allowed is False or (allowed is None and _strict):
-            with contextlib.suppress(OSError):
-                os.write(2, f"warmstart: refused to compile {compiler} {what!a}\n".encode())
-            os._exit(REFUSED)  # an exception would be swallowed, by vLLM's loader among others
+            _halt(f"refused to compile {compiler} {what!a}", REFUSED)
         with _holding_cache(supervised=bool(allowed)):
             yield
+
+
+def halt_if_strict(reason: str) -> None:
+    """For a process that can no longer see its compiles, and that no supervisor has ended."""
+    if _strict:
+        _halt(reason, FAILED)
+
+
+def _halt(reason: str, status: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"warmstart: {reason}\n".encode())
+    os._exit(status)  # an exception would be swallowed, by vLLM's loader among others
 
 
 @contextlib.contextmanager

@@ -8,20 +8,24 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from warmstart.probe.catalogue import of_all
+
 # Size, and modification time in whole seconds, which is what a snapshot keeps.
 Stamp = tuple[int, int]
 
+# Each compiler's record has more.
 _NEVER = (
     # Locks mean nothing on another host, and a stale one hangs a build.
-    *("lock", "locks", "*.lock", ".ninja_lock"),
-    # Work in progress: Inductor, vLLM and the probe; Triton; Numba; the C++ builder; TileLang.
-    *("*.tmp", "tmp.pid_*", "*.tmp.*", "*_CxxBuild", ".staging"),
+    *("lock", "locks", "*.lock"),
+    # Work in progress, and what is true of one host alone.
+    *("*.tmp", "*.tmp.*", "*.log", "__pycache__"),
     # SQLite, by the usual names. `scan` finds the others by their content.
     *("*.db", "*.sqlite", "*.sqlite3", "*-wal", "*-shm", "*-journal"),
-    # True of one host alone: its GPU links, its free memory, its logs and bytecode.
-    *("gpu_p2p_access_cache_*", "startup_plan", "*.log", "__pycache__"),
+    # Weights.
+    *("*.safetensors", "*.gguf", "*.ckpt", "*.pt", "*.pth", "*.pt2", "pytorch_model*.bin"),
 )
-_never = re.compile("|".join(map(fnmatch.translate, _NEVER))).match
+_never = re.compile("|".join(map(fnmatch.translate, [*_NEVER, *of_all("excluded")]))).match
+_rules_out_folder = re.compile("|".join(map(fnmatch.translate, of_all("excludes_folder")))).match
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _SQLITE_PAGE = 512  # a database is a whole number of pages, which spares opening most files
 
@@ -42,7 +46,10 @@ def is_sibling(target: str) -> bool:
 
 def _walk(folder: str, prefix: str) -> Iterator[tuple[str, Stamp]]:
     # Other runs on this host may be moving files as we look.
-    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as listing:
+        entries = list(listing)
+        if any(_rules_out_folder(entry.name) for entry in entries):
+            return
         for entry in entries:
             if _never(entry.name):
                 continue

@@ -48,6 +48,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     proven: bool = (
         False  # `compile` restarted the command from these files, and it compiled nothing
     )
+    source_digests: bool = False  # the compilers' keys inside hold them
     signer: str | None = None  # an Ed25519 public key, in hex
     folders: dict[str, tuple[int, int]] = {}  # each compiler's files and bytes
     members: list[str] = []  # the keys of all the parts of its build, if it is one of several

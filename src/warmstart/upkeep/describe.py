@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from warmstart.identity.key import conceal, without_hash
 from warmstart.snapshot.catalogue import Listed, list_all, manifests
 from warmstart.snapshot.manifest import Manifest
 from warmstart.store.bounded import Bounded
@@ -67,9 +68,10 @@ def _describe(listed: Listed, manifest: Manifest | None) -> Description:
         pinned=listed.pinned,
     )
     if manifest:
-        found.readable, found.factors = True, (factors := manifest.factors)
+        found.readable, found.factors = True, (factors := conceal(manifest.factors))
         asked = [name for name, _ in manifest.models]
-        found.model = factors.get("option:--model") or " ".join(asked) or factors.get("command", "")
+        command = without_hash(factors.get("command", "")) or factors.get("command", "")
+        found.model = factors.get("option:--model") or " ".join(asked) or command
         found.model = found.model or " ".join(v for n, v in factors.items() if n.startswith("key:"))
         found.model += f" (member {factors['member']})" if "member" in factors else ""
         found.hardware = factors.get("gpu") or factors.get("accelerator") or factors.get("cpu", "")

@@ -16,8 +16,8 @@ from warmstart.console import size
 from warmstart.errors import cause
 from warmstart.launch.channel import Channel, Event, Reply
 from warmstart.launch.plan import Plan
-from warmstart.probe.caches import FOLDERS
-from warmstart.probe.imports import FRAMEWORKS
+from warmstart.probe.catalogue import FOLDERS
+from warmstart.probe.hooks import Kind
 from warmstart.store import open_store
 from warmstart.store.interface import CHUNK, SCRATCH, NotExclusive, Store, StoreError
 
@@ -27,23 +27,7 @@ _LITTLE_ROOM = 2e9
 _IMPORT_PATIENCE = 600
 _NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "weka", "9p", "fuse.")
 _USUAL = ("~/.cache/vllm", "~/.triton", "~/.cache/torch_extensions", "~/.cache/outlines")
-# In the command's Python: import each framework that it has, then each module that is hooked.
-_EXERCISE = """
-import importlib, importlib.util, sys
-from _warmstart_probe import imports, supervisor
-def load(name):
-    try:
-        return importlib.import_module(name)
-    except Exception as error:
-        supervisor.tell("unimportable", what=f"{name} ({type(error).__name__})")
-supervisor.tell("loaded")
-for name in sys.argv[1:]:
-    if importlib.util.find_spec(name) and load(name):
-        supervisor.tell("framework", what=name)
-for name in imports.awaited():
-    if name.partition(".")[0] in sys.modules:
-        load(name)
-"""
+_EXERCISE = "from _warmstart_probe import trials; trials.main()"
 
 
 class Finding(msgspec.Struct):
@@ -139,37 +123,51 @@ def _probe(plan: Plan) -> Iterator[Finding]:
     if plan.interpreter is None:
         yield Finding("problem", "probe", "no Python was found", "name yours: doctor -- COMMAND")
         return
-    heard: dict[str, list[str]] = {}
+    heard: dict[str, dict[str, Event]] = {}
 
     def listen(event: Event, _reply: Reply) -> None:
-        heard.setdefault(event.event, []).append(event.what)
+        events = heard.setdefault(event.event, {})
+        if event.what not in events or (event.kind and Kind(event.kind).is_vital):
+            events[event.what] = event  # of two hooks on one function, the one that matters more
 
-    python, names = plan.interpreter.executable, [name for name in FRAMEWORKS if "." not in name]
+    python, has_ended = plan.interpreter.executable, False
     with tempfile.TemporaryDirectory() as folder:
         (scratch := Path(folder, "runs/doctor")).mkdir(parents=True)
         channel = Channel(scratch / "socket", listen)
         with contextlib.closing(channel), contextlib.suppress(subprocess.TimeoutExpired):
             done = subprocess.run(
-                [python, "-c", _EXERCISE, *names],
+                [python, "-c", _EXERCISE],
                 env=plan.environment(Path(folder), channel.path),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_IMPORT_PATIENCE,
             )
-            heard["ended"] = [] if done.returncode else ["well"]
-    if "loaded" not in heard or not heard.get("ended"):
+            has_ended = not done.returncode
+    yield from _hooks(heard.get("unhooked", {}), heard.get("drifted", {}))
+    if not has_ended:
         yield Finding(
             "problem", "probe", f"it did not run to its end in {python}", "use Python 3.9+"
         )
         return
-    for what in dict.fromkeys(heard.get("unhooked", ())):
-        advice = "strict runs will fail; use a version that docs/compilers.md lists"
-        yield Finding("problem", "probe", f"cannot hook {what}", advice)
-    for what in heard.get("unimportable", ()):
-        yield Finding("warning", "probe", f"cannot import {what}", "its hooks were not tried")
+    for what in heard.get("untried", ()):
+        yield Finding("warning", "probe", f"cannot {what}", "its hooks were not all tried")
     if frameworks := heard.get("framework"):
         yield Finding("ok", "probe", f"tried {', '.join(frameworks)} in {python}")
     else:
         yield Finding(
             "warning", "probe", f"{python} has no framework", "name yours: doctor -- COMMAND"
         )
+
+
+def _hooks(unhooked: Mapping[str, Event], drifted: Mapping[str, Event]) -> Iterator[Finding]:
+    advice = "use a version that docs/compilers.md lists"
+    for name, event in unhooked.items():
+        detail = f"cannot hook {name} ({event.reason})"
+        if Kind(event.kind).is_vital:
+            yield Finding("problem", "probe", detail, f"strict runs will fail; {advice}")
+        else:
+            yield Finding("warning", "probe", detail, f"runs will lack a {event.kind}; {advice}")
+    for name, event in drifted.items():
+        if name not in unhooked:
+            detail = f"{name} has changed ({event.reason})"
+            yield Finding("warning", "probe", detail, f"its hook passes that on; or {advice}")

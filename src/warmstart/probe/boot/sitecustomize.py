@@ -10,7 +10,7 @@ sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here
 if sys.hexversion >= 0x03090000 and "_warmstart_probe" not in sys.modules:
     _package = sys.modules["_warmstart_probe"] = type(sys)("_warmstart_probe")
     _package.__path__ = [os.path.dirname(_here)]
-    __import__("_warmstart_probe.imports", fromlist=["watch"]).watch()
+    __import__("_warmstart_probe.startup", fromlist=["begin"]).begin()
 
 # If there is no other, this raises the very ImportError that the site module expects and ignores.
 _self = sys.modules.pop("sitecustomize")  # held, since Python 2 empties a module that is dropped

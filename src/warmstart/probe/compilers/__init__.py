@@ -1,0 +1,1 @@
+"""For each compiler: its record, and the hooks that see its lookups, compiles and keys."""

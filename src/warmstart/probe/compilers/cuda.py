@@ -1,0 +1,8 @@
+"""The CUDA driver, which compiles PTX for the GPU at hand. It has no hook in Python."""
+
+from ..records import Cache, Compiler
+
+COMPILER = Compiler(
+    caches=(Cache("CUDA_CACHE_PATH", "cache/cuda", is_hooked=False, stops_strict_run=False),),
+    factors=("(?:CUDA|NVCC|PTXAS)_.*", "NVIDIA_TF32_OVERRIDE"),
+)

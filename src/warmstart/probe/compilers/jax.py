@@ -1,0 +1,68 @@
+"""JAX and its persistent compilation cache.
+
+Its key is a hash of the whole traced program, so it needs no source digest.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+from .. import caches, supervisor
+from ..hooks import Call, Kind, hook
+from ..records import Cache, Compiler
+
+_CACHE = Cache("JAX_COMPILATION_CACHE_DIR", "cache/jax")
+_THRESHOLDS = {
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
+}
+COMPILER = Compiler(
+    caches=(_CACHE,),
+    factors=("(?:JAX|XLA)_.*",),
+    defaults=_THRESHOLDS,
+    incidental=("jax*/*-atime",),
+    libraries=("/jaxlib/_jax.", "/jaxlib/xla_extension."),
+    too_late=lambda: "jax",
+    trial=lambda: importlib.import_module("jax").jit(lambda x: x + 1)(1),
+)
+
+
+@hook(
+    Kind.GATE,
+    "jax._src.compiler",
+    """_cache_read(
+        module_name, cache_key, compile_options, backend, executable_devices, host_callbacks
+    ) -> tuple""",
+)
+def _look_up(call: Call) -> Any:
+    return supervisor.look_up(call, lambda found: found[0] is not None)
+
+
+@hook(
+    Kind.COMPILE,
+    "jax._src.compiler",
+    """backend_compile_and_load(
+        backend, module, executable_devices, options, host_callbacks
+    ) -> LoadedExecutable""",
+)
+def _compile(call: Call, module: Any) -> Any:
+    name = str(module.operation.attributes["sym_name"]).strip('"')
+    settings = sys.modules["jax"].config.values
+    limits = [each.lower() for each in _THRESHOLDS if (settings.get(each.lower()) or 0) > 0]
+    limits += [each for each in ["jax_enable_compilation_cache"] if settings.get(each) is False]
+    for limit in limits:
+        why = f"JAX may not cache what it compiles, since {limit} is {settings[limit]}"
+        supervisor.tell("explained", what=f"{why}; leave that setting out")
+    with supervisor.compiling("jax", f"function {name}"):
+        return call()
+
+
+@hook(Kind.GATE, "jax._src.compilation_cache", "get_file_cache(path) -> tuple | None")
+def _confine(call: Call, path: Any) -> Any:
+    """`jax.config.update` outranks the variable."""
+    if caches.in_workspace(str(path)) or not caches.has_workspace():
+        return call()
+    supervisor.tell("redirected", what=f"jax_compilation_cache_dir={path}")
+    return call(path=caches.folder(_CACHE))

@@ -1,0 +1,95 @@
+"""Numba. It caches only functions that ask for it with `cache=True`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+import weakref
+from typing import Any
+
+from ... import caches, supervisor
+from ...hooks import Call, Kind, hook
+from ...records import Cache, Compiler
+from ...sources import is_own
+from .functions import function_digest
+
+CACHING = "numba.core.caching"
+_CACHE = Cache("NUMBA_CACHE_DIR", "cache/numba")
+_PIPELINE = "numba.core.compiler"
+
+COMPILER = Compiler(
+    caches=(_CACHE,),
+    factors=("NUMBA_.*",),
+    libraries=("/numba/_dispatcher.",),
+    too_late=lambda: "numba",
+    trial=lambda: importlib.import_module("numba").njit(cache=True)(lambda x: x + 1)(1),
+)
+
+
+class _Thread(threading.local):
+    compiling = False
+
+
+_thread = _Thread()
+_dispatchers: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+
+
+@hook(Kind.KEY, "numba.core.dispatcher", "Dispatcher.enable_caching(self) -> None")
+def _note_dispatcher(call: Call, self: Any) -> Any:
+    """Its cache does not know it, and so not its options."""
+    result = call()
+    _dispatchers[self._cache] = weakref.ref(self)
+    return result
+
+
+@hook(
+    Kind.KEY,
+    CACHING,
+    "Cache.load_overload(self, sig, target_context) -> CompileResult | CodeLibrary | None",
+)
+def _look_up(call: Call, self: Any, target_context: Any) -> Any:
+    """Numba (0.65, 0.68) goes by the function's own file, and not by what it calls or freezes.
+
+    Here the source digest names the function's index. So versions of it lie side by side, and its
+    file, its line and its folder may change.
+    """
+    function = self._py_func
+    if caches.uses_digests() and is_own(function):
+        target_context.refresh()
+        dispatcher = _dispatchers[self]() if self in _dispatchers else None
+        # A ufunc's or a callback's options are out of reach. Its file and its line stand for them.
+        options = dispatcher or (self._impl.filename_base, self._impl.locator.get_source_stamp())
+        digest = function_digest(function, options)
+        os.makedirs(folder := caches.folder(_CACHE), exist_ok=True)
+        name = f"{function.__name__.strip('<>')[:50]}-{digest}"
+        self._cache_file = sys.modules[CACHING].IndexDataCacheFile(folder, name, digest)
+    caches.check_place("numba", self._cache_file._cache_path, _CACHE)
+    return supervisor.look_up(call, lambda found: found is not None)
+
+
+@hook(Kind.COMPILE, _PIPELINE, "CompilerBase.compile_extra(self, func) -> CompileResult")
+def _compile_function(call: Call, self: Any, func: Any) -> Any:
+    return _compile(call, self, func)
+
+
+@hook(
+    Kind.COMPILE,
+    _PIPELINE,
+    "CompilerBase.compile_ir(self, func_ir, lifted, lifted_from) -> CompileResult",
+)
+def _compile_ir(call: Call, self: Any, func_ir: Any) -> Any:
+    return _compile(call, self, func_ir.func_id.func)
+
+
+def _compile(call: Call, pipeline: Any, function: Any) -> Any:
+    if _thread.compiling:  # what a function calls is part of its compile
+        return call()
+    name = f"{function.__module__}.{function.__qualname__}"
+    with supervisor.compiling("numba", f"function {name} {pipeline.state.args}"):
+        _thread.compiling = True
+        try:
+            return call()
+        finally:
+            _thread.compiling = False

@@ -1,0 +1,8 @@
+"""outlines, which compiles grammars. `repairs/outlines.py` shares them one by one."""
+
+from ..records import Cache, Compiler
+
+COMPILER = Compiler(
+    caches=(Cache("OUTLINES_CACHE_DIR", "local/outlines"),),  # SQLite
+    too_late=lambda: "outlines",
+)

@@ -1,0 +1,9 @@
+"""SGLang's own cache. Written from the source of 1.0.1, and not run."""
+
+from ..records import Cache, Compiler
+
+COMPILER = Compiler(
+    caches=(Cache("SGLANG_CACHE_DIR", "cache/sglang", is_hooked=False),),
+    factors=("(?:SGLANG|SGL)_.*",),
+    excluded=("paged_experts", "ple", "model_streamer"),  # weights
+)

@@ -1,0 +1,157 @@
+"""`torch.utils.cpp_extension`: builds are kept by their content.
+
+Its own cache cannot be shared (torch 2.13, 2.14): ninja trusts modification times, which mean
+nothing on another host. So each process builds in a directory of its own, and only the product is
+cached, under a digest of its flags and of every file that the build would read.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import inspect
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ... import caches, supervisor
+from ...hooks import Call, Kind, hook
+from ...records import Cache
+from ...sources.files import file_digest, read_by
+
+CACHE = Cache("TORCH_EXTENSIONS_DIR", "cache/extensions")
+_MODULE = "torch.utils.cpp_extension"
+# They steer the build, and a program may set them after the key was made.
+_VARIABLES = ("CXX", "CC", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH", "PYTORCH_NVCC")
+# These say only where files are, and the files count by their content.
+_PLACES = ("sources", "extra_include_paths", "build_directory", "verbose")
+
+
+@functools.cache
+def _own_folder(pid: int) -> str:
+    return tempfile.mkdtemp(prefix=f"extensions-{pid}-", dir=supervisor.scratch())
+
+
+@hook(Kind.KEY, _MODULE, "_get_build_directory(name, verbose) -> str", replaces=True)
+def _build_directory(call: Call, name: str) -> Any:
+    if not caches.has_workspace():
+        return call()
+    folder = os.path.join(_own_folder(os.getpid()), name)
+    os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+@hook(
+    Kind.KEY,
+    _MODULE,
+    """_write_ninja_file_and_build_library(
+        name, sources, extra_cflags, extra_cuda_cflags, extra_sycl_cflags, extra_ldflags,
+        extra_include_paths, build_directory, verbose, with_cuda, with_sycl, is_standalone,
+    ) -> None""",
+    replaces=True,
+)
+def _build(call: Call, name: str, build_directory: str, is_standalone: bool) -> Any:
+    recipe, folder = call.arguments, Path(build_directory).absolute()
+    if not caches.has_workspace():
+        return call()
+    product = folder / (name if is_standalone else f"{name}.so")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not caches.uses_digests() and (found := _of_first_release(recipe, product)):
+        return _copy(found, product)
+    inputs = _inputs(recipe, folder)
+    digest = _digest(recipe, inputs or [])
+    cached = Path(caches.folder(CACHE), f"{name}-{digest}", product.name)
+    if inputs and supervisor.look_up(cached.exists):
+        return _copy(cached, product)
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with open(cached.with_name("build.lock"), "w") as lock:  # the run's processes wait for one
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if inputs and cached.exists():
+            return _copy(cached, product)
+        with supervisor.compiling("cpp-extension", f"extension {name} {digest[:12]}"):
+            (folder / ".ninja_log").unlink(missing_ok=True)  # so that it trusts no old object
+            call()
+            if inputs and digest == _digest(recipe, inputs):  # no one has edited them meanwhile
+                _copy(product, cached)
+    return None
+
+
+def _inputs(recipe: dict[str, Any], folder: Path) -> list[Path] | None:
+    """None if a source cannot be preprocessed. The real build will say why."""
+    write = sys.modules[_MODULE]._write_ninja_file_to_build_library
+    wanted = inspect.signature(write).parameters.keys() - {"path"}
+    with tempfile.TemporaryDirectory(dir=supervisor.scratch()) as scratch:
+        write(path=f"{scratch}/build.ninja", **{name: recipe[name] for name in wanted})
+        try:
+            listing = subprocess.check_output(["ninja", "-t", "commands"], cwd=scratch)
+        except (OSError, subprocess.CalledProcessError):
+            return None
+    commands = [line for line in os.fsdecode(listing).splitlines() if " -c " in line]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        lists = list(pool.map(lambda command: read_by(command, folder), commands))
+    if not (lists and all(lists)):
+        return None
+    return [path for each in lists for path in each or ()] + _named_in_flags(recipe, folder)
+
+
+def _named_in_flags(recipe: dict[str, Any], folder: Path) -> list[Path]:
+    """Objects, static libraries, linker scripts and files of more flags."""
+    flags = " ".join(" ".join(value) for name, value in recipe.items() if name.endswith("flags"))
+    spaced = re.sub(r"(?<!\S)(-[lL])\s+", r"\1", flags)
+    words = [part for word in shlex.split(spaced) for part in re.split("[,=@]", word)]
+    searched = [word[2:] for word in words if word.startswith("-L")]
+    searched += [*os.environ.get("LIBRARY_PATH", "").split(os.pathsep), "/usr/local/lib"]
+    names = [w[3:] if w.startswith("-l:") else f"lib{w[2:]}.a" for w in words if w.startswith("-l")]
+    words += [os.path.join(each, name) for name in names for each in searched]
+    return [folder / word for word in words if os.path.isfile(folder / word)]
+
+
+def _digest(recipe: dict[str, Any], inputs: list[Path]) -> str:
+    own = _own_folder(os.getpid())
+    described = [
+        sorted(item for item in recipe.items() if item[0] not in _PLACES),
+        [os.environ.get(name) for name in _VARIABLES],
+        [sys.modules["torch"].__version__, sys.implementation.cache_tag],
+    ]
+    digest = hashlib.sha256(ascii(described).replace(own, ".").encode())
+    for path in inputs:
+        content = path.read_bytes()
+        place = str(path).replace(own, ".") if b"__FILE__" in content else path.name
+        digest.update(ascii([place, len(content)]).encode() + content)
+    return digest.hexdigest()[:32]
+
+
+def _copy(source: Path, target: Path) -> None:
+    draft = target.with_name(f".{os.urandom(4).hex()}.tmp")
+    shutil.copy(source, draft)
+    draft.replace(target)
+
+
+def _of_first_release(recipe: dict[str, Any], product: Path) -> Path | None:
+    """It kept `<name>-<sources and flags>/<headers>/`, with a list of the headers beside each."""
+    folder = product.parent
+    lists = [value for value in recipe.values() if isinstance(value, list)]
+    described = [
+        sorted(item for item in recipe.items() if item[0] != "verbose"),
+        [file_digest(word) for words in lists for word in words if os.path.isfile(word)],
+        [os.environ.get(name) for name in _VARIABLES],
+    ]
+    digest = hashlib.sha256(ascii(described).replace(str(folder), ".").encode()).hexdigest()
+    builds = Path(caches.folder(CACHE), f"{recipe['name']}-{digest[:16]}")
+    with supervisor.gate():
+        for found in builds.glob(f"{'[0-9a-f]' * 16}/{product.name}"):
+            with contextlib.suppress(OSError):
+                headers = json.loads(found.with_name("headers.json").read_text())
+                if all(file_digest(folder / path) == known for path, known in headers.items()):
+                    return found
+    return None

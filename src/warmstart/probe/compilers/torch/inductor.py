@@ -1,0 +1,136 @@
+"""Inductor's lookups, compiles and autotuning."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from typing import Any
+
+from ... import caches, supervisor
+from ...hooks import Call, Kind, hook
+from ...imports import after_import
+from ...records import Cache
+
+CACHE = Cache("TORCHINDUCTOR_CACHE_DIR", "cache/inductor")
+BUILD = "torch._inductor.cpp_builder", "CppBuilder.build(self) -> None"
+CHECK_BUILD = "torch._inductor.cpu_vec_isa", "VecISA.check_build(self, code) -> bool"
+_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
+
+
+class _Thread(threading.local):
+    missed_key = ""
+    testing_compiler = False
+
+
+_thread = _Thread()
+
+
+@hook(
+    Kind.GATE,
+    "torch._inductor.compile_fx",
+    """compile_fx(
+        model_, example_inputs_, inner_compile, config_patches, decompositions, ignore_shape_env,
+        compile_region_name,
+    ) -> CompileFxOutput | Callable | str | list | GraphModule""",
+)
+def _gate(call: Call) -> Any:
+    """This early, so that a follower skips autograd's tracing as well as code generation."""
+    _check_place()
+    with supervisor.gate():
+        return call()
+
+
+@hook(
+    Kind.GATE,
+    "torch._inductor.codecache",
+    """FxGraphCache._lookup_graph(
+        key, example_inputs, local, remote_cache, constants, evaluate_guards
+    ) -> tuple""",
+)
+def _look_up_graph(call: Call, key: str, remote_cache: object) -> Any:
+    _thread.missed_key = ""
+    _check_place()
+    if remote_cache is not None:
+        variable = "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE"
+        caches.check_place("inductor", "a remote one", CACHE._replace(variable=variable))
+    result = supervisor.look_up(call, lambda found: found[0] is not None)
+    _thread.missed_key = key if result[0] is None else ""
+    return result
+
+
+@hook(
+    Kind.COMPILE,
+    "torch._inductor.compile_fx",
+    """fx_codegen_and_compile(
+        gm, example_inputs, inputs_to_check, compile_region_name
+    ) -> OutputCode""",
+)
+def _compile_graph(call: Call, example_inputs: Any) -> Any:
+    key, _thread.missed_key = _thread.missed_key, ""
+    shapes = [str(list(tensor.shape)) for tensor in example_inputs if hasattr(tensor, "shape")]
+    shown = ", ".join(shapes[:4] + ["..."] * (len(shapes) > 4))
+    with supervisor.compiling("inductor", f"graph {key[:12] or 'uncached'} with inputs {shown}"):
+        return call()
+
+
+@hook(Kind.COMPILE, *CHECK_BUILD)
+def _test_compiler(call: Call) -> Any:
+    """Inductor builds a fixed program to learn what the C++ compiler supports. It is no kernel."""
+    _thread.testing_compiler = True
+    try:
+        with supervisor.writing():
+            return call()
+    finally:
+        _thread.testing_compiler = False
+
+
+@hook(Kind.COMPILE, *BUILD)
+def _build(call: Call, self: Any) -> Any:
+    is_header = getattr(self, "_preprocessing", False) or getattr(self, "_precompiling", False)
+    if is_header or _thread.testing_compiler:
+        return call()
+    name = os.path.basename(self.get_target_file_path())
+    with supervisor.compiling("inductor-c++", f"kernel {name[:12]}"):
+        return call()
+
+
+@hook(Kind.COMPILE, _HEURISTICS, "CachingAutotuner.autotune_to_one_config(self) -> None")
+@hook(
+    Kind.COMPILE,
+    _HEURISTICS,
+    "CachingAutotuner._coordinate_descent_tuning(self, launcher)",
+    since="2.9",
+)
+def _tune_kernel(call: Call, self: Any) -> Any:
+    name = self.inductor_meta.get("kernel_name", "unnamed")
+    with supervisor.compiling("autotuning", f"search {name}"):
+        return call()
+
+
+@hook(
+    Kind.COMPILE,
+    "torch._inductor.select_algorithm",
+    """AlgorithmSelectorCache.benchmark(
+        self, choices, input_nodes, layout, input_gen_fns, hint_override, is_collective,
+        precompile_key,
+    ) -> dict""",
+    since="2.10",
+)
+def _choose_algorithm(call: Call) -> Any:
+    with supervisor.compiling("autotuning", "search max-autotune"):
+        return call()
+
+
+def _check_place() -> None:
+    caches.check_place("inductor", os.environ.get(CACHE.variable, "its default"), CACHE)
+
+
+def _hide_from_dynamo(rules: Any) -> None:
+    """Hooks that see tensors run between compiled graphs, and must not be compiled themselves."""
+    with contextlib.suppress(AttributeError):
+        rules.SKIP_DIRS.append(os.path.dirname(supervisor.__file__) + os.sep)
+        rules._recompile_re()
+
+
+after_import("torch._dynamo.trace_rules", _hide_from_dynamo)

@@ -1,0 +1,125 @@
+"""Triton: kernels, the C launchers beside them, and autotuning."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib
+import os
+import sys
+import threading
+from typing import Any
+
+from .. import caches, supervisor
+from ..hooks import Call, Kind, hook
+from ..records import Cache, Compiler
+from ..sources import Walk
+
+_CACHE = Cache("TRITON_CACHE_DIR", "cache/triton")
+_COMPILER, _FILES = "triton.compiler.compiler", "triton.runtime.cache"
+_MAKE_IR = "make_ir(self, target, options, codegen_fns, module_map, context) -> module"
+
+
+def _nothing(out):  # type: ignore[no-untyped-def]  # Triton would read an annotation as a type
+    pass
+
+
+def _trial() -> None:
+    """For an H100, which Triton can compile for without one."""
+    triton = importlib.import_module("triton")
+    target = importlib.import_module("triton.backends.compiler").GPUTarget("cuda", 90, 32)
+    triton.compile(triton.compiler.ASTSource(triton.jit(_nothing), {"out": "*fp32"}), target)
+
+
+COMPILER = Compiler(
+    caches=(_CACHE,),
+    factors=("(?:TRITON|LLVM|MLIR)_.*", "DISABLE_(?:LLVM|PTXAS)_OPT"),
+    defaults={"TRITON_CACHE_AUTOTUNING": "1"},
+    excluded=("tmp.pid_*",),
+    libraries=("/libtriton.",),
+    trial=_trial,
+)
+
+
+class _Thread(threading.local):
+    pipeline: contextlib.ExitStack | None = None
+
+
+_thread = _Thread()
+
+
+def kernel_parts(value: object) -> object:
+    """What a compile reads of one of Triton's objects: see `Walk`."""
+    jit = sys.modules.get("triton.runtime.jit")
+    if jit and isinstance(value, (jit.KernelInterface, getattr(jit, "JITCallable", ()))):
+        return value.fn, getattr(value, "configs", None)  # type: ignore[attr-defined]
+    return None
+
+
+@hook(Kind.KEY, _COMPILER, "ASTSource.hash(self) -> str", replaces=True)
+def _add_sources(call: Call, self: Any) -> Any:
+    """Triton's own (3.8, 3.9) leaves out constants that are read from a module, as in
+    `sizes.BLOCK`, those that are default arguments, and those that are no `tl.constexpr`.
+    """
+    own = call()
+    if not caches.uses_digests():
+        return own
+    walk = Walk(kernel_parts)
+    walk.add((self.fn, *(each for each in self.constants.values() if kernel_parts(each))))
+    return hashlib.sha256((own + digest).encode()).hexdigest() if (digest := walk.digest()) else own
+
+
+@hook(Kind.GATE, _FILES, "FileCacheManager.__init__(self, key, override, dump) -> None")
+def _check_place(call: Call, self: Any, override: bool, dump: bool) -> Any:
+    result = call()
+    if not (override or dump):
+        caches.check_place("triton", os.path.dirname(self.cache_dir), _CACHE)
+    return result
+
+
+@hook(Kind.GATE, _FILES, "FileCacheManager.get_group(self, filename) -> dict | None")
+def _look_up_kernel(call: Call) -> Any:
+    return supervisor.look_up(call)
+
+
+@hook(Kind.GATE, _FILES, "FileCacheManager.get_file(self, filename) -> str | None")
+def _gate_file(call: Call) -> Any:
+    with supervisor.gate():
+        return call()
+
+
+@hook(Kind.COMPILE, _COMPILER, "compile(src, target, options, _env_vars) -> CompiledKernel")
+def _pipeline(call: Call) -> Any:
+    """Only its first stage shows that a compile is real, but the event lasts to the end."""
+    outer = _thread.pipeline
+    try:
+        with contextlib.ExitStack() as _thread.pipeline:
+            return call()
+    finally:
+        _thread.pipeline = outer
+
+
+@hook(Kind.COMPILE, _COMPILER, f"ASTSource.{_MAKE_IR}")
+@hook(Kind.COMPILE, _COMPILER, f"IRSource.{_MAKE_IR}")
+@hook(Kind.COMPILE, "triton.experimental.gluon._runtime", f"GluonASTSource.{_MAKE_IR}", since="3.4")
+def _first_stage(call: Call, self: Any) -> Any:
+    with contextlib.ExitStack() as alone:
+        event = supervisor.compiling("triton", f"kernel {self.name} {str(self.hash())[:12]}")
+        (_thread.pipeline or alone).enter_context(event)
+        return call()
+
+
+@hook(
+    Kind.COMPILE,
+    "triton.runtime.build",
+    "_build(name, src, srcdir, library_dirs, include_dirs, libraries, ccflags, language) -> str",
+)
+def _build_launcher(call: Call, name: str) -> Any:
+    with supervisor.compiling("triton", f"launcher {name}"):
+        return call()
+
+
+@hook(Kind.COMPILE, "triton.runtime.autotuner", "Autotuner._bench(self, config) -> list | tuple")
+def _benchmark(call: Call, self: Any) -> Any:
+    with supervisor.compiling("autotuning", f"trial {self.base_fn.__name__}"):
+        return call()

@@ -1,0 +1,1 @@
+"""Mends for faults that show when a framework shares its cache."""

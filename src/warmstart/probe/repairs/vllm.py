@@ -1,0 +1,114 @@
+"""Repairs of vLLM: what keeps it from finding or loading its own artifacts and grammars."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import sys
+from typing import Any
+
+from .. import supervisor
+from ..compilers.vllm import FACTORS, misses
+from ..hooks import Call, Kind, hook
+from ..replicas import is_per_replica
+from .entries import SharedCache, version_of
+
+_HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/?$")
+_GRAMMARS = "vllm.v1.structured_output.utils"
+
+
+@hook(
+    Kind.REPAIR,
+    "torch._dynamo.aot_compile",
+    "AOTCompiledFunction.save_compiled_function(self, path, external_data)"
+    " -> AOTCompileSaveResult | None",
+    since="2.10",
+)
+def _save_model(call: Call) -> Any:
+    """So that no one seals half of it."""
+    with supervisor.writing():
+        return call()
+
+
+@hook(
+    Kind.REPAIR,
+    "torch.compiler",
+    "load_compiled_function(file, f_globals, external_data) -> Callable",
+    since="2.10",
+)
+def _load_on_cpu(call: Call) -> Any:
+    """`_try_load_aot_compiled_fn` (vLLM 0.32) calls `finalize_loading`, which only its GPU back
+    end defines. On the CPU it would discard a good artifact and compile again.
+    """
+    loaded = call()
+    function = getattr(getattr(loaded, "_artifacts", None), "compiled_fn", None)
+    if function is not None and not hasattr(function, "finalize_loading"):
+        function.finalize_loading = lambda config: None
+    return loaded
+
+
+@hook(Kind.REPAIR, *FACTORS)
+def _omit_addresses(call: Call) -> dict[str, object]:
+    """vLLM 0.32 hashes ports such as VLLM_NIXL_SIDE_CHANNEL_PORT, so each replica would compile."""
+    factors = {name: value for name, value in call().items() if not is_per_replica(name)}
+    misses.note("", factors)
+    return factors
+
+
+@hook(Kind.REPAIR, "vllm.config.utils", "get_hash_factors(config, ignored_factors) -> dict")
+def _same_key_offline(call: Call, config: Any) -> Any:
+    """Offline, `EngineArgs` (vLLM 0.32) swaps the model's name for its path in the hub's cache,
+    and so misses what it compiled online. Here both come to the model's name and its commit.
+    """
+    factors = call()
+    if isinstance(model := factors.get("model"), str) and (cached := _HUB_PATH.search(model)):
+        factors["model"] = cached[1].replace("--", "/")
+        if hasattr(sys.modules.get("vllm.config.model"), "resolve_revision"):
+            factors["revision"] = cached[2]
+    elif commit := getattr(factors.get("revision"), "resolved", None):
+        factors["revision"] = commit
+    misses.note(f"{type(config).__name__}.", factors)
+    return factors
+
+
+@hook(
+    Kind.REPAIR,
+    "vllm.model_executor.model_loader.weight_utils",
+    "get_lock(model_name_or_path, cache_dir) -> BaseFileLock",
+)
+def _lock_elsewhere(call: Call, cache_dir: str | None) -> Any:
+    """vLLM 0.32 makes a lock file in `--download-dir`, even offline and when that is read-only."""
+    read_only = cache_dir and os.path.isdir(cache_dir) and not os.access(cache_dir, os.W_OK)
+    return call(cache_dir=None) if read_only else call()
+
+
+@hook(
+    Kind.REPAIR,
+    _GRAMMARS,
+    "get_outlines_cache() -> Cache | OutlinesDiskCache | LRUCache",
+    replaces=True,
+)
+def _share_grammars(call: Call) -> Any:
+    """Only where the user has turned vLLM's disk cache on. As there, nothing is unpickled."""
+    if not importlib.import_module("vllm.envs").VLLM_V1_USE_OUTLINES_CACHE:
+        return call()
+    index = importlib.import_module("outlines_core").Index
+    name = f"vllm-grammars-{version_of('outlines_core')}"
+    return SharedCache(name[:64], _encode, _to_binary, index.from_binary)
+
+
+@hook(Kind.REPAIR, _GRAMMARS, "_reduced_vocabulary(tokenizer, eos_token_id) -> dict")
+def _in_order(call: Call) -> dict[Any, list[int]]:
+    """vLLM 0.32 keys a grammar by a hash of the vocabulary in the order that the tokenizer gives
+    it, which is new in every process. So its disk cache would never hit after a restart.
+    """
+    return {token: sorted(ids) for token, ids in sorted(call().items())}
+
+
+def _encode(key: str) -> bytes:
+    return key.encode("utf-8", "surrogatepass")  # a client chose it
+
+
+def _to_binary(index: Any) -> bytes:
+    return bytes(index.__reduce__()[1][0])

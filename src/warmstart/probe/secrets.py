@@ -1,0 +1,122 @@
+"""Tells what the value of a variable or an option is: a likely secret, plainly none, or unknown.
+
+No list of names can know every secret. So a value is shown or stored only if it is plainly none,
+and the files of a snapshot are searched for those that are likely.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+
+# All three go by the last word of a name, so `TOKEN_FILE` is no secret.
+_is_secret_word = re.compile(
+    r"(?:\w*(?:secret|password|passwd|passphrase|passcode|credential|apikey|accesskey|privatekey)"
+    r"|creds?|auth|authorization|bearer|cookie|jwt|otp|pin|psk|pw|signature|sig|sas|dsn|webhook)s?"
+).fullmatch
+# These also name columns, words of a vocabulary and passes of a compiler.
+_is_doubtful_word = re.compile(r"\w*tokens?|keys?|pass|pwd").fullmatch
+_is_plain_word = re.compile(
+    r"""(?:dir|directory|folder|path|file|root|home|config|output|checkpoint|dataset|split|name
+    |module|model|tokenizer|revision|template|device|dtype|type|precision|quantization|backend
+    |impl|format|mode|method|parser|policy|strategy|runner|task|optimizer|scheduler|level|size|len
+    |op|flag|arch|list|version|platform|plugin|host|addr|address|endpoint|cc|cxx
+    |(?:c|cxx|cpp|ld)flag)s?""",
+    re.VERBOSE,
+).fullmatch
+_KINDS_OF_KEY = {"api", "access", "secret", "private", "account", "auth", "license", "master"}
+
+# `input_ids`, `attention.mask`, `<|endoftext|>`, `[PAD]`.
+_is_a_name = re.compile(
+    r"[a-z]{1,15}(?:[_.][a-z]{1,15}[0-9]{0,2}|[_.][0-9]{1,3})*|<.+>|\[\w+\]"
+).fullmatch
+_is_scalar = re.compile(
+    # A number of six digits or more may be a code, unless it is round.
+    r"[-+]?(?:[0-9]{1,5}(?:000)*|[0-9]{0,5}\.[0-9]{1,9})(?:e[-+]?[0-9]+|[kmgb]{1,2})?"
+    r"|true|false|on|off|yes|no|none|null|auto|''|",
+    re.IGNORECASE,
+).fullmatch
+_is_path = re.compile(r"(?:\.{0,2}|~)(?:/[\w.@ -]{1,23})+/?", re.ASCII).fullmatch
+is_file_name = re.compile(
+    r"[^=:\s]+\.(?:py|pyz|sh|ipynb|jsonl?|ya?ml|toml|txt|csv|parquet|pt|safetensors)"
+).fullmatch
+
+_credentials = re.compile(
+    r"""://[^/\s:@]*:([^/\s]+)@ | ://([^/\s:@]+)@  # in a URL
+    | \b(?:bearer|basic)\s+(\S+) | \b((?:hf_|sk-|ghp_|glpat-|xox[a-z]-)[a-z0-9-]{16,})""",
+    re.IGNORECASE | re.VERBOSE,
+).findall
+# In JSON, code, a query string or a connection string; and an option in a shell command.
+_settings = re.compile(
+    r"""(?<![\w.-])(?= ([\w.-]+) ["']? \s* [:=] \s* ["']? ([^\s"',;&}]{1,200})
+    | (-[\w-]+) \s+ ["']? ([^\s"'-][^\s"']{0,200}) )""",
+    re.VERBOSE,
+).findall
+# A longer value is a program or a template, and a place for a secret to hide.
+_LONGEST_SHOWN = 300
+
+
+def may_be_secret(name: str, value: str) -> bool:
+    return any(secrets_in(name, value))
+
+
+def secrets_in(name: str, value: str) -> Iterator[str]:
+    """The value, if its name says that it is a secret; and the parts of it that say so."""
+    if _names_secret(name, value):
+        yield value
+    yield from ("".join(groups) for groups in _credentials(value))
+    yield from (text for inner, text in _within(value) if _names_secret(inner, text))
+
+
+def may_show(name: str, value: str) -> bool:
+    """True of numbers, switches, file names and the values of options that all know."""
+    if len(value) > _LONGEST_SHOWN or may_be_secret(name, value):
+        return False
+    if re.search(r"://\S*\?|https?://[^/]+/.", value):
+        return False
+    if value.lstrip("'").startswith(("{", "[")):
+        try:
+            return _may_show_all(name, json.loads(value.strip("'")))
+        except ValueError:
+            return False
+    inner = _within(value) if "=" in value else []
+    return all(_is_plain(*each) for each in [(name, value), *inner])
+
+
+def _is_plain(name: str, value: str) -> bool:
+    if all(map(_is_scalar, re.split("[ ,;x]", value))) or _is_count(name, value):
+        return True
+    return bool(is_file_name(value) or _is_path(value) or _is_plain_word(_words(name)[-1]))
+
+
+def _may_show_all(name: str, value: object) -> bool:
+    if isinstance(value, dict):
+        return all(_may_show_all(*item) for item in value.items())
+    if isinstance(value, list):
+        return all(_may_show_all(name, each) for each in value)
+    return may_show(name, str(value))
+
+
+def _within(value: str) -> list[tuple[str, str]]:
+    return [(found[0] + found[2], found[1] + found[3]) for found in _settings(value)]
+
+
+def _names_secret(name: str, value: str) -> bool:
+    *before, last = _words(name)
+    if _is_secret_word(last) or (last in ("key", "keys") and _KINDS_OF_KEY & {*before}):
+        return True
+    is_folder = last == "pwd" and value.startswith("/")
+    return bool(_is_doubtful_word(last)) and not (
+        _is_count(name, value) or is_folder or _is_a_name(value)
+    )
+
+
+def _is_count(name: str, value: str) -> bool:
+    return name.lower().endswith("tokens") and value.isdecimal()
+
+
+def _words(name: str) -> list[str]:
+    """`--hf-token`, `HF_TOKEN`, `hfToken` and `hf.token2` all have the same."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(":")[2])
+    return [word.lower() for word in words] or [""]

@@ -1,0 +1,1 @@
+"""What makes a start quicker. Without any of it, a command only takes longer."""

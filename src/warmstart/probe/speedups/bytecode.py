@@ -1,0 +1,113 @@
+"""Serves Python's bytecode from a folder that the supervisor restores, where it is not installed.
+
+A file there is named by its source's path and content. So no time is compared, and an edited
+source has another name. This runs in the middle of any import, of `re` or `json` too, and so
+imports nothing that is written in Python.
+"""
+
+from __future__ import annotations
+
+import _imp
+import marshal
+import os
+import sys
+from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
+
+from .. import variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+# Source that takes about 50 ms to compile. With less missing, the store is never asked.
+_WORTH_ASKING = 256_000
+
+_link = ""
+_magic = int.from_bytes(MAGIC_NUMBER, "little")
+_library = os.path.dirname(os.__file__) + os.sep
+_get_code, _compile = SourceFileLoader.get_code, SourceFileLoader.source_to_code
+_missing = 0
+
+
+def read_variables() -> None:
+    global _link, _missing
+    _link, _missing = os.environ.get(variables.BYTECODE, ""), 0
+    if _link:
+        SourceFileLoader.get_code = _get_installed_code  # type: ignore[method-assign, assignment]
+
+
+def _get_installed_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+    """A program's own modules are not shared, nor is code that an import hook transforms."""
+    path = os.fsdecode(loader.path)
+    is_stock = type(loader) is SourceFileLoader and SourceFileLoader.source_to_code is _compile
+    if not (is_stock and ("-packages/" in path or path.startswith(_library))):
+        return _get_code(loader, name)
+    try:
+        return _get_code(_Loader(loader.name, path), name)
+    except _Found as found:
+        return found.code
+
+
+class _Found(Exception):
+    """Leaves `get_code` before it writes a copy into the environment."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+
+
+class _Loader(SourceFileLoader):
+    def source_to_code(self, source: bytes, path: str, *more: Any) -> CodeType:  # type: ignore[override]
+        """Python calls this only if it has found no valid bytecode of its own."""
+        if not _has_folder(len(source)):
+            return super().source_to_code(source, path, *more)
+        where = os.fsencode(f"{sys.flags.optimize} {path}")
+        digest = _imp.source_hash(_magic, where) + _imp.source_hash(_magic, source)
+        file = f"{_link}/{digest.hex()}"
+        try:
+            raise _Found(marshal.loads(self.get_data(file)))
+        except (OSError, EOFError, ValueError, TypeError):
+            pass
+        code = super().source_to_code(source, path, *more)
+        _save(file, code)
+        return code
+
+
+def _has_folder(size: int) -> bool:
+    global _missing
+    if os.path.isdir(_link):
+        return True
+    before, _missing = _missing, _missing + size
+    if before < _WORTH_ASKING <= _missing:
+        _ask()
+    return os.path.isdir(_link)
+
+
+def _ask() -> None:
+    """An event of `supervisor.py`, without the modules that it imports."""
+    import _socket
+
+    channel = _socket.socket(_socket.AF_UNIX)
+    channel.settimeout(None)
+    try:
+        folder = os.open(os.path.dirname(_link), os.O_PATH)
+        try:
+            channel.connect(f"/proc/self/fd/{folder}/socket")
+        finally:
+            os.close(folder)
+        channel.sendall(b'{"event": "bytecode"}\n', _socket.MSG_NOSIGNAL)
+        channel.recv(1)
+    except OSError:
+        pass
+    finally:
+        channel.close()
+
+
+def _save(file: str, code: CodeType) -> None:
+    draft = f"{file}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open(draft, "wb") as out:
+            out.write(marshal.dumps(code))
+        os.replace(draft, file)
+    except (OSError, ValueError):
+        pass

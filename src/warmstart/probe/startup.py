@@ -1,0 +1,80 @@
+"""What the probe does as a process starts, and as that process imports a framework.
+
+Every Python process pays for the first part, so it imports nothing that start-up has not loaded.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import children, imports, variables
+from .speedups import bytecode, garbage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
+_HERE = os.path.dirname(__file__)
+
+# The packages whose import wakes the probe.
+FRAMEWORKS = (
+    *(name.partition(".")[0] for name in os.listdir(f"{_HERE}/compilers") if name[0].isalpha()),
+    "huggingface_hub",
+)
+
+
+def begin() -> None:
+    imports.watch(garbage.pause_for)
+    for name in FRAMEWORKS:
+        imports.before_import(name, _before_framework)
+    children.keep_probe()
+    bytecode.read_variables()
+    if variables.STRICT in os.environ:
+        from . import supervisor
+
+        supervisor.tell("loaded")
+
+
+def attach(changes: dict[str, str | None]) -> list[str]:
+    """Change the variables of a process that is running. Returns what that is too late for."""
+    from . import caches, catalogue, supervisor
+
+    children.let_go()
+    for name, value in changes.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+    supervisor.read_variables()
+    caches.read_variables()
+    begin()
+    imported = [name for name in FRAMEWORKS if name in sys.modules]
+    for name in imported:
+        if spec := sys.modules[name].__spec__:
+            _prepare(spec)
+    records = [record for name, record in catalogue.COMPILERS.items() if name in imported]
+    return [late for record in records if (late := record.too_late())]
+
+
+def _before_framework(spec: ModuleSpec) -> None:
+    from . import catalogue, supervisor
+
+    if spec.name in garbage.HEAVY:
+        supervisor.tell("import")  # on a busy host it may give way to a builder
+    catalogue.confine()
+    _prepare(spec)
+
+
+def _prepare(framework: ModuleSpec) -> None:
+    import importlib
+
+    from . import catalogue, hooks, presence
+
+    presence.show()
+    for folder in ("repairs", "speedups"):
+        path = f"{_HERE}/{folder}/{framework.name}"
+        if os.path.isdir(path) or os.path.exists(f"{path}.py"):
+            importlib.import_module(f".{folder}.{framework.name}", __package__)
+    hooks.install(framework)
+    if record := catalogue.COMPILERS.get(framework.name):
+        for module in record.read_again_by:
+            imports.before_import(module, lambda _: catalogue.confine())

@@ -1,0 +1,15 @@
+"""The environment variables by which the supervisor instructs the probe."""
+
+PREFIX = "WARMSTART_PROBE_"
+
+# The supervisor's socket, in the run's directory.
+CHANNEL = PREFIX + "CHANNEL"
+WORKSPACE = PREFIX + "WORKSPACE"
+# The `sys.prefix` whose packages are in the key.
+PYTHON = PREFIX + "PREFIX"
+# Set when the run must see every compile: "error" if none may ever go ahead.
+STRICT = PREFIX + "STRICT"
+# Set when a strict run starts from a snapshot whose compilers' keys hold no source digests.
+NO_DIGESTS = PREFIX + "NO_DIGESTS"
+# A link in the run's directory. The supervisor makes it when it is first asked.
+BYTECODE = PREFIX + "BYTECODE"
