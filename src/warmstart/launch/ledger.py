@@ -134,7 +134,7 @@ class Ledger:
                 self._write(state, sealed=False)
             # A warm start may rewrite a file with the same meaning; only a compile changes it.
             changed = files.keys() - state.files.keys() or (work.compiles and files != state.files)
-            if changed or (work.proven and not state.proven):
+            if changed or (work.proven and not (state.proven and state.source_digests)):
                 written = {path for path in files if state.files.get(path) != files[path]}
                 state.secrets = {
                     path: names

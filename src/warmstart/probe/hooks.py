@@ -99,12 +99,12 @@ def install(framework: ModuleSpec) -> None:
         return
     _folders[framework.name] = list(framework.submodule_search_locations or ())
     hooks = [each for each in declared if each.framework == framework.name]
-    # With none of these modules, it is some other package of the same name.
+    # With none of these modules it may be another package of that name, which has no key to mend.
     is_known = any(_exists(e.module) for e in hooks if e.module.startswith(f"{framework.name}."))
     for each in reversed(hooks):  # so that a compile is refused before any repair sets to work
         if _exists(each.module):
             after_import(each.module, functools.partial(_install, each))
-        elif is_known:
+        elif is_known or each.kind is not Kind.KEY:
             _report_missing(each)
 
 

@@ -17,6 +17,7 @@ from ..sources import Walk
 
 _CACHE = Cache("TRITON_CACHE_DIR", "cache/triton")
 _COMPILER, _FILES = "triton.compiler.compiler", "triton.runtime.cache"
+_GLUON = "triton.experimental.gluon._runtime"
 _MAKE_IR = "make_ir(self, target, options, codegen_fns, module_map, context) -> module"
 
 
@@ -27,8 +28,15 @@ def _nothing(out):  # type: ignore[no-untyped-def]  # Triton would read an annot
 def _trial() -> None:
     """For an H100, which Triton can compile for without one."""
     triton = importlib.import_module("triton")
+    gluon = importlib.import_module(_GLUON)
     target = importlib.import_module("triton.backends.compiler").GPUTarget("cuda", 90, 32)
-    triton.compile(triton.compiler.ASTSource(triton.jit(_nothing), {"out": "*fp32"}), target)
+    kernel = triton.jit(_nothing)
+    built = triton.compile(triton.compiler.ASTSource(kernel, {"out": "*fp32"}), target)
+    triton.compile(built.metadata_group["_nothing.ttir"], target)
+    triton.compile(gluon.GluonASTSource(gluon.jit(_nothing), {"out": "*fp16"}), target)
+    tuner = triton.autotune([triton.Config({})], [], do_bench=lambda *_, **__: [0.0])(kernel)
+    tuner.nargs = {}
+    tuner._bench(config=tuner.configs[0])
 
 
 COMPILER = Compiler(
@@ -101,7 +109,7 @@ def _pipeline(call: Call) -> Any:
 
 @hook(Kind.COMPILE, _COMPILER, f"ASTSource.{_MAKE_IR}")
 @hook(Kind.COMPILE, _COMPILER, f"IRSource.{_MAKE_IR}")
-@hook(Kind.COMPILE, "triton.experimental.gluon._runtime", f"GluonASTSource.{_MAKE_IR}", since="3.4")
+@hook(Kind.COMPILE, _GLUON, f"GluonASTSource.{_MAKE_IR}", since="3.4")
 def _first_stage(call: Call, self: Any) -> Any:
     with contextlib.ExitStack() as alone:
         event = supervisor.compiling("triton", f"kernel {self.name} {str(self.hash())[:12]}")

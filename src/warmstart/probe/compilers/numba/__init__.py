@@ -19,12 +19,19 @@ CACHING = "numba.core.caching"
 _CACHE = Cache("NUMBA_CACHE_DIR", "cache/numba")
 _PIPELINE = "numba.core.compiler"
 
+
+def _trial() -> None:
+    numba = importlib.import_module("numba")
+    numba.njit(cache=True)(lambda x: x + 1)(1)
+    numba.stencil(lambda x: x[0])(sys.modules["numpy"].ones(1))  # which is compiled from its IR
+
+
 COMPILER = Compiler(
     caches=(_CACHE,),
     factors=("NUMBA_.*",),
     libraries=("/numba/_dispatcher.",),
     too_late=lambda: "numba",
-    trial=lambda: importlib.import_module("numba").njit(cache=True)(lambda x: x + 1)(1),
+    trial=_trial,
 )
 
 

@@ -81,6 +81,8 @@ class LoweringWalk(Walk):
             return str(value._schema), tuple(map(str, value.tags)), self._code_of(value)
         if isinstance(value, torch._library.custom_ops.CustomOpDef):
             return (value._opoverload,)
+        if isinstance(value, torch._library.utils.Kernel):  # without its file and its line
+            return (value.func,)
         if isinstance(value, torch.Tensor):
             return _tensor(value)
         return kernel_parts(value)

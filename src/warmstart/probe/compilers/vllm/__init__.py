@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 import weakref
@@ -18,11 +19,21 @@ ROOT = Cache("VLLM_CACHE_ROOT", "cache/vllm")
 FACTORS = "vllm.envs", "compile_factors() -> dict"
 _WRAPPER = "vllm.compilation.wrapper"
 
+
+def _trial() -> None:
+    """A compile needs a model. These are the hooked functions that promise no type of result."""
+    importlib.import_module("vllm.v1.structured_output.utils").get_outlines_cache()
+    importlib.import_module("vllm.model_executor.model_loader.weight_utils").get_lock("trial")
+    (process := importlib.import_module("multiprocessing").get_context("spawn").Process()).start()
+    process.join()
+
+
 COMPILER = Compiler(
     caches=(ROOT, Cache("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune")),
     factors=("VLLM_.*",),
     excluded=("gpu_p2p_access_cache_*", "startup_plan"),  # one host's GPU links and free memory
     incidental=("vllm*/modelinfos/*", "vllm*/standby/*"),
+    trial=_trial,
 )
 
 _models: list[weakref.ref[Any]] = []
