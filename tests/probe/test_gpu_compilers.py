@@ -1,5 +1,6 @@
 """Hooks for compilers that need a GPU, on stand-ins that keep the names in their source."""
 
+import os
 import sys
 
 import pytest
@@ -90,3 +91,15 @@ def test_warm_passes_and_cold_is_refused(cluster, site, files, named):
 
     assert (built.out, warm.out, cold.out) == ("compiled\n", "", "")
     assert f"refused to compile {named} new" in cold.err
+
+
+def test_flashinfer_builds_again_for_a_header_that_is_older_than_the_build(cluster, site):
+    header = cluster.shared / "size.h"
+    site(FLASHINFER | {"use.py": FLASHINFER["use.py"].replace("gcc -", f"gcc -include {header} -")})
+
+    def run(size):
+        header.write_text(f"#define SIZE {size}")
+        os.utime(header, (1e9, 1e9))
+        return cluster.run(sys.executable, "-m", "use", env={"KERNEL": "a"}).finish().out
+
+    assert [run(1), run(1), run(2)] == ["compiled\n", "", "compiled\n"]

@@ -37,7 +37,7 @@ _is_scalar = re.compile(
     r"|true|false|on|off|yes|no|none|null|auto|''|",
     re.IGNORECASE,
 ).fullmatch
-_is_path = re.compile(r"(?:\.{0,2}|~)(?:/[\w.@ -]{1,23})+/?", re.ASCII).fullmatch
+_is_path = re.compile(r"(?:\.{0,2}|~)(?:/[\w.@-]{1,23})+/?", re.ASCII).fullmatch
 is_file_name = re.compile(
     r"[^=:\s]+\.(?:py|pyz|sh|ipynb|jsonl?|ya?ml|toml|txt|csv|parquet|pt|safetensors)"
 ).fullmatch

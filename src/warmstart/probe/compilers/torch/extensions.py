@@ -8,6 +8,7 @@ cached, under a digest of its flags and of every file that the build would read.
 from __future__ import annotations
 
 import contextlib
+import copy
 import fcntl
 import functools
 import hashlib
@@ -61,7 +62,8 @@ def _build_directory(call: Call, name: str) -> Any:
     replaces=True,
 )
 def _build(call: Call, name: str, build_directory: str, is_standalone: bool) -> Any:
-    recipe, folder = call.arguments, Path(build_directory).absolute()
+    recipe = copy.deepcopy(call.arguments)  # the build adds to its list of linker flags
+    folder = Path(build_directory).absolute()
     if not caches.has_workspace():
         return call()
     product = folder / (name if is_standalone else f"{name}.so")

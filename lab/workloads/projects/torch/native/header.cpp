@@ -1,0 +1,3 @@
+#include <outer.h>
+
+extern "C" int answer() { return ANSWER; }

@@ -1,0 +1,14 @@
+def steeper(grad):
+    return grad * 105  # helper
+
+
+def inlined(x):
+    return x + 106  # traced
+
+
+class Settings:
+    def __init__(self):
+        self.slope = 107  # instance
+
+    def apply(self, grad):
+        return grad * self.slope

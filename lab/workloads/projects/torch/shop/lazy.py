@@ -1,0 +1,2 @@
+def steeper(grad):
+    return grad * 108  # late_import

@@ -1,0 +1,19 @@
+import triton
+import triton.language as tl
+
+from shop import constants, helpers
+
+
+@triton.jit
+def module_constant(out):
+    tl.store(out, constants.SIZE)
+
+
+@triton.jit
+def callee(out):
+    helpers.callee(out)
+
+
+@triton.jit
+def default(out):
+    helpers.with_default(out)

@@ -1,0 +1,175 @@
+"""No stale code: after an edit, a fresh host gives what stock gives on a clean one."""
+
+import subprocess
+
+import pytest
+
+from cluster import WARMSTART
+from projects import BY_LINE, PLACES, Project, differences
+
+long = pytest.mark.long
+
+
+@pytest.mark.parametrize(
+    ("name", "environment"),
+    [
+        ("torch", "newest"),
+        pytest.param("torch", "vllm", marks=long),
+        *(
+            (name, environment)
+            for name in ("numba", "triton")
+            for environment in ("newest", "vllm")
+        ),
+        ("jax", "newest"),
+    ],
+)
+def test_every_kind_of_edit_takes_effect(cluster, framework, name, environment):
+    project = Project(cluster, name, framework(environment))
+    project.check_out()
+    before = project.start().result["results"]
+    for number, piece in enumerate(project.pieces, 500):
+        project.edit(piece, number)
+
+    ours, stock, compiled = project.compare()
+
+    assert ours == stock
+    assert [piece for piece in project.pieces if stock[piece] == before[piece]] == []
+    assert "forward" not in compiled  # an operator's real kernel is called by name
+    if name == "triton":  # whose own key holds line numbers
+        return
+    for file in [each for each in project.files if each.endswith(".py")]:
+        project.comment(file)
+    project.files["shop/constants.py"] += "UNREAD = 1\n"
+    project.files["shop/helpers.py"] += "def uncalled(): pass\n"
+    for project.place in PLACES:
+        project.check_out()
+        result = project.start().result
+        assert result["results"] == stock
+        assert {piece for piece, count in result["compiled"].items() if count} <= BY_LINE
+
+
+@pytest.mark.parametrize(
+    ("name", "edits", "among"),
+    [("torch", 2, ["helper", "nested", "header"]), ("numba", 6, None), ("jax", 3, None)],
+)
+def test_random_edits_change_no_result_and_compile_only_what_read_them(
+    cluster, framework, name, edits, among
+):
+    project = Project(cluster, name, framework("newest"))
+
+    found = {edit: wrong for _, edit, wrong in differences(project, 0, edits, among) if wrong}
+
+    assert found == {}
+
+
+@pytest.fixture
+def python(cluster, framework):
+    """Runs code on a fresh host, in the shared folder."""
+    cluster.env["PATH"] = f"{framework('newest')}:{cluster.env['PATH']}"
+
+    def run(code, **options):
+        return cluster.run("python", "-c", code, cwd=cluster.shared, **options)
+
+    return run
+
+
+def test_a_numba_constant_that_comes_from_outside_the_code(cluster, python, site):
+    site({"rates.py": "import os; RATE = int(os.environ['RATE'])"})
+    site({"billing.py": "import numba, rates\nprice = numba.njit(cache=True)(lambda: rates.RATE)"})
+    code = "import billing; print([billing.price(), len(billing.price.stats.cache_hits)])"
+
+    results = [python(code, env={"RATE": rate}).result for rate in "232"]
+
+    assert results == [[2, 0], [3, 0], [2, 1]]
+
+
+OPERATOR = """#include <ATen/ops/mul.h>
+#include <torch/library.h>
+TORCH_LIBRARY(shop, m) { m.def("scale", [](const at::Tensor& x) { return at::mul(x, FACTOR); }); }
+"""
+USE_OPERATOR = """import os, torch
+from torch.utils.cpp_extension import load
+load("scale", ["scale.cpp"], [f"-DFACTOR={os.environ['FACTOR']}"], is_python_module=False)
+print(torch.compile(lambda x: torch.ops.shop.scale(x))(torch.ones(4))[0].item())
+"""
+
+
+def test_a_composite_operator_in_cpp(cluster, python):
+    (cluster.shared / "scale.cpp").write_text(OPERATOR)
+
+    assert [python(USE_OPERATOR, env={"FACTOR": each}).result for each in "23"] == [2, 3]
+
+
+EARLY = """import os, sys, torch
+library = torch.library.Library("shop", "DEF")
+library.define("scale(Tensor x) -> Tensor")
+factor = int(os.environ["FACTOR"])
+library.impl("scale", lambda x: x * factor, "CompositeImplicitAutograd")
+import warmstart
+with warmstart.activate():
+    print(torch.compile(lambda x: torch.ops.shop.scale(x))(torch.ones(4))[0].item())
+"""
+
+
+def test_an_operator_that_was_registered_before_activate(cluster, framework):
+    command = framework("ray") / "python", "-c", EARLY
+
+    assert [cluster.start(command, env={"FACTOR": each}).result for each in "23"] == [2, 3]
+
+
+LOAD = """import ctypes, os
+from torch.utils.cpp_extension import load
+here = os.getcwd()
+path = load(
+    "answer",
+    ["answer.cpp"],
+    extra_include_paths=["first", "second"],
+    extra_ldflags=[f"-L{here}", "-lmore"],
+    is_python_module=False,
+)
+print(ctypes.CDLL(path).answer())
+"""
+
+
+def test_an_extension_is_built_again_for_a_nearer_header_or_a_static_library(cluster, python):
+    def write(name, text):
+        (cluster.shared / name).parent.mkdir(exist_ok=True)
+        (cluster.shared / name).write_text(text)
+
+    def archive(number):
+        write("more.cpp", f"int more() {{ return {number}; }}")
+        script = "g++ -fPIC -c more.cpp && ar rcs libmore.a more.o"
+        subprocess.run(script, shell=True, cwd=cluster.shared, check=True)
+
+    source = '#include <answer.h>\nint more(); extern "C" int answer() { return ANSWER + more(); }'
+    write("answer.cpp", source)
+    write("second/answer.h", "#define ANSWER 1")
+    archive(10)
+    assert python(LOAD).result == 11
+
+    write("first/answer.h", "#define ANSWER 2")
+    assert python(LOAD).result == 12
+
+    archive(20)
+    assert python(LOAD).result == 22
+
+    write("second/answer.h", "#error hidden by the first")
+    job = python(LOAD)
+    assert (job.result, job.report["compiles"]) == (22, [])
+
+
+def test_two_checkouts_on_one_host_each_get_their_own_header(cluster, framework):
+    cluster.env["PATH"] = f"{framework('newest')}:{cluster.env['PATH']}"
+    host, answers = cluster.host(), []
+    code = """import ctypes; from torch.utils.cpp_extension import load
+print(ctypes.CDLL(load("answer", ["answer.cpp"], is_python_module=False)).answer())"""
+    for number in (1, 2):
+        (tree := cluster.shared / f"tree {number}").mkdir()
+        (tree / "answer.h").write_text(f"#define ANSWER {number}")
+        (tree / "answer.cpp").write_text(
+            '#include "answer.h"\nextern "C" int answer() { return ANSWER; }'
+        )
+        answers.append(cluster.start([WARMSTART, "run", "python", "-c", code], on=host, cwd=tree))
+        answers[-1] = answers[-1].result
+
+    assert answers == [1, 2]

@@ -1,0 +1,60 @@
+"""Stores that the first release wrote. It is taken from this repository's history, and run."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from cluster import ROOT, WARMSTART, WORKLOADS
+from serving import COMPILED, LOADED, Server
+
+FIRST_RELEASE = "94d9aa7"
+STRICT = ["run", "--error-on-compile"]
+OLD_SNAPSHOT = "this snapshot is from the first release"
+
+
+@pytest.fixture
+def old(cluster):
+    """The words that start it."""
+    source = subprocess.check_output(["git", "-C", ROOT, "archive", FIRST_RELEASE, "src"])
+    subprocess.run(["tar", "-x", "-C", cluster.shared], input=source, check=True)
+    first = f"import sys; sys.path.insert(0, '{cluster.shared}/src')"
+    return [sys.executable, "-c", f"{first}; from warmstart.cli import main; main()"]
+
+
+def test_its_store_starts_a_strict_vllm(cluster, framework, old):
+    framework("vllm")
+    Server(cluster, [*old, "compile"]).job.finish(timeout=1500)
+
+    server = Server(cluster, [WARMSTART, *STRICT])
+
+    assert "Paris" in server.complete()
+    assert (LOADED in server.log, COMPILED in server.log) == (True, False)
+    assert OLD_SNAPSHOT in server.log
+    assert server.job.stop() == 0
+    assert server.job.report["warnings"] == []
+
+
+def test_its_store_starts_a_strict_torch_job(cluster, framework, old):
+    command = framework("newest") / "python", WORKLOADS / "compile_model.py"
+    cluster.start([*old, "compile", *command]).finish()
+
+    job = cluster.start([WARMSTART, *STRICT, *command])
+
+    assert job.result["graphs_compiled"] == 0
+    assert OLD_SNAPSHOT in job.err
+
+
+@pytest.mark.parametrize("compiler", ["numba", "extension", "triton", "jax"])
+def test_both_releases_start_strictly_before_and_after_a_renewal(cluster, framework, old, compiler):
+    cluster.env |= {"PATH": f"{framework('newest')}:{cluster.env['PATH']}", "JAX_PLATFORMS": "cpu"}
+    command = "python", shutil.copy(WORKLOADS / "compilers.py", cluster.shared), compiler
+    cluster.start([*old, "compile", *command]).finish()
+
+    before = cluster.start([WARMSTART, *STRICT, *command]).finish()
+    cluster.start([WARMSTART, "compile", *command]).finish()
+    after = [cluster.start([*release, *STRICT, *command]) for release in ([WARMSTART], old)]
+
+    assert [job.result for job in (before, *after)] == [{"compiled": 0, "result": 32}] * 3
+    assert (OLD_SNAPSHOT in before.err, OLD_SNAPSHOT in after[0].err) == (True, False)
