@@ -15,8 +15,6 @@ from collections import Counter
 from cluster import WARMSTART, WORKLOADS, Cluster, environment
 
 _LINE = re.compile(r"^(.*?)( [-+*] )?\b(\d{3})\b(.*(?:#|//) (\w+))$", re.MULTILINE)
-# Their compilers' own keys hold line numbers, so a comment costs a compile under stock too.
-BY_LINE = {"cached_ufunc", "callback"}
 PLACES = ("beside", "site-packages", "editable", "zip")
 # As `pip install --editable` leaves it: a finder, and nothing on the path.
 _EDITABLE = """import importlib.machinery, sys
@@ -116,7 +114,7 @@ def differences(project, seed, edits, among=None):
         history.append(dict(project.files))
         ours, stock, compiled = project.compare({piece, *rng.sample(among, 2)})
         wrong = [f"{n} gave {ours[n]}, not {stock[n]}" for n in stock if ours[n] != stock[n]]
-        cold = [f"{name} compiled again" for name in sorted(compiled - may_compile - BY_LINE)]
+        cold = [f"{name} compiled again" for name in sorted(compiled - may_compile)]
         yield kind, f"{kind} for {piece} in {where}", wrong + cold
 
 

@@ -42,6 +42,31 @@ def entry(): return c.n""",
     "import by name": """import importlib
 def entry(): return importlib.import_module('other').N\n---\nN = @""",
     "variable": "import os\nos.environ['N'] = '@'\ndef entry(): return os.environ['N']",
+    "proxy": "import types\nt = types.MappingProxyType({'n': @})\ndef entry(): return t['n']",
+    "view": "sizes = {'n': @}.values()\ndef entry(): return max(sizes)",
+    "local": "import threading\ns = threading.local(); s.n = @\ndef entry(): return s.n",
+    "context": """import contextvars
+n = contextvars.ContextVar('n'); n.set(@)
+def entry(): return n.get()""",
+    "pattern": "import re\np = re.compile('@')\ndef entry(x): return p.match(x)",
+    "weak": """import weakref
+def f(): return @
+table = weakref.WeakValueDictionary(f=f)
+def entry(): return table['f']()""",
+    "vocabulary": "words = {str(i): [i + @] for i in range(300_000)}\ndef entry(): return words",
+    "name in a constant": """import other
+NAME = 'N'
+def find(module): return getattr(module, NAME)
+def entry(): return find(other)\n---\nN = @""",
+    "variable by a helper": """import os
+os.environ['SIZE'] = '@'
+def read(name): return os.getenv(name)
+def entry(): return read('SIZE')""",
+    "monkeypatch": "import os\nos.path.size = lambda: @\ndef entry(): return os.path.size()",
+    "own pickling": """class C(dict):
+ def __getstate__(self): raise SystemExit('it was called')
+c = C(n=@); c.name = 'c'
+def entry(): return c['n']""",
     "generated": "exec('def entry(): return @')",
 }
 UNREAD = {
@@ -57,6 +82,14 @@ def entry(): return args.size""",
     "order": "words = {*'abcdefgh'}; n = @\ndef entry(x): return x in words or x in {'p', 'q'}",
     "cycle": "a = []; a.append(a); n = @\ndef entry(): return a, entry",
     "lock": "import threading\nlock = threading.Lock(); n = @\ndef entry(): return lock",
+    "lazy proxy": """class Lazy:
+ __class__ = property(lambda self: exit('it was woken'))
+lazy = Lazy(); n = @
+def entry(): return lazy""",
+    "lazy module": """import importlib.util as util
+spec = util.find_spec('other'); spec.loader = util.LazyLoader(spec.loader)
+other = util.module_from_spec(spec); spec.loader.exec_module(other); n = @
+def entry(): return other.f()\n---\nexit('it was woken')""",
     "logger": """import logging
 log = logging.getLogger('app'); logging.getLogger('other@')
 def entry(): log.debug('here')""",

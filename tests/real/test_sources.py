@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from cluster import WARMSTART
-from projects import BY_LINE, PLACES, Project, differences
+from projects import PLACES, Project, differences
 
 long = pytest.mark.long
 
@@ -45,7 +45,7 @@ def test_every_kind_of_edit_takes_effect(cluster, framework, name, environment):
         project.check_out()
         result = project.start().result
         assert result["results"] == stock
-        assert {piece for piece, count in result["compiled"].items() if count} <= BY_LINE
+        assert [piece for piece, count in result["compiled"].items() if count] == []
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,50 @@ def test_a_numba_constant_that_comes_from_outside_the_code(cluster, python, site
     results = [python(code, env={"RATE": rate}).result for rate in "232"]
 
     assert results == [[2, 0], [3, 0], [2, 1]]
+
+
+OPTIONS = """import os, numba, numpy
+fast = os.environ["FAST"] == "1"
+nan = numpy.array([numpy.nan])
+
+@numba.vectorize(["b1(f8)"], cache=True, fastmath=fast)
+def each(x): return numpy.isnan(x)
+
+@numba.guvectorize(["void(f8[:], b1[:])"], "(n)->(n)", cache=True, fastmath=fast)
+def rows(x, out): out[0] = numpy.isnan(x[0])
+
+@numba.cfunc("b1(f8)", cache=True, fastmath=fast)
+def callback(x): return numpy.isnan(x)
+
+print([int(found) for found in (each(nan)[0], rows(nan)[0], callback.ctypes(nan[0]))])
+"""
+
+
+def test_the_options_of_numbas_ufuncs_and_callbacks(python, site):
+    site({"kernels.py": OPTIONS})
+
+    jobs = [python("import kernels", env={"FAST": fast}).finish() for fast in "101"]
+
+    assert [job.result for job in jobs] == [[0, 0, 0], [1, 1, 1], [0, 0, 0]]
+    assert jobs[2].report["compiles"] == []
+
+
+STANDALONE = """import torch
+library = torch.library.Library("shop", "DEF")
+library.define("scale(Tensor x) -> Tensor")
+library.impl("scale", lambda x: x * int(open("factor").read()), "CompositeImplicitAutograd")
+def backend(graph, inputs):
+    compiled = torch._inductor.standalone_compile(graph, inputs)
+    compiled.save(path="artifact")
+    return compiled
+print(torch.compile(lambda x: torch.ops.shop.scale(x), backend=backend)(torch.ones(4))[0].item())
+"""
+
+
+def test_an_operator_that_reads_a_file_is_traced_again_and_can_still_be_saved(cluster, python):
+    for factor in (2, 3):
+        (cluster.shared / "factor").write_text(str(factor))
+        assert python(STANDALONE).result == factor
 
 
 OPERATOR = """#include <ATen/ops/mul.h>

@@ -13,7 +13,7 @@ from typing import Any
 from .. import caches, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import Cache, Compiler
-from ..sources import Walk
+from ..sources import Walk, is_a
 
 _CACHE = Cache("TRITON_CACHE_DIR", "cache/triton")
 _COMPILER, _FILES = "triton.compiler.compiler", "triton.runtime.cache"
@@ -59,7 +59,7 @@ _thread = _Thread()
 def kernel_parts(value: object) -> object:
     """What a compile reads of one of Triton's objects: see `Walk`."""
     jit = sys.modules.get("triton.runtime.jit")
-    if jit and isinstance(value, (jit.KernelInterface, getattr(jit, "JITCallable", ()))):
+    if jit and is_a(value, jit.KernelInterface, getattr(jit, "JITCallable", jit.JITFunction)):
         return value.fn, getattr(value, "configs", None)  # type: ignore[attr-defined]
     return None
 
@@ -73,7 +73,7 @@ def _add_sources(call: Call, self: Any) -> Any:
     if not caches.uses_digests():
         return own
     walk = Walk(kernel_parts)
-    walk.add((self.fn, *(each for each in self.constants.values() if kernel_parts(each))))
+    walk.add((self.fn, *self.constants.values()))
     return hashlib.sha256((own + digest).encode()).hexdigest() if (digest := walk.digest()) else own
 
 

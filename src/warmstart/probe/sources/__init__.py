@@ -4,7 +4,7 @@ The compilers' keys leave some of that out, and a shared cache would carry the s
 host. So their hooks add this digest to the key.
 """
 
-from .ownership import is_framework, is_own
+from .ownership import is_a, is_framework, is_own, namespace, own_code
 from .walk import Walk
 
-__all__ = ["Walk", "is_framework", "is_own"]
+__all__ = ["Walk", "is_a", "is_framework", "is_own", "namespace", "own_code"]

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import CodeType
 from typing import Any, NamedTuple
 
+from .ownership import namespace
+
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 
@@ -64,7 +66,7 @@ def find_module(name: str) -> ModuleSpec | None:
     parent = name.rpartition(".")[0]
     path = None
     if parent:
-        above = getattr(sys.modules.get(parent), "__spec__", None) or find_module(parent)
+        above = namespace(sys.modules.get(parent)).get("__spec__") or find_module(parent)
         if not (path := above.submodule_search_locations if above else None):
             return None
     finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]

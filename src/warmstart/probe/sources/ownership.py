@@ -7,11 +7,12 @@ import functools
 import os
 import sys
 from collections.abc import Iterator
-from types import FunctionType
+from types import FunctionType, MethodType
+from typing import Any
 
 # These count by their versions, which are in the key.
 _FRAMEWORKS = {
-    *("torch", "functorch", "sympy", "triton", "vllm", "numba", "llvmlite", "numpy"),
+    *("torch", "functorch", "sympy", "triton", "vllm", "numba", "llvmlite", "numpy", "scipy"),
     (__package__ or "").partition(".")[0],
 }
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -19,26 +20,45 @@ _LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DEEPEST = 4
 
 
-def is_framework(module: object) -> bool:
-    """Takes a module's name. Python's own count too, but not a file that only shares a name."""
+def is_a(value: object, *kinds: type) -> bool:
+    """`isinstance` would ask for its `__class__`, and so wake a lazy proxy."""
+    return issubclass(type(value), kinds)
+
+
+def namespace(value: object) -> dict[str, Any]:
+    """`vars` would wake a lazy module."""
+    try:
+        found: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return found
+
+
+def is_python(module: object) -> bool:
+    """Takes a module's name. A file that only shares its name with one of Python's is not."""
     top = module.partition(".")[0] if isinstance(module, str) else "builtins"
-    if top in _FRAMEWORKS or top in sys.builtin_module_names:
+    if top in sys.builtin_module_names:
         return True
     if top not in sys.modules:
         return top in getattr(sys, "stdlib_module_names", ())
-    file = getattr(sys.modules[top], "__dict__", {}).get("__file__") or ""
+    file = namespace(sys.modules[top]).get("__file__") or ""
     return top != "__main__" and file.startswith(_LIBRARY) and "-packages/" not in file
 
 
-def is_own(value: object, depth: int = 0) -> bool:
+def is_framework(module: object) -> bool:
+    """Takes a module's name. Python's own count too."""
+    return is_python(module) or str(module).partition(".")[0] in _FRAMEWORKS
+
+
+def is_own(value: Any, depth: int = 0) -> bool:
     """Whether a function or class is the program's, or is a framework's wrapper of one that is."""
-    while isinstance(value, (staticmethod, classmethod, functools.partial)):
-        value = value.func if isinstance(value, functools.partial) else value.__func__
-    if isinstance(value, FunctionType):
-        if not is_framework(value.__globals__.get("__name__", "")):
+    while is_a(value, staticmethod, classmethod, MethodType, functools.partial):
+        value = value.func if is_a(value, functools.partial) else value.__func__
+    if is_a(value, FunctionType):
+        if not is_framework(value.__globals__.get("__name__")):  # what PyTorch generates has none
             return True
         inner = [content for _, content in closure(value) if callable(content)]
-    elif isinstance(value, type):
+    elif is_a(value, type):
         if not is_framework(value.__module__) and value.__module__ in sys.modules:
             return True
         inner = [] if is_importable(value) else list(vars(value).values())
@@ -47,9 +67,29 @@ def is_own(value: object, depth: int = 0) -> bool:
     return depth < _DEEPEST and any(is_own(each, depth + 1) for each in inner)
 
 
+def own_code(value: Any, depth: int = 0) -> Iterator[object]:
+    """The program's functions and classes within a value, without the data that is beside them."""
+    inner: Any = ()
+    if is_a(value, list, tuple, dict):
+        inner = value.values() if is_a(value, dict) else value
+    elif is_a(value, MethodType):
+        inner = value.__func__, value.__self__
+    elif is_a(value, functools.partial):
+        inner = value.func, value.args, value.keywords
+    elif is_a(value, FunctionType) and is_framework(value.__globals__.get("__name__")):
+        inner = [content for _, content in closure(value) if callable(content)]
+    elif is_a(value, FunctionType, type):
+        yield from filter(is_own, [value])
+    elif is_own(type(value)):
+        yield type(value)
+        inner = namespace(value).values()
+    for each in list(inner) if depth < _DEEPEST else ():
+        yield from own_code(each, depth + 1)
+
+
 def is_importable(cls: type) -> bool:
     """If not, it was made as the program ran, perhaps around the program's functions."""
-    return getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(cls.__name__) is cls
+    return namespace(sys.modules.get(cls.__module__)).get(cls.__name__) is cls
 
 
 def closure(function: FunctionType) -> Iterator[tuple[str, object]]:

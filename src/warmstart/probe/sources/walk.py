@@ -18,22 +18,22 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from . import objects
 from .code import Import, find_module, summarise
-from .ownership import closure, is_framework, is_importable
+from .ownership import closure, is_a, is_framework, is_importable, is_own, namespace
 
-_ATOMS = (type(None), bool, int, float, complex, str, type(...), range)
 _RECORDS = (object, SimpleNamespace, argparse.Namespace, argparse.Namespace.__base__)
 # Code that uses one of these may reach an attribute that it does not name.
 _REFLECTIVE = {"getattr", "vars", "globals", "eval", "exec", "__dict__", "attrgetter", "asdict"}
 _IMPORTERS = {"import_module", "__import__", "modules"}
-_ANY_NAME = "*"
+# And with one of these, what no walk can foresee.
+_UNFORESEEN = {"import_module", "__import__", "open", "read_text", "read_bytes"}
+_ANY_NAME, _ANY_VARIABLE = "*", "$"
 _ABOUT = {"__doc__", "__module__", "__firstlineno__", "__annotations__", "__slotnames__"}
 # Far more than any operator or kernel reaches, and a few seconds' work.
 _MOST_OBJECTS = 200_000
 # Of modules that a function would import as it runs. Each takes up to 0.1 s to read.
 _MOST_UNLOADED = 32
-# An array above this is data: no compiler here writes one so large into its code.
-LARGEST_CONSTANT = 64_000_000
 
 # A module that was once read as code always is: only a process that compiles would import it.
 _unloaded: set[str] = set()
@@ -50,7 +50,9 @@ class Walk:
         self._names: set[str] = set()
         self._waiting: dict[str, list[object]] = {}
         self._read: set[str] = set()
+        self._frameworks: dict[int, Mapping[str, Any]] = {}
         self._has_own_code = False
+        self.is_sure = True  # once it is done: that the code can read nothing else
 
     def add(self, value: object) -> None:
         self._queue.append(lambda: value)
@@ -64,9 +66,29 @@ class Walk:
 
     def use(self, *names: str) -> None:
         for name in names:
+            if name in self._names:
+                continue
             self._names.add(name)
             for value in self._waiting.pop(name, ()):
                 self.add(value)
+            if name.isidentifier() and name in os.environ:
+                self.when(_ANY_VARIABLE, (name, os.environ[name]))
+            for members in list(self._frameworks.values()):
+                self._find_patch(members, name)
+
+    def look_for_patches(self, members: Mapping[str, Any]) -> None:
+        """Among those of a framework's module or class, the program may have put its own."""
+        if id(members) not in self._frameworks:
+            self._frameworks[id(members)] = members
+            for name in sorted(self._names & members.keys()):
+                self._find_patch(members, name)
+
+    def _find_patch(self, members: Mapping[str, Any], name: str) -> None:
+        if is_a(value := members.get(name), ModuleType):
+            if is_framework(namespace(value).get("__name__")):
+                self.look_for_patches(namespace(value))
+        elif is_own(value):
+            self.add((name, value))
 
     def digest(self, *, always: bool = False) -> str:
         """Empty if none of the program's own code was reached: the compiler's key is then whole."""
@@ -77,17 +99,20 @@ class Walk:
     def _describe(self, value: Any) -> str:
         """A value in full, or the number of an object, whose own turn comes later."""
         kind = type(value)
-        if kind in _ATOMS:
+        if kind is str and value.isidentifier():  # it may be given to `getattr` or `getenv`
+            self.use(value)
+        if kind in objects.ATOMS:
             return hex(value) if kind is int else ascii(value)
         if kind is bytes:
             return hashlib.sha256(value).hexdigest()
         if kind is tuple:
             return f"({','.join(map(self._describe, value))})"
         if kind in (set, frozenset):
-            return f"{{{self._describe(tuple(sorted(value, key=_order)))}}}"
+            return f"{{{self._describe(tuple(sorted(value, key=objects.order)))}}}"
         if id(value) not in self._seen:
             if len(self._seen) >= _MOST_OBJECTS:
-                raise OverflowError
+                self.is_sure = False
+                return kind.__name__
             self._seen[id(value)] = len(self._seen), value
             self._queue.append(lambda: self._open(value))
         return f"#{self._seen[id(value)][0]}"
@@ -95,7 +120,7 @@ class Walk:
     def _open(self, value: Any) -> object:
         kind = type(value)
         if kind in (list, dict):
-            return kind.__name__, tuple(value.items() if kind is dict else value)
+            return kind.__name__, objects.items(value)
         if kind is FunctionType:
             return self._function(value)
         if (parts := self._expand(value)) is not None:
@@ -113,26 +138,33 @@ class Walk:
         return kind, self._instance(value)
 
     def _function(self, function: FunctionType) -> object:
-        name, namespace = function.__qualname__, function.__globals__
+        name, scope = function.__qualname__, function.__globals__
         self.use(function.__name__)
-        if is_framework(namespace.get("__name__", "")):
+        if is_framework(scope.get("__name__", "")):
             if is_framework(function.__module__) and "<locals>" not in name:
                 return function.__module__, name
-            state = summarise(function.__code__).assigned
+            state = [*summarise(function.__code__).assigned, "dispatch_cache"]
             return name, tuple(each for each in closure(function) if each[0] not in state)
         summary = summarise(function.__code__)
-        read = [(each, namespace[each]) for each in summary.globals if each in namespace]
+        read = [(each, scope[each]) for each in summary.globals if each in scope]
         read += closure(function)
         if "globals" in summary.globals:
-            read += sorted(each for each in namespace.items() if not each[0].startswith("__"))
+            read += sorted(each for each in scope.items() if not each[0].startswith("__"))
         if _REFLECTIVE & {*summary.globals, *summary.names}:
             self.use(_ANY_NAME)
-            for _, module in read:
-                if type(module) is ModuleType and not is_framework(module.__name__):
-                    self.use(*sorted(each for each in vars(module) if not each.startswith("__")))
+            for _, value in read:
+                self._use_all(value, set(summary.names))
         self._attributes(function, vars(function))
         defaults = function.__defaults__, function.__kwdefaults__
-        return name, self._code(function.__code__, namespace.get("__package__")), (*read,), defaults
+        return name, self._code(function.__code__, scope.get("__package__")), (*read,), defaults
+
+    def _use_all(self, module: object, named: set[str]) -> None:
+        """Of a module, and of those within it that are named."""
+        members = namespace(module) if is_a(module, ModuleType) else {}
+        if not is_framework(members.get("__name__")):
+            self.use(*sorted(each for each in members if not each.startswith("__")))
+            for name in sorted(named & members.keys()):
+                self._use_all(members[name], named - {name})
 
     def _code(self, code: CodeType, package: str | None) -> object:
         self._has_own_code = True
@@ -142,9 +174,11 @@ class Walk:
         imports = list(summary.imports)
         if used & _IMPORTERS:
             imports += [Import(name, ()) for name in summary.names if name[:1].isalpha()]
-        settings = summary.names if used & {"environ", "getenv"} else []
-        variables = tuple(os.environ.get(name) for name in settings if name.isidentifier())
-        return summary.digest, variables, tuple(self._import(each, package) for each in imports)
+        if used & {"environ", "getenv"}:
+            self.use(_ANY_VARIABLE)
+        if used & _UNFORESEEN and code.co_name not in ("__getattr__", "<module>"):
+            self.is_sure = False
+        return summary.digest, tuple(self._import(each, package) for each in imports)
 
     def _import(self, statement: Import, package: str | None) -> object:
         """An import within a function. It is not run here, since the program may never run it."""
@@ -161,7 +195,11 @@ class Walk:
     def _module_named(self, name: str) -> object:
         if name in sys.modules and name not in _unloaded:
             return sys.modules[name]
+        return self._unloaded_module(name)
+
+    def _unloaded_module(self, name: str) -> object:
         if name in self._read or len(self._read) >= _MOST_UNLOADED:
+            self.is_sure &= name in self._read
             return name
         if not (spec := find_module(name)):
             return None
@@ -178,8 +216,13 @@ class Walk:
         return name
 
     def _module(self, module: ModuleType) -> object:
-        if not is_framework(name := vars(module).get("__name__")):
-            loaded = {n: v for n, v in vars(module).items() if f"{name}.{n}" not in _unloaded}
+        members = namespace(module)
+        if is_framework(name := members.get("__name__", "")):
+            self.look_for_patches(members)
+        elif name in _unloaded or type(module).__module__ == "importlib.util":  # which is lazy
+            self._unloaded_module(name)
+        else:
+            loaded = {n: v for n, v in members.items() if f"{name}.{n}" not in _unloaded}
             self._attributes(module, loaded)
             self.add(loaded.get("__getattr__"))
         return name
@@ -199,45 +242,26 @@ class Walk:
         return cls.__qualname__, cls.__bases__, tuple(sorted(called.items()))
 
     def _instance(self, value: Any) -> object:
-        state = {}
-        with contextlib.suppress(AttributeError):
-            state = object.__getattribute__(value, "__dict__")
-        if value is os.environ:  # `_code` has taken the variables that are named
+        if value is os.environ:  # `use` takes the variables that are named
             return None
-        if state and _is_record(type(value)):
+        if (state := namespace(value)) and _is_record(type(value)):
             self._attributes(value, state)
             return None
-        with contextlib.suppress(TypeError, ValueError, BufferError):
-            if "O" not in (array := memoryview(value)).format:  # which would be addresses
-                is_data = array.nbytes > LARGEST_CONSTANT
-                return array.format, array.shape, None if is_data else array.tobytes()
         try:
-            reduced = value.__reduce_ex__(2)
-        except Exception:  # a lock, a file, a device: nothing that a compile could keep
-            return state.get("__wrapped__")
-        if isinstance(reduced, str):
-            self.use(reduced)
-            return reduced, state.get("__wrapped__")
-        return (*reduced[:3], *(tuple(items or ()) for items in reduced[3:5]))
+            return objects.content(value)
+        except objects.Opaque:
+            self.is_sure = False
+            return None
 
     def _attributes(self, owner: object, attributes: Mapping[str, object]) -> None:
         number = self._seen[id(owner)][0]
         named = sorted((name, value) for name, value in attributes.items() if type(name) is str)
         for name, value in named:
             self.when(name, (number, name, value))
-        if not isinstance(owner, ModuleType):
+        if not is_a(owner, ModuleType):
             self.when(_ANY_NAME, (number, tuple(each for each in named if each[0] not in _ABOUT)))
 
 
 def _is_record(cls: type) -> bool:
     """Whether only the program's own code knows what is in its instances."""
     return all(base in _RECORDS or not is_framework(base.__module__) for base in cls.__mro__)
-
-
-def _order(value: object) -> str:
-    """For the members of a set, whose own order is new in every process."""
-    if type(value) in (*_ATOMS, bytes):
-        return ascii(value)
-    if type(value) is tuple:
-        return "".join(map(_order, value))
-    return str(getattr(value, "__name__", None) or getattr(value, "name", type(value).__name__))

@@ -12,3 +12,9 @@ class Settings:
 
     def apply(self, grad):
         return grad * self.slope
+
+
+def rewrite(graph):
+    for node in graph.nodes:
+        if node.args[1:] == (7,):
+            node.update_arg(1, 124)  # custom_pass

@@ -1,13 +1,18 @@
 import ctypes
 import os
+from importlib import import_module
 
 import torch
 from torch._inductor import decomposition, lowering
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.fx_passes import post_grad
+from torch._inductor.pattern_matcher import fwd_only, register_replacement
 from torch.utils import cpp_extension
 
 from shop import constants, helpers
 
 ALL = {}
+PLUGIN = "plugin"
 library = torch.library.Library("shop", "FRAGMENT")
 ops = torch.ops.shop
 
@@ -59,6 +64,9 @@ with_backward("table", lambda ctx, grad: grad * constants.TABLE["slope"][0])
 with_backward("instance", lambda ctx, grad: settings.apply(grad))
 with_backward("late_import", late)
 with_backward("setup_context", lambda ctx, grad: grad * ctx.slope, setup_context=save_slope)
+with_backward("computed_import", lambda ctx, grad: import_module(f"shop.{PLUGIN}").steeper(grad))
+with_backward("monkeypatch", lambda ctx, grad: grad.steeper())
+torch.Tensor.steeper = lambda grad: grad * 121  # monkeypatch
 with_backward("nested", lambda ctx, grad: ops.innermost(grad))
 library.define("innermost(Tensor x) -> Tensor")
 library.impl("innermost", lambda x: x * 111, "CompositeImplicitAutograd")  # nested
@@ -139,6 +147,38 @@ def opaque(x):
 @piece
 def allow_in_graph():
     return value(lambda x: opaque(x))
+
+
+class Passes(CustomGraphPass):
+    def __init__(self, *passes):
+        self.passes = passes
+
+    def __call__(self, graph):
+        for each in self.passes:
+            each(graph)
+
+    def uuid(self):
+        return "never changed"
+
+
+@piece
+def custom_pass():
+    with torch._inductor.config.patch(post_grad_custom_post_pass=Passes(helpers.rewrite)):
+        return value(lambda x: x * 7)
+
+
+@piece
+def pattern():
+    def replacement(x):
+        return x * 122  # pattern
+
+    table = post_grad.pass_patterns[1]
+    before = {key: [*entries] for key, entries in table.patterns.items()}
+    register_replacement(lambda x: x.sin(), replacement, [torch.ones(4)], fwd_only, table)
+    result = value(lambda x: x.sin())
+    table.patterns.clear()  # or it would be a part of each later piece
+    table.patterns.update(before)
+    return result
 
 
 def native(name, **options):

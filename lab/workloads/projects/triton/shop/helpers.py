@@ -12,3 +12,8 @@ def callee(out):
 @triton.jit
 def with_default(out, size: tl.constexpr = constants.DEFAULT):
     tl.store(out, size)
+
+
+@triton.jit
+def activation(out):
+    tl.store(out, constants.PASSED)

@@ -17,3 +17,11 @@ def callee(out):
 @triton.jit
 def default(out):
     helpers.with_default(out)
+
+
+@triton.jit
+def argument(out, steps: tl.constexpr):
+    steps[0](out)
+
+
+CONSTANTS = {"argument": {"steps": (helpers.activation,)}}

@@ -12,7 +12,7 @@ from typing import Any
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...records import Cache, Compiler
-from ...sources import is_own
+from ...sources import is_framework
 from .functions import function_digest
 
 CACHING = "numba.core.caching"
@@ -24,6 +24,8 @@ def _trial() -> None:
     numba = importlib.import_module("numba")
     numba.njit(cache=True)(lambda x: x + 1)(1)
     numba.stencil(lambda x: x[0])(sys.modules["numpy"].ones(1))  # which is compiled from its IR
+    numba.vectorize(["i8(i8)"])(lambda x: x)
+    numba.cfunc("i8(i8)", cache=True)(lambda x: x)
 
 
 COMPILER = Compiler(
@@ -40,15 +42,27 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_dispatchers: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+# A cache does not know whose it is, and so not its options. A ufunc's two caches share a function.
+_owners: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+_ufunc_options: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
 
 
 @hook(Kind.KEY, "numba.core.dispatcher", "Dispatcher.enable_caching(self) -> None")
-def _note_dispatcher(call: Call, self: Any) -> Any:
-    """Its cache does not know it, and so not its options."""
+@hook(Kind.KEY, "numba.core.ccallback", "CFunc.enable_caching(self) -> None")
+def _note_owner(call: Call, self: Any) -> Any:
     result = call()
-    _dispatchers[self._cache] = weakref.ref(self)
+    _owners[self._cache] = weakref.ref(self)
     return result
+
+
+@hook(
+    Kind.KEY,
+    "numba.np.ufunc.ufuncbuilder",
+    "UFuncDispatcher._compile_core(self, sig, flags, locals) -> CompileResult",
+)
+def _note_ufunc(call: Call, self: Any, flags: Any, locals: Any) -> Any:
+    _ufunc_options[self.py_func] = sorted(flags.values().items()), dict(locals)
+    return call()
 
 
 @hook(
@@ -63,11 +77,12 @@ def _look_up(call: Call, self: Any, target_context: Any) -> Any:
     file, its line and its folder may change.
     """
     function = self._py_func
-    if caches.uses_digests() and is_own(function):
+    if caches.uses_digests() and not is_framework(function.__globals__.get("__name__", "")):
         target_context.refresh()
-        dispatcher = _dispatchers[self]() if self in _dispatchers else None
-        # A ufunc's or a callback's options are out of reach. Its file and its line stand for them.
-        options = dispatcher or (self._impl.filename_base, self._impl.locator.get_source_stamp())
+        options = _owners[self]() if self in _owners else _ufunc_options.get(function)
+        if options is None or type(self).__name__ != "FunctionCache":
+            # Such as the loop around a `guvectorize`. Its file and its line stand for its layout.
+            options = options, self._impl.filename_base, self._impl.locator.get_source_stamp()
         digest = function_digest(function, options)
         os.makedirs(folder := caches.folder(_CACHE), exist_ok=True)
         name = f"{function.__name__.strip('<>')[:50]}-{digest}"

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ...sources import Walk, is_own
+from ...sources import Walk, is_a, is_own
 
 # Whether each entry of Numba's registries is the program's, by id. There are thousands.
 _is_extension: dict[int, tuple[bool, object]] = {}
@@ -60,7 +60,10 @@ def _name(subject: object) -> str:
 
 def _parts(value: Any) -> object:
     """Most of Numba's objects also hold what they have compiled, and a random id."""
-    kinds = {each.__name__ for each in type(value).__mro__ if each.__module__.startswith("numba.")}
+    bases = type(value).__mro__
+    kinds = {each.__name__ for each in bases if str(each.__module__).startswith("numba.")}
+    if is_a(value, sys.modules["numpy"].ndarray) and (fields := value.dtype.names):
+        return repr(value.dtype), *(value[name] for name in fields)  # without the padding
     if "_DispatcherBase" in kinds:
         signatures = () if value._can_compile else tuple(map(str, value.nopython_signatures))
         pipeline = getattr(getattr(value, "_compiler", None), "pipeline_class", None)
@@ -69,9 +72,11 @@ def _parts(value: Any) -> object:
         inner = value._dispatcher
         return inner.py_func, _sorted(inner.targetoptions), value._frozen and tuple(value.types)
     if "GUFunc" in kinds:
-        return value.gufunc_builder.py_func, value.signature
+        builder = value.gufunc_builder
+        return builder.py_func, _sorted(builder.targetoptions), value.signature
     if "CFunc" in kinds:
-        return value._pyfunc, str(value._sig)
+        compiler = value._compiler
+        return value._pyfunc, str(value._sig), _sorted(compiler.targetoptions), compiler.locals
     if "_Intrinsic" in kinds:
         return (value._defn,)
     if "StencilFunc" in kinds:

@@ -3,31 +3,48 @@
 Both know a custom operator by its name alone. AOTAutograd's cache holds what came of tracing its
 Python, so that key gains a source digest. Inductor's sees only the traced graph, and gains what it
 takes from the operator: its schema, the shapes that it gives, and any lowering. So an edit that
-leaves the traced graph as it was costs a trace, and no compile.
+leaves the traced graph as it was costs a trace, and no compile. So does any doubt about the digest.
 """
 
 from __future__ import annotations
 
+import os
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
 from ... import caches
 from ...hooks import Call, Kind, hook
-from ...sources import Walk, is_own
+from ...sources import Walk, is_a, is_own, namespace, own_code
 from . import operators
 
 _PASSES = (
     *("pre_grad_custom_pass", "joint_custom_pre_pass", "joint_custom_post_pass"),
     *("post_grad_custom_pre_pass", "post_grad_custom_post_pass", "custom_partitioner_fn"),
 )
+_PATTERN_TABLES = ("pre_grad", "split_cat", "joint_graph", "post_grad")
+_THIS_PROCESS = os.urandom(16).hex()
+
+# The program's code in each of Inductor's patterns, by id. There are a thousand.
+_pattern_code: dict[int, tuple[tuple[object, ...], object]] = {}
 
 
 class _Uncacheable:
     """A key is a pickle, and PyTorch passes by a cache for which it cannot make one."""
 
     def __reduce__(self) -> str:
-        raise TypeError("an operator was registered before warmstart could see it")
+        raise TypeError("warmstart cannot tell all that an operator's code will read")
+
+
+def _never_found() -> object:
+    """Some callers take their artifact from the cache's new entry, and fail if there is none."""
+    config = sys.modules["torch._functorch.config"]
+    callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
+    needs_entry = "torch._inductor.standalone_compile" in callers or any(
+        getattr(config, name, False) for name in ("bundled_autograd_cache", "strict_autograd_cache")
+    )
+    return _THIS_PROCESS if needs_entry else _Uncacheable()
 
 
 @hook(
@@ -55,11 +72,8 @@ def _add_sources(call: Call, self: Any, gm: Any, example_inputs: Any) -> Any:
         for node, op in custom:
             walk.add((str(op), *_results(node)))
         _add_passes(walk)
-        try:
-            if digest := walk.digest(always=bool(custom)):
-                self.warmstart_sources = digest
-        except operators.Unseen:
-            self.warmstart_sources = _Uncacheable()
+        if digest := walk.digest(always=bool(custom)):
+            self.warmstart_sources = digest if walk.is_sure or not config else _never_found()
     return result
 
 
@@ -93,8 +107,25 @@ def _results(node: Any) -> Iterator[str]:
 
 def _add_passes(walk: Walk) -> None:
     """A pass's `uuid` answers for its state, but is often a constant that no one changes."""
-    for name in _PASSES:
-        value = getattr(sys.modules["torch._inductor.config"], name, None)
-        for each in value if isinstance(value, (list, tuple)) else [value]:
-            if is_own(each):
-                walk.add(type(each))
+    passes = [getattr(sys.modules["torch._inductor.config"], name, None) for name in _PASSES]
+    modules = [sys.modules.get(f"torch._inductor.fx_passes.{name}") for name in _PATTERN_TABLES]
+    walk.add(tuple(own_code(passes)))
+    tables = [each for holder in (*passes, *modules) for each in namespace(holder).values()]
+    for entry in _patterns([*passes, *tables]):
+        if code := _code_of_pattern(entry):
+            walk.add((repr(entry.pattern), code))
+
+
+def _patterns(values: list[Any]) -> Iterator[Any]:
+    """The entries of each `PatternMatcherPass` among these, alone or in a list or a dict."""
+    kind = getattr(sys.modules.get("torch._inductor.pattern_matcher"), "PatternMatcherPass", None)
+    for value in values if kind else ():
+        inner = value.values() if type(value) is dict else value if type(value) is list else [value]
+        for table in (each for each in list(inner) if is_a(each, kind)):  # type: ignore[arg-type]
+            yield from (entry for entries in list(table.patterns.values()) for entry in entries)
+
+
+def _code_of_pattern(entry: Any) -> tuple[object, ...]:
+    if id(entry) not in _pattern_code:
+        _pattern_code[id(entry)] = tuple(own_code([*filter(callable, vars(entry).values())])), entry
+    return _pattern_code[id(entry)][0]

@@ -16,9 +16,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...hooks import Call, Kind, hook
-from ...sources import Walk, is_framework, is_own
+from ...sources import Walk, is_a, is_framework, is_own, namespace
 from ...sources.files import file_digest
-from ...sources.walk import LARGEST_CONSTANT
+from ...sources.objects import LARGEST_CONSTANT
 from ..triton import kernel_parts
 
 _BUILT_IN = ("aten", "prim", "prims")
@@ -36,10 +36,6 @@ _kernels: dict[str, dict[tuple[str, str], object]] = {}
 _is_own = functools.cache(is_own)
 
 
-class Unseen(Exception):
-    """A kernel was registered before `activate()`, and its code is out of reach."""
-
-
 @hook(
     Kind.KEY,
     "torch.library",
@@ -55,12 +51,12 @@ def _note_kernel(call: Call, self: Any, op_name: Any, fn: object, dispatch_key: 
     return result
 
 
-def overloads(value: object) -> list[Any]:
+def overloads(value: Any) -> list[Any]:
     """Of an operator, however it is named. Anything else has none."""
     kinds = sys.modules["torch._ops"]
-    if isinstance(value, kinds.OpOverloadPacket):
+    if is_a(value, kinds.OpOverloadPacket):
         return [getattr(value, name) for name in value.overloads()]
-    return [value] if isinstance(value, kinds.OpOverload) else []
+    return [value] if is_a(value, kinds.OpOverload) else []
 
 
 def is_custom(op: Any) -> bool:
@@ -75,16 +71,18 @@ class LoweringWalk(Walk):
 
     def _parts(self, value: Any) -> object:
         torch = sys.modules["torch"]
-        if isinstance(value, torch._ops.OpOverloadPacket):
+        if is_a(value, torch._ops.OpOverloadPacket):
             return tuple(overloads(value))
-        if isinstance(value, torch._ops.OpOverload):
+        if is_a(value, torch._ops.OpOverload):
             return str(value._schema), tuple(map(str, value.tags)), self._code_of(value)
-        if isinstance(value, torch._library.custom_ops.CustomOpDef):
+        if is_a(value, torch._library.custom_ops.CustomOpDef):
             return (value._opoverload,)
-        if isinstance(value, torch._library.utils.Kernel):  # without its file and its line
+        if is_a(value, torch._library.utils.Kernel):  # without its file and its line
             return (value.func,)
-        if isinstance(value, torch.Tensor):
+        if is_a(value, torch.Tensor):
             return _tensor(value)
+        if is_a(value, torch.finfo, torch.iinfo):
+            return repr(value)
         return kernel_parts(value)
 
     def _code_of(self, op: Any) -> object:
@@ -102,6 +100,7 @@ class TracingWalk(LoweringWalk):
         super().__init__()
         torch = sys.modules["torch"]
         self._tables = decompositions, torch._decomp.decomposition_table
+        self.look_for_patches(vars(torch.Tensor))
         # No graph shows which of PyTorch's own operators a trace will come to.
         for table in (*self._tables, *_lowerings()):
             for op, function in list(table.items()):
@@ -118,9 +117,9 @@ class TracingWalk(LoweringWalk):
                 self.when(name.rpartition("::")[2].partition(".")[0], _Named(name))
 
     def _parts(self, value: Any) -> object:
-        if isinstance(value, _Named):
-            namespace, _, name = value.partition(".")[0].partition("::")
-            return (getattr(getattr(sys.modules["torch"].ops, namespace), name, None),)
+        if is_a(value, _Named):
+            library, _, name = value.partition(".")[0].partition("::")
+            return (getattr(getattr(sys.modules["torch"].ops, library), name, None),)
         return super()._parts(value)
 
     def _code_of(self, op: Any) -> object:
@@ -133,7 +132,7 @@ class TracingWalk(LoweringWalk):
         traced = [key for key in places if _is_traced(key, places)]
         known = {*kernels, *["Meta"] * bool(entry.fake_impl.kernel)}
         if not definition and any(_is_program(places[key]) for key in {*traced} - known):
-            raise Unseen
+            self.is_sure = False  # it was registered before `activate()`
         return (
             super()._code_of(op),
             tuple(table.get(op) for table in self._tables),
@@ -199,7 +198,7 @@ def _library(source: str) -> tuple[str, ...]:
 def _extensions() -> Iterator[str]:
     yield from sys.modules["torch"].ops.loaded_libraries
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        file = namespace(module).get("__file__") or ""
         if file.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES)) and not is_framework(name):
             yield file
 

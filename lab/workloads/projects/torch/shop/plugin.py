@@ -1,0 +1,2 @@
+def steeper(grad):
+    return grad * 123  # computed_import

@@ -1,0 +1,83 @@
+"""Reads what an object holds, without running any of the program's own code."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import copyreg
+import gc
+import marshal
+import threading
+import weakref
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import Any
+
+from .ownership import is_a, is_framework, is_python, namespace
+
+ATOMS = (type(None), bool, int, float, complex, str, type(...), range)
+# An array above this is data: no compiler here writes one so large into its code.
+LARGEST_CONSTANT = 64_000_000
+# A container of more, such as a vocabulary, is tried as plain data, which is 30 times as fast.
+_MANY = 1000
+_PICKLING = {"__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__getattr__"}
+
+# Python's own holders of values, which it cannot pickle.
+_READERS: dict[type, Callable[[Any], object]] = {
+    **dict.fromkeys(
+        (MappingProxyType, type({}.keys()), type({}.values()), type({}.items())), gc.get_referents
+    ),
+    weakref.ref: weakref.ref.__call__,
+    contextvars.ContextVar: lambda variable: (variable.get(None), gc.get_referents(variable)),
+    threading.local: lambda local: threading.local.__getattribute__(local, "__dict__"),
+}
+
+
+class Opaque(Exception):
+    """A native object that will not say what it holds."""
+
+
+def items(container: list[object] | dict[object, object]) -> object:
+    if len(container) > _MANY:
+        with contextlib.suppress(ValueError):
+            return marshal.dumps(container, 2)  # later versions tell which strings are interned
+    return tuple(container.items() if isinstance(container, dict) else container)
+
+
+def content(value: Any) -> object:
+    kind, state = type(value), namespace(value)
+    for holder, read in _READERS.items():
+        if is_a(value, holder):
+            return read(value)
+    with contextlib.suppress(TypeError, ValueError, BufferError):
+        if "O" not in (array := memoryview(value)).format:  # which would be addresses
+            is_data = array.nbytes > LARGEST_CONSTANT
+            return array.format, array.shape, None if is_data else array.tobytes()
+    own = [base for base in kind.__mro__ if not is_framework(base.__module__)]
+    if state and any(_PICKLING & vars(base).keys() for base in own):
+        bases = [base for base in (dict, int, float, str) if is_a(value, base)]
+        plain = [dict.copy(value) if base is dict else base.__repr__(value) for base in bases]
+        return state, plain, gc.get_referents(value)
+    try:
+        reducer = copyreg.dispatch_table.get(kind)
+        reduced: Any = reducer(value) if reducer else value.__reduce_ex__(2)
+    except Exception:
+        if "__wrapped__" in state or is_python(kind.__module__):  # a lock, a file
+            return state.get("__wrapped__")
+        raise Opaque from None
+    if isinstance(reduced, str):
+        return reduced, state.get("__wrapped__")
+    return (*reduced[:3], *(list(each or ()) for each in reduced[3:5]))
+
+
+def order(value: Any) -> str:
+    """For the members of a set, whose own order is new in every process."""
+    if type(value) in (*ATOMS, bytes):
+        return ascii(value)
+    if is_a(value, tuple, frozenset):
+        return "".join(sorted(map(order, value)))
+    if is_a(value, type) or is_framework(type(value).__module__):
+        name = getattr(value, "__qualname__", None) or getattr(value, "name", None)
+        return str(name or repr(value).partition(" at 0x")[0])
+    state = [each for each in namespace(value).values() if type(each) in ATOMS]
+    return f"{type(value).__name__}{state!a}"
