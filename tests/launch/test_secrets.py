@@ -113,3 +113,13 @@ def test_the_user_can_overrule_a_false_alarm(prepare):
     assert "give --not-secret=TOY_TOKEN" in refused.err
 
     assert prepare("--not-secret=TOY_TOKEN", MARK=SECRET, TOKEN=SECRET).finish()
+
+
+def test_a_cache_that_is_named_with_a_password(cluster, site):
+    site({"sglang.py": ""})
+    place = f"redis://user:{SECRET}@cache"
+    code = "import os; os.environ['SGLANG_CACHE_DIR'] = os.environ['PLACE']; import sglang"
+
+    job = cluster.run(sys.executable, "-c", code, env={"PLACE": place, "NUMBA_CACHE_DIR": place})
+
+    assert job.finish().err.count("_CACHE_DIR=REDACTED") == 2

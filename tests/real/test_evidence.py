@@ -31,6 +31,10 @@ KEEPS_THE_PROBE = {
     "bare": parent("subprocess.run(command, env={'SIZE': os.getenv('SIZE', '16')})"),
     "set": parent("os.environ['PYTHONPATH'] = '/opt'; os.system(' '.join(command))"),
     "unset": parent("del os.environ['PYTHONPATH']; os.execv(command[0], command)"),
+    "cleared": parent(
+        "size = os.getenv('SIZE', '16'); os.environ.clear(); os.environ['SIZE'] = size; "
+        "subprocess.run(command)"
+    ),
     "nested": ["sh", "-c", f"{WARMSTART} run -- python {JAX}"],
 }
 
@@ -82,6 +86,18 @@ def test_one_process_without_the_probe(cluster, lost):
     assert "without the probe" in cluster.run(STRICT, *command, env=env).finish(125).err
     assert "without the probe" in prepare(cluster, *command, env=env).finish(125).err
     assert cluster.snapshots() == before
+
+
+def test_a_frameworks_library_alone_is_no_sign_of_a_lost_probe(cluster):
+    prepare(cluster, "python", "-c", "import jaxlib.xla_client, time; time.sleep(1)").finish()
+
+
+def test_a_process_that_has_left_its_parent_is_still_found(cluster):
+    script = "python -c pass; (setsid python -I -c 'import jax, time; time.sleep(99)' &); sleep 99"
+
+    assert (
+        "has loaded jax without the probe" in prepare(cluster, "sh", "-c", script).finish(125).err
+    )
 
 
 MOVES = {

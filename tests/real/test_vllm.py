@@ -1,3 +1,5 @@
+import pytest
+
 from cluster import WARMSTART
 from serving import COMPILED, LOADED, Server
 
@@ -38,3 +40,28 @@ def test_three_cold_servers_on_two_hosts_compile_once(cluster, framework):
         assert "cannot hook" not in server.log
         assert server.job.stop() == 0
     assert sorted(s.job.report["outcome"] for s in servers) == ["compiled", "warm", "warm"]
+
+
+PLUGIN = """import scale
+def register():
+    from vllm.model_executor.layers.activation import SiluAndMul
+    @SiluAndMul.register_oot
+    class Scaled(SiluAndMul):
+        def forward(self, x):
+            return SiluAndMul.forward_native(x) * scale.FACTOR
+"""
+
+
+@pytest.mark.long
+def test_a_constant_that_a_plugins_layer_reads_from_another_file(cluster, framework, site):
+    framework("vllm")
+    site({"plugin.py": PLUGIN, "plugin-1.dist-info/METADATA": "Name: plugin\nVersion: 1"})
+    site({"plugin-1.dist-info/entry_points.txt": "[vllm.general_plugins]\np = plugin:register"})
+    seen = []
+    for factor in ("1", "1  # with a comment", "0"):
+        site({"scale.py": f"FACTOR = {factor}"})
+        server = Server(cluster, [WARMSTART, "run", "--"])
+        seen.append(("Paris" in server.complete(), LOADED in server.log))
+        assert server.job.stop() == 0
+
+    assert seen == [(True, False), (True, True), (False, False)]

@@ -39,6 +39,11 @@ def redact(argv: Sequence[str]) -> list[str]:
     return shown
 
 
+def unless_secret(value: str, name: str = "") -> str:
+    """For a setting whose meaning is known, such as a store or a cache's place."""
+    return REDACTED if may_be_secret(name, value) or "?" in value else value
+
+
 def _is_plain(word: str, option: str, previous: str) -> bool:
     if previous in _TAKES:
         return may_show(_TAKES[previous], word)

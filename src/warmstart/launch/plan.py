@@ -16,14 +16,13 @@ from warmstart.identity.interpreter import QUESTION, Interpreter
 from warmstart.identity.key import Key
 from warmstart.identity.programs import find_python
 from warmstart.identity.queries import Query
-from warmstart.identity.secrets import REDACTED, redact, secret_values
+from warmstart.identity.secrets import redact, secret_values, unless_secret
 from warmstart.identity.toolchain import toolchain_factors
 from warmstart.identity.variables import variable_factors
 from warmstart.launch.settings import DEFAULT_WORK_DIR, Settings
 from warmstart.probe import variables
 from warmstart.probe.catalogue import DEFAULTS, FOLDERS
 from warmstart.probe.children import boot_first
-from warmstart.probe.secrets import may_be_secret
 
 # Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
 _AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
@@ -78,7 +77,7 @@ class Plan(msgspec.Struct, frozen=True):
         outer = self.environ.get(variables.WORKSPACE, "\0")
         values = {name: self.environ.get(name, "") for name in FOLDERS}
         return [
-            f"{name}={_unless_secret(name, value)}"
+            f"{name}={unless_secret(value, name)}"
             for name, value in values.items()
             if value and not value.startswith(outer)
         ]
@@ -91,15 +90,15 @@ class Plan(msgspec.Struct, frozen=True):
         """What to type for the same command and key, with any secret left out."""
         settings = self.settings
         words = ["warmstart", subcommand]
-        words += ["--store", _unless_secret("", settings.store)] if settings.store else []
+        words += ["--store", unless_secret(settings.store)] if settings.store else []
         words += ["--work-dir", str(settings.work_dir)] * (settings.work_dir != DEFAULT_WORK_DIR)
         for name, value in settings.key.items():
-            words += ["--key", f"{name}={_unless_secret(name, value)}"]
+            words += ["--key", f"{name}={unless_secret(value, name)}"]
         words += [f"--ignore={pattern}" for pattern in settings.ignore]
         if given := settings.member:
             words += ["--member", f"JOB:{given.rank}/{given.size}" if given.has_peers else "none"]
         if subcommand == "compile":
-            words += ["--ready", _unless_secret("", settings.ready)] if settings.ready else []
+            words += ["--ready", unless_secret(settings.ready)] if settings.ready else []
             words += ["--sign", "KEYFILE"] if settings.trusted else []
             words += [f"--not-secret={pattern}" for pattern in settings.not_secret]
             words += [f"--allow-compile={pattern}" for pattern in settings.allow_compile]
@@ -131,8 +130,3 @@ class Plan(msgspec.Struct, frozen=True):
             variables.CHANNEL: str(channel),
             variables.PYTHON: self.interpreter.prefix if self.interpreter else "",
         }
-
-
-def _unless_secret(name: str, value: str) -> str:
-    """For warmstart's own options and variables, whose meaning is known."""
-    return REDACTED if may_be_secret(name, value) or "?" in value else value

@@ -9,6 +9,7 @@ from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.errors import cause
+from warmstart.identity.secrets import unless_secret
 from warmstart.launch.activity import Compile
 from warmstart.launch.bytecode import Bytecode
 from warmstart.launch.channel import Channel, Event, Reply
@@ -189,9 +190,10 @@ class Session:
             case "unhooked":
                 self.guard.unhooked(event.what, Kind(event.kind), event.reason)
             case "outside":
-                self.guard.found_outside(event.compiler, event.what, event.reason)
+                self.guard.found_outside(event.compiler, unless_secret(event.what), event.reason)
             case "redirected":
-                self._redirected(event.what)
+                name, _, value = event.what.partition("=")
+                self._redirected(f"{name}={unless_secret(value)}")
             case "model":
                 self._uses(Model(event.what, event.revision, weights=False, folder=event.folder))
 

@@ -86,5 +86,5 @@ class Watcher:
         elif not (self._guard.has_stray or self._context.plan.settings.proving):
             report.warn(
                 f"{gained} with no compile seen, which will not be shared; "
-                "start every Python with the PYTHONPATH that it is given, and without -I, -E or -S"
+                "if a Python wrote them, keep its PYTHONPATH and leave out -I, -E and -S"
             )

@@ -28,6 +28,7 @@ def begin() -> None:
     imports.watch(garbage.pause_for)
     for name in FRAMEWORKS:
         imports.before_import(name, _before_framework)
+    imports.before_import("jaxlib", _show_presence)  # it has JAX's library, and can load alone
     children.keep_probe()
     bytecode.read_variables()
     if variables.STRICT in os.environ:
@@ -64,12 +65,18 @@ def _before_framework(spec: ModuleSpec) -> None:
     _prepare(spec)
 
 
+def _show_presence(_: ModuleSpec) -> None:
+    from . import presence
+
+    presence.show()
+
+
 def _prepare(framework: ModuleSpec) -> None:
     import importlib
 
-    from . import catalogue, hooks, presence
+    from . import catalogue, hooks
 
-    presence.show()
+    _show_presence(framework)
     for folder in ("repairs", "speedups"):
         path = f"{_HERE}/{folder}/{framework.name}"
         if os.path.isdir(path) or os.path.exists(f"{path}.py"):
