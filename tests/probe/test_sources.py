@@ -82,6 +82,7 @@ def entry(): return args.size""",
     "order": "words = {*'abcdefgh'}; n = @\ndef entry(x): return x in words or x in {'p', 'q'}",
     "cycle": "a = []; a.append(a); n = @\ndef entry(): return a, entry",
     "lock": "import threading\nlock = threading.Lock(); n = @\ndef entry(): return lock",
+    "port": "import os\nos.environ['MY_PORT'] = '@'\ndef entry(): return os.environ['MY_PORT']",
     "lazy proxy": """class Lazy:
  __class__ = property(lambda self: exit('it was woken'))
 lazy = Lazy(); n = @

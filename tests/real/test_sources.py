@@ -43,7 +43,8 @@ def test_every_kind_of_edit_takes_effect(cluster, framework, name, environment):
     project.files["shop/helpers.py"] += "def uncalled(): pass\n"
     for project.place in PLACES:
         project.check_out()
-        result = project.start().result
+        result = (job := project.start()).result
+        assert "Traceback" not in job.err
         assert result["results"] == stock
         assert [piece for piece, count in result["compiled"].items() if count] == []
 

@@ -177,6 +177,16 @@ def test_databases_locks_drafts_and_host_files_are_left_out(tmp_path):
     assert list(scan(tmp_path)) == ["vllm/model"]
 
 
+def test_weights_are_left_out(tmp_path):
+    exported = ["inductor/c1/a.wrapper.cpp", "inductor/c1/a.wrapper.so", "inductor/c1/consts/b.o"]
+    of_sglang = ["sglang/paged_experts/0.bin", "sglang/ple/table", "sglang/model_streamer/a/b"]
+    for name in [*exported, *of_sglang, "vllm/model.safetensors", "inductor/c2/kernel.so"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+
+    assert list(scan(tmp_path)) == ["inductor/c2/kernel.so"]
+
+
 def test_a_secret_is_found_across_two_chunks(tmp_path):
     (tmp_path / "a").write_bytes(bytes(CHUNK - 4) + b"hunter2hunter2")
     with pytest.raises(WarmstartError, match="a holds the value of HF_TOKEN"):

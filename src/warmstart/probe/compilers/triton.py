@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import os
 import sys
+import tempfile
 import threading
 from typing import Any
 
@@ -32,7 +33,9 @@ def _trial() -> None:
     target = importlib.import_module("triton.backends.compiler").GPUTarget("cuda", 90, 32)
     kernel = triton.jit(_nothing)
     built = triton.compile(triton.compiler.ASTSource(kernel, {"out": "*fp32"}), target)
-    triton.compile(built.metadata_group["_nothing.ttir"], target)
+    with tempfile.NamedTemporaryFile("w", suffix=".ttir") as file:
+        print(built.asm["ttir"], file=file, flush=True)
+        triton.compile(file.name, target)
     triton.compile(gluon.GluonASTSource(gluon.jit(_nothing), {"out": "*fp16"}), target)
     tuner = triton.autotune([triton.Config({})], [], do_bench=lambda *_, **__: [0.0])(kernel)
     tuner.nargs = {}

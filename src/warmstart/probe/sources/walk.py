@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from ..replicas import is_per_replica
 from . import objects
 from .code import Import, find_module, summarise
 from .ownership import closure, is_a, is_framework, is_importable, is_own, namespace
@@ -71,7 +72,7 @@ class Walk:
             self._names.add(name)
             for value in self._waiting.pop(name, ()):
                 self.add(value)
-            if name.isidentifier() and name in os.environ:
+            if name.isidentifier() and name in os.environ and not is_per_replica(name):
                 self.when(_ANY_VARIABLE, (name, os.environ[name]))
             for members in list(self._frameworks.values()):
                 self._find_patch(members, name)
@@ -222,7 +223,7 @@ class Walk:
         elif name in _unloaded or type(module).__module__ == "importlib.util":  # which is lazy
             self._unloaded_module(name)
         else:
-            loaded = {n: v for n, v in members.items() if f"{name}.{n}" not in _unloaded}
+            loaded = {n: v for n, v in [*members.items()] if f"{name}.{n}" not in _unloaded}
             self._attributes(module, loaded)
             self.add(loaded.get("__getattr__"))
         return name
@@ -255,7 +256,8 @@ class Walk:
 
     def _attributes(self, owner: object, attributes: Mapping[str, object]) -> None:
         number = self._seen[id(owner)][0]
-        named = sorted((name, value) for name, value in attributes.items() if type(name) is str)
+        items = [*attributes.items()]  # at once, since another thread may be adding to them
+        named = sorted((name, value) for name, value in items if type(name) is str)
         for name, value in named:
             self.when(name, (number, name, value))
         if not is_a(owner, ModuleType):

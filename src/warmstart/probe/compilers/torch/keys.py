@@ -31,10 +31,11 @@ _pattern_code: dict[int, tuple[tuple[object, ...], object]] = {}
 
 
 class _Uncacheable:
-    """A key is a pickle, and PyTorch passes by a cache for which it cannot make one."""
+    """A key is a pickle. To make one of this passes AOTAutograd's cache by."""
 
     def __reduce__(self) -> str:
-        raise TypeError("warmstart cannot tell all that an operator's code will read")
+        cache = sys.modules["torch._functorch._aot_autograd.autograd_cache"]
+        raise cache.BypassAOTAutogradCache("warmstart cannot tell all that an operator will read")
 
 
 def _never_found() -> object:
