@@ -61,6 +61,16 @@ def test_an_ordinary_run_gives_the_right_output(cluster, framework, drifted):
     assert len(drifted()) > 30
 
 
+def test_outlines_still_has_a_cache(cluster, framework, drifted):
+    cluster.env["PYTHONPATH"] += f":{framework('outlines-1').parent}"
+
+    job = cluster.run(framework("vllm") / "python", WORKLOADS / "grammar.py")
+
+    assert job.result == {"computed": 1, "allowed": [2, 3]}
+    assert "cannot hook outlines.caching.get_cache" in job.err
+    assert "outlines.caching.get_cache" in drifted()
+
+
 @pytest.mark.long
 def test_an_ordinary_vllm_gives_the_right_answer(cluster, framework, drifted):
     framework("vllm")

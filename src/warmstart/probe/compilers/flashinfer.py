@@ -32,6 +32,7 @@ _INPUTS = "warmstart-inputs.json"
     Kind.COMPILE,
     "flashinfer.jit.cpp_ext",
     "run_ninja(workdir, ninja_file, verbose, max_jobs) -> None",
+    replaces=True,
 )
 def _build(call: Call, workdir: Path, ninja_file: Path) -> Any:
     """FlashInfer calls this on a hit too, and leaves it to ninja to do nothing.

@@ -1,8 +1,11 @@
 """outlines, which compiles grammars. `repairs/outlines.py` shares them one by one."""
 
+import importlib
+
 from ..records import Cache, Compiler
 
 COMPILER = Compiler(
     caches=(Cache("OUTLINES_CACHE_DIR", "local/outlines"),),  # SQLite
     too_late=lambda: "outlines",
+    trial=lambda: importlib.import_module("outlines.caching").get_cache(),
 )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import functools
 import hashlib
+import importlib
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -77,6 +79,12 @@ class SharedCache:
 
     def _digest(self, key: Any) -> str:
         return hashlib.sha256(self._encode_key(key)).hexdigest()
+
+
+def check_replaced(call: Callable[[], object]) -> None:
+    """Opens the library's own cache, on this host, so that the hook sees what it is replacing."""
+    with contextlib.suppress(importlib.import_module("sqlite3").Error):
+        call()
 
 
 @functools.cache

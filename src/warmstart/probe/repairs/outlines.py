@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from ..hooks import Call, Kind, hook
-from .entries import SharedCache, version_of
+from .entries import SharedCache, check_replaced, version_of
 
 
 @hook(Kind.REPAIR, "outlines.caching", "get_cache() -> Cache", replaces=True)
@@ -17,6 +17,7 @@ def _share(call: Call) -> Any:
     version = version_of("outlines")
     if not re.match(r"0\.0\.|1\.", version):
         return call()
+    check_replaced(call)
     pickle = importlib.import_module("cloudpickle")
     name = f"outlines-{version}-{version_of('outlines_core')}-{sys.implementation.cache_tag}"
     return SharedCache(name[:64], pickle.dumps, pickle.dumps, pickle.loads)

@@ -12,7 +12,7 @@ from .. import supervisor
 from ..compilers.vllm import FACTORS, misses
 from ..hooks import Call, Kind, hook
 from ..replicas import is_per_replica
-from .entries import SharedCache, version_of
+from .entries import SharedCache, check_replaced, version_of
 
 _HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/?$")
 _GRAMMARS = "vllm.v1.structured_output.utils"
@@ -93,6 +93,7 @@ def _share_grammars(call: Call) -> Any:
     """Only where the user has turned vLLM's disk cache on. As there, nothing is unpickled."""
     if not importlib.import_module("vllm.envs").VLLM_V1_USE_OUTLINES_CACHE:
         return call()
+    check_replaced(call)
     index = importlib.import_module("outlines_core").Index
     name = f"vllm-grammars-{version_of('outlines_core')}"
     return SharedCache(name[:64], _encode, _to_binary, index.from_binary)
