@@ -3,8 +3,7 @@
 The `warmstart` command, `activate`, `Cache` and `ray.runtime_env` are the public interface.
 """
 
-from typing import TYPE_CHECKING
-
+TYPE_CHECKING = False  # nothing is imported before `__main__` has set the path in order
 if TYPE_CHECKING:
     from warmstart.activation import activate
     from warmstart.cache import Cache

@@ -1,3 +1,19 @@
-from warmstart.cli import main
+"""Starts the `warmstart` command."""
 
-main()
+import os
+import sys
+
+
+def main() -> None:
+    # PYTHONPATH is meant for the command, whose packages may be built for another Python.
+    home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    given = {*map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(":")))}
+    sys.path.sort(key=lambda entry: entry in given and entry != home)
+
+    from warmstart import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

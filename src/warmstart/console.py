@@ -5,6 +5,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from warmstart import debug
+
 # A shorter transfer is over before a bar could be read.
 BAR_AFTER = 1.0
 
@@ -15,6 +17,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    debug.log("said", printable(message))
     if sys.stderr is not None:
         with contextlib.suppress(OSError):  # a closed pipe is no reason to stop a server
             sys.stderr.write(f"warmstart: {printable(message)}\n")

@@ -18,9 +18,9 @@ from warmstart.errors import WarmstartError
 from warmstart.snapshot.ahead import PART
 from warmstart.snapshot.contents import scan
 from warmstart.snapshot.manifest import Manifest, Unusable
-from warmstart.snapshot.members import Members
 from warmstart.snapshot.pack import Body, pack
 from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.tar import Members
 from warmstart.store import open_store
 from warmstart.store.interface import CHUNK
 

@@ -7,10 +7,11 @@ from typing import NoReturn
 
 import click
 
+from warmstart import debug
 from warmstart.console import say
 from warmstart.errors import FAILED, WarmstartError
-from warmstart.launch.child import exit_as
-from warmstart.launch.memory import use_one_heap
+from warmstart.process.child import exit_as
+from warmstart.process.memory import use_one_heap
 
 _COMMANDS = (
     *("run", "compile", "pull", "why", "ls", "show", "decode"),
@@ -27,7 +28,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        file = "marks" if cmd_name in ("pin", "unpin", "rm") else cmd_name
+        file = "pins" if cmd_name in ("pin", "unpin", "rm") else cmd_name
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{file}"), cmd_name)
         return command
 
@@ -63,4 +64,7 @@ def main() -> NoReturn:
         status = error.status
     except click.Abort:
         status = -signal.SIGINT
+    except Exception as error:
+        say(debug.describe(error))
+        status = FAILED
     exit_as(status or 0)

@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import click
 
+from warmstart import debug
 from warmstart.cli import options
-from warmstart.errors import WarmstartError
-from warmstart.launch.attach import attach
-from warmstart.launch.memory import use_one_heap
+from warmstart.commands.attach import attach
+from warmstart.process.memory import use_one_heap
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
@@ -53,8 +53,8 @@ def main() -> None:
         _attach.main([program, *sys.argv[2:]], standalone_mode=False, obj=link)
     except click.ClickException as usage:
         error = usage.format_message()
-    except WarmstartError as failure:
-        error = str(failure)
+    except Exception as failure:
+        error = debug.describe(failure)
     with contextlib.suppress(OSError):
         print(json.dumps({"error": error}), file=link, flush=True)
     os._exit(0)  # without waiting for a thread that a hung store holds

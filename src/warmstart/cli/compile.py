@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from warmstart.cli import options
+from warmstart.process.child import beside_signals
 from warmstart.store import absolute
 
 
@@ -26,6 +27,7 @@ from warmstart.store import absolute
 @options.no_standby
 @options.metrics
 @options.report
+@options.debug_log
 @options.command
 def compile(
     command: tuple[str, ...], requests: Path | None, ray: str | None, **settings: Any
@@ -39,18 +41,18 @@ def compile(
     Example:
       warmstart compile --requests traffic.jsonl -- vllm serve Qwen/Qwen3-0.6B
     """
+    from warmstart.commands.compile import prove
     from warmstart.engines.requests_file import read_requests
-    from warmstart.launch.prove import prove
 
     own = read_requests(requests) if requests else []
     if ray:
         _on_ray(ray, command, settings["store"])
     else:
-        prove(options.plan(command, proving=True, **settings), own)
+        beside_signals(lambda: prove(options.plan(command, proving=True, **settings), own))
 
 
 def _on_ray(address: str, command: tuple[str, ...], store: str | None) -> None:
-    from warmstart.launch.on_ray import compile_on_ray
+    from warmstart.commands.on_ray import compile_on_ray
 
     if not store:
         raise click.UsageError("--ray needs a --store that every node can reach")

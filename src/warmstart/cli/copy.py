@@ -21,7 +21,7 @@ def copy(trust: frozenset[str], json: bool, source: str, target: str, keys: tupl
       warmstart copy s3://bucket/cache /media/usb/cache
     """
     from warmstart.cli.results import show
-    from warmstart.upkeep import transfer
+    from warmstart.commands import copy as transfer
 
     if not (source and target):
         raise click.UsageError("SRC and DST must each be a path or a URL")

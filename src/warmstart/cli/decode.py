@@ -24,7 +24,7 @@ def decode(store: str | None, json: bool, output: Path, source: str) -> None:
     Example:
       warmstart decode 3f9c -o generated
     """
-    from warmstart.upkeep import decode as decoder
+    from warmstart.commands import decode as decoder
 
     index = decoder.decode(source, open_store(store, read_only=True), output)
     if json:

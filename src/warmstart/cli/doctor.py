@@ -21,7 +21,7 @@ def doctor(command: tuple[str, ...], json: bool, **settings: Any) -> int:
     Example:
       warmstart doctor --store /mnt/shared/cache -- vllm
     """
-    from warmstart.upkeep.doctor import examine
+    from warmstart.commands.doctor import examine
 
     findings = list(examine(options.plan(command or ["python3"], offline=True, **settings)))
     if json:

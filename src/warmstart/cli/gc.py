@@ -33,7 +33,7 @@ def gc(
     Example:
       warmstart gc --max-size 50GB --older-than 30d --dry-run
     """
-    from warmstart.upkeep.collect import Collector, collect_workspaces
+    from warmstart.commands.gc import Collector, collect_workspaces
 
     collector = Collector(open_store(store), dry_run=dry_run)
     on_host = collect_workspaces(work_dir, older_than, dry_run=dry_run)

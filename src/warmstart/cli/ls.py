@@ -20,8 +20,8 @@ def ls(store: str | None, limit: int, json: bool) -> None:
     Example:
       warmstart ls --store s3://bucket/cache
     """
+    from warmstart.commands.describe import builds, describe
     from warmstart.snapshot.catalogue import catalogue
-    from warmstart.upkeep.describe import builds, describe
 
     opened, now = open_store(store, read_only=True), time.time()
     listed = catalogue(opened)

@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 
 import click
 
+from warmstart import debug
 from warmstart.cli.units import parse_age, parse_size
 from warmstart.engines import members
-from warmstart.launch.child import original_environment
-from warmstart.launch.nesting import inherit
-from warmstart.launch.plan import Plan
-from warmstart.launch.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
+from warmstart.plan.nesting import inherit
+from warmstart.plan.plan import Plan
+from warmstart.plan.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
+from warmstart.process.child import original_environment
 from warmstart.snapshot.signing import read_signer, read_trusted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -169,6 +170,9 @@ no_standby = _option(
     "--no-standby", is_flag=True, help="Do not start vLLM's engine and workers ahead of time."
 )
 metrics = _option("--metrics", _new_file, metavar="FILE", help="Write Prometheus metrics here.")
+debug_log = _option(
+    "--debug-log", _new_file, metavar="FILE", help="Add each event and decision to this file."
+)
 limit = _option(
     "--limit", type=click.IntRange(0), default=100, show_default=True, help="How many; 0 for all."
 )
@@ -191,7 +195,7 @@ def of_a_run(function: F) -> F:
     """Those that `run` and `activate` have in common."""
     guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
     for option in reversed(
-        [wait, *guarantees, not_secret, local_entries, no_bytecode, metrics, report]
+        [wait, *guarantees, not_secret, local_entries, no_bytecode, metrics, report, debug_log]
     ):
         function = option(function)
     return of_the_key(function)
@@ -209,5 +213,6 @@ def compile_mode(short_form: bool, long_form: str | None) -> OnCompile:
 
 
 def plan(command: Sequence[str], **settings: Any) -> Plan:
+    debug.begin(settings.get("debug_log"))
     environ = original_environment()
     return Plan.make(command, environ, inherit(Settings(**settings), environ))

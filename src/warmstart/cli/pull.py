@@ -11,6 +11,7 @@ from warmstart.cli import options
 @options.no_bytecode
 @options.metrics
 @options.report
+@options.debug_log
 @options.command
 def pull(command: tuple[str, ...], **settings: Any) -> None:
     """Fetch a command's snapshot and models to this host.
@@ -22,6 +23,6 @@ def pull(command: tuple[str, ...], **settings: Any) -> None:
     Example:
       warmstart pull --store /mnt/shared/cache -- vllm serve Qwen/Qwen3-0.6B
     """
-    from warmstart.launch import pull as launch
+    from warmstart.commands.pull import pull as fetch
 
-    launch.pull(options.plan(command, read_only=True, pulling=True, **settings))
+    fetch(options.plan(command, read_only=True, pulling=True, **settings))

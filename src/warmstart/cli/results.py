@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import click
 
 from warmstart.cli.tables import print_json
+from warmstart.commands.copy import Result
 from warmstart.console import printable, size
-from warmstart.upkeep.transfer import Result
 
 
 def show(results: Iterable[Result], *, as_json: bool) -> int:

@@ -1,12 +1,17 @@
+import contextlib
 import importlib
 import threading
 from typing import Any
 
 import click
 
+from warmstart import debug
 from warmstart.cli import options
-from warmstart.launch.child import Keeper
-from warmstart.launch.settings import OnCompile
+from warmstart.console import say
+from warmstart.engines.hub import OFFLINE
+from warmstart.errors import WarmstartError
+from warmstart.plan.settings import OnCompile
+from warmstart.process.child import Child, become, beside_signals, original_environment
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
@@ -27,14 +32,33 @@ def run(
       warmstart run --store /mnt/shared/cache -- vllm serve Qwen/Qwen3-0.6B
     """
     mode = options.compile_mode(error_on_compile, on_compile)
-    keeper = Keeper()
-    # The key is mostly a wait for other programs, which these imports fill.
-    threading.Thread(target=importlib.import_module, args=["warmstart.launch.run"]).start()
-    plan = options.plan(command, on_compile=mode, **rest)
-    if mode is OnCompile.ERROR_UNTIL_READY and not plan.health:
-        raise click.UsageError("--on-compile=error-until-ready needs --ready for this command")
-    if plan.settings.plain and plan.settings.strict:
-        raise click.UsageError("--plain compiles for itself, so it cannot be a strict run")
-    from warmstart.launch.run import run as launch
 
-    return launch(plan, keeper)
+    def work() -> int:
+        child = Child()
+        with contextlib.suppress(RuntimeError):
+            # The key is mostly a wait for other programs, which these imports fill.
+            threading.Thread(
+                target=importlib.import_module, args=["warmstart.commands.run"]
+            ).start()
+        plan = options.plan(command, on_compile=mode, **rest)
+        if mode is OnCompile.ERROR_UNTIL_READY and not plan.health:
+            raise click.UsageError("--on-compile=error-until-ready needs --ready for this command")
+        if plan.settings.plain and plan.settings.strict:
+            raise click.UsageError("--plain compiles for itself, so it cannot be a strict run")
+        from warmstart.commands.run import run as supervise
+
+        return supervise(plan, child)
+
+    try:
+        return beside_signals(work)
+    except (WarmstartError, click.ClickException):
+        raise
+    except Exception as error:
+        child, is_strict = Child.latest, mode in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
+        if is_strict:
+            raise
+        if child and child.has_started:
+            say(debug.describe(error))
+            return child.wait()
+        say(f"{debug.describe(error)}; running without a shared cache")
+        return become(command, original_environment() | (OFFLINE if rest["offline"] else {}))

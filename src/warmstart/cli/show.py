@@ -20,8 +20,8 @@ def show(store: str | None, json: bool, snapshot: str) -> None:
     Example:
       warmstart show 3f9c
     """
+    from warmstart.commands.describe import describe
     from warmstart.snapshot.catalogue import catalogue, find
-    from warmstart.upkeep.describe import describe
 
     opened = open_store(store, read_only=True)
     [found] = describe(opened, [find(catalogue(opened), snapshot)])

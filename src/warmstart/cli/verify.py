@@ -19,6 +19,6 @@ def verify(store: str | None, trust: frozenset[str], json: bool, keys: tuple[str
       warmstart verify --store s3://bucket/cache --trust builder.key.pub
     """
     from warmstart.cli.results import show
-    from warmstart.upkeep import transfer
+    from warmstart.commands import copy as transfer
 
     return show(transfer.verify(open_store(store, read_only=True), keys, trust), as_json=json)

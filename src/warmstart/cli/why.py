@@ -21,7 +21,7 @@ def why(command: tuple[str, ...], json: bool, **settings: Any) -> int:
     Example:
       warmstart why -- vllm serve Qwen/Qwen3-0.6B --max-model-len 8192
     """
-    from warmstart.upkeep import why as explain
+    from warmstart.commands import why as explain
 
     verdict = explain.why(options.plan(command, **settings))
     if json:

@@ -6,6 +6,7 @@ write bit is off it is in the store too, and its modification time is when that 
 
 import contextlib
 import fcntl
+import functools
 import os
 import stat
 import struct
@@ -49,7 +50,12 @@ class Near:
         self._lock = threading.Lock()
         self._uses: dict[str, int] = {}
         self._used: int | None = None  # the file that counts the bytes in use, and is the lock
-        self._folder = f"{_private_folder(work_dir)}/{name}"
+        self._work_dir, self._name = work_dir, name
+
+    @functools.cached_property
+    def _folder(self) -> str:
+        """Made at its first use, where a work directory that is of no use is only a miss."""
+        return f"{_private_folder(self._work_dir)}/{self._name}"
 
     def __del__(self) -> None:
         if self._used is not None:

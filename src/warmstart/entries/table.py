@@ -74,14 +74,14 @@ class Table:
 
     def get(self, key: bytes) -> Entry | None:
         id = entry_id(self._name, key)
-        entry = None
+        copy = entry = None
         try:
             if copy := self._near.read(id):
                 entry = decode(id, copy.header, copy.value)
-            if not (copy and entry) or entry.is_expired or _is_stale(copy):
-                entry = self._refresh(id, copy, entry)
         except OSError as error:
             self._complain(error)
+        if not (copy and entry) or entry.is_expired or _is_stale(copy):
+            entry = self._refresh(id, copy, entry)
         return None if entry is None or entry.is_expired else entry
 
     def set(self, key: bytes, value: bytes, *, pickled: bool, expire: float | None) -> bool:
@@ -105,14 +105,17 @@ class Table:
         if self.get(key) is None:
             return False
         id = entry_id(self._name, key)
-        self._near.remove(id)
+        with self._trying():
+            self._near.remove(id)
         if self._policy.shares and time.monotonic() >= self._rest_until:
             with self._trying(), self._uploader.paused(LOOKUP_DEADLINE):
                 self._reader.delete(id)
         return True
 
     def clear(self) -> int:
-        ids = self._near.clear()
+        ids: set[str] = set()
+        with self._trying():
+            ids = self._near.clear()
         if self._policy.shares:
             with self._trying(), self._uploader.paused(DEADLINE):
                 for id in self._eraser.ids():
@@ -149,6 +152,8 @@ class Table:
             yield
         except StoreError as error:
             self._rest_until = time.monotonic() + REST
+            self._complain(error)
+        except OSError as error:
             self._complain(error)
 
     def _complain(self, error: Exception) -> None:

@@ -42,8 +42,9 @@ class Uploader:
             self._running = True
             atexit.register(self.flush)
             # A multiprocessing worker ends without running atexit's functions.
-            util = sys.modules.get("multiprocessing.util")
-            self._finalizer = util and util.Finalize(None, self.flush, exitpriority=0)
+            # Another thread may be halfway through importing this, but not in a worker.
+            finalize = getattr(sys.modules.get("multiprocessing.util"), "Finalize", None)
+            self._finalizer = finalize and finalize(None, self.flush, exitpriority=0)
         try:
             threading.Thread(target=self._run, daemon=True).start()
         except RuntimeError:  # Python is already shutting down

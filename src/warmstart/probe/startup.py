@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import children, imports, variables
+from . import children, imports, link, variables
 from .speedups import bytecode, garbage
 
 TYPE_CHECKING = False
@@ -32,9 +32,7 @@ def begin() -> None:
     children.keep_probe()
     bytecode.read_variables()
     if variables.STRICT in os.environ:
-        from . import supervisor
-
-        supervisor.tell("loaded")
+        link.notify(os.environ.get(variables.CHANNEL, ""), "loaded")
 
 
 def attach(changes: dict[str, str | None]) -> list[str]:
@@ -57,10 +55,8 @@ def attach(changes: dict[str, str | None]) -> list[str]:
 
 
 def _before_framework(spec: ModuleSpec) -> None:
-    from . import catalogue, supervisor
+    from . import catalogue
 
-    if spec.name in garbage.HEAVY:
-        supervisor.tell("import")  # on a busy host it may give way to a builder
     catalogue.confine()
     _prepare(spec)
 

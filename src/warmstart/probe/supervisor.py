@@ -1,32 +1,39 @@
 """The probe's end of the channel to the supervisor.
 
 Each event is one connection: a line of JSON, and a line in reply. An event that lasts keeps its
-connection, and closes it with a last line, so the supervisor can tell its end from a kill.
-Without a supervisor (the command has left a daemon behind, say) everything goes ahead,
-except that a strict run's compile does not.
+connection, and ends with a last line, since a fork may keep the connection open.
+Without a supervisor (the command has left a daemon behind, say), or with one that is stopped,
+everything goes ahead, except that a strict run's compile does not.
 """
 
 from __future__ import annotations
 
+import _socket
 import contextlib
+import errno
 import fcntl
 import json
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from . import variables
+from . import link, variables
 
 T = TypeVar("T")
 
 REFUSED = 123  # the exit status
 # As in env(1) and timeout(1): a status that commands rarely use for themselves.
 FAILED = 125
-# In a run's directory from its first compile until what that wrote is sealed.
-UNSEALED = "unsealed"
-# In a workspace. Writers share it; sealing and rolling back need it to themselves.
+# In a workspace. Writers share this lock; sealing and rolling back need it to themselves.
 WRITERS = "writers.lock"
+# In a workspace: a folder with a file for each write in progress.
+WRITES = "writes"
+# In a run's directory. Its supervisor touches it every few seconds.
+HEARTBEAT = "heartbeat"
+# Seconds. The first is far longer than a seal takes; after the second a supervisor is stopped.
+_LOCK_PATIENCE, _SILENCE = 10.0, 30.0
 
 _channel, _strict = "", False
 
@@ -39,16 +46,6 @@ def read_variables() -> None:
 
 
 read_variables()
-
-
-@contextlib.contextmanager
-def address(path: str) -> Iterator[str]:
-    """A name for a socket's path that fits in 108 bytes, however deep the work directory is."""
-    folder = os.open(os.path.dirname(path), os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
-    finally:
-        os.close(folder)
 
 
 def scratch() -> str | None:
@@ -90,7 +87,7 @@ def compiling(compiler: str, what: str) -> Iterator[None]:
     with _span("compile", compiler=compiler, what=what) as allowed:
         if allowed is False or (allowed is None and _strict):
             _halt(f"refused to compile {compiler} {what!a}", REFUSED)
-        with _holding_cache(supervised=bool(allowed)):
+        with _holding_cache():
             yield
 
 
@@ -109,59 +106,73 @@ def _halt(reason: str, status: int) -> None:
 @contextlib.contextmanager
 def writing() -> Iterator[None]:
     """Around other work that leaves a cache incomplete until it ends."""
-    with _span("write") as noted, _holding_cache(supervised=bool(noted)):
+    with _span("write"), _holding_cache():
         yield
 
 
 @contextlib.contextmanager
-def _holding_cache(*, supervised: bool) -> Iterator[None]:
-    """A killed supervisor's processes live a moment longer: no rollback may pass them by.
-
-    So a writer holds the workspace's lock itself. If no supervisor has noted the write, it also
-    leaves the mark of a run with unsealed writes: see `launch/ledger.py`.
-    """
-    runs = os.path.dirname(os.path.dirname(_channel))
-    folder = os.path.join(runs, os.urandom(6).hex())
-    with contextlib.ExitStack() as locks:
-
-        def lock(path: str, flags: int, kind: int) -> None:
-            fd = os.open(path, flags, 0o600)
-            locks.callback(os.close, fd)
-            locks.callback(fcntl.flock, fd, fcntl.LOCK_UN)  # a forked worker may have a copy
-            fcntl.flock(fd, kind)
-
+def _holding_cache() -> Iterator[None]:
+    """No run seals or rolls back meanwhile. A write that is cut short leaves its file behind."""
+    workspace = os.path.dirname(os.path.dirname(os.path.dirname(_channel)))
+    record, is_whole = f"{workspace}/{WRITES}/{os.urandom(6).hex()}", False
+    with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError):
             if _channel:
-                lock(f"{runs}/../{WRITERS}", os.O_CREAT, fcntl.LOCK_SH)
-            if _channel and not supervised:
-                os.mkdir(folder)
-                lock(folder, os.O_DIRECTORY, fcntl.LOCK_EX)
-                open(f"{folder}/{UNSEALED}", "w").close()
-        yield
-        if not supervised:
-            with contextlib.suppress(OSError):
-                os.unlink(f"{folder}/{UNSEALED}")
+                lock = os.open(f"{workspace}/{WRITERS}", os.O_CREAT, 0o600)
+                undo.callback(os.close, lock)
+                undo.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked worker may have a copy
+                _share(lock)
+                os.makedirs(os.path.dirname(record), exist_ok=True)
+                open(record, "w").close()
+        try:
+            yield
+            is_whole = True
+        except Exception as error:  # compilers fail and clean up as a matter of course
+            is_whole = getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT)
+            raise
+        finally:
+            if is_whole and _channel:
+                with contextlib.suppress(OSError):
+                    os.unlink(record)
+
+
+def _share(lock: int) -> None:
+    give_up = time.monotonic() + _LOCK_PATIENCE
+    while time.monotonic() < give_up:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        time.sleep(0.01)
+    return None
 
 
 @contextlib.contextmanager
 def _span(event: str, **details: Any) -> Iterator[Any]:
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(None)  # whatever default the command has set
-        reply = None
+    reply = None
+    with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError, ValueError):
-            with address(_channel) as short:
-                connection.connect(short)
+            connection = undo.enter_context(contextlib.closing(link.connect(_channel)))
             _send(connection, {"event": event, **details})
-            with connection.makefile("rb") as replies:
-                reply = json.loads(replies.readline())
+            undo.callback(_send, connection, "end")
+            reply = json.loads(_receive(connection))
+        yield reply
+
+
+def _receive(connection: _socket.socket) -> bytearray:
+    """The gate may hold a compiler for as long as `--wait`, but only while its supervisor runs."""
+    connection.settimeout(1.0)
+    line, strikes = bytearray(), 0
+    while not line.endswith(b"\n") and strikes < 2:  # one may be this process's own stop
         try:
-            yield reply
-        except Exception:  # compilers fail and clean up as a matter of course; an interrupt cannot
-            _send(connection, "end")
-            raise
-        _send(connection, "end")
+            if not (part := connection.recv(1 << 16)):
+                break
+            line += part
+        except socket.timeout:
+            with contextlib.suppress(FileNotFoundError):
+                beat = os.stat(f"{os.path.dirname(_channel)}/{HEARTBEAT}").st_mtime
+                strikes = strikes + 1 if time.time() - beat > _SILENCE else 0
+    return line
 
 
-def _send(connection: socket.socket, message: object) -> None:
+def _send(connection: _socket.socket, message: object) -> None:
     with contextlib.suppress(OSError):
         connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)

@@ -8,7 +8,10 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+import xxhash
+
 from warmstart.probe.catalogue import of_all
+from warmstart.store.interface import CHUNK
 
 # Size, and modification time in whole seconds, which is what a snapshot keeps.
 Stamp = tuple[int, int]
@@ -21,6 +24,8 @@ _NEVER = (
     *("*.tmp", "*.tmp.*", "*.log", "__pycache__"),
     # SQLite, by the usual names. `scan` finds the others by their content.
     *("*.db", "*.sqlite", "*.sqlite3", "*-wal", "*-shm", "*-journal"),
+    # A name that is not UTF-8 has no place in JSON.
+    "*[\udc80-\udcff]*",
     # Weights.
     *("*.safetensors", "*.gguf", "*.ckpt", "*.pt", "*.pth", "*.pt2", "pytorch_model*.bin"),
 )
@@ -37,6 +42,19 @@ def scan(root: Path) -> dict[str, Stamp]:
 
 def stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns // 10**9
+
+
+def digest(path: str, *, is_link: bool) -> str:
+    """Against accidents on this host, and quick enough for every start. BLAKE3 guards the store."""
+    if is_link:
+        return os.fsencode(os.readlink(path)).hex()
+    hasher, descriptor = xxhash.xxh3_64(), os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        while chunk := os.read(descriptor, CHUNK):
+            hasher.update(chunk)
+    finally:
+        os.close(descriptor)
+    return hasher.hexdigest()
 
 
 def is_sibling(target: str) -> bool:

@@ -9,8 +9,8 @@ import zstandard
 from blake3 import blake3
 
 from warmstart.errors import WarmstartError, cause
-from warmstart.snapshot.members import BLOCK, Members
 from warmstart.snapshot.signing import Signer, is_valid
+from warmstart.snapshot.tar import BLOCK, Members
 
 # A frame that zstd skips: its magic number, its size, and in it the length of the next frame.
 _PREAMBLE = struct.Struct("<III")

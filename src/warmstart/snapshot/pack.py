@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 import msgspec
+import xxhash
 import zstandard
 from blake3 import blake3
 
@@ -24,6 +25,7 @@ class Body(msgspec.Struct, frozen=True):
     digest: str
     files: int
     size: int
+    digests: dict[str, str] = {}  # of each file as it was read, as `contents.digest` gives them
 
 
 def pack(root: Path, paths: Iterable[str], secrets: Mapping[str, str], out: IO[bytes]) -> Body:
@@ -37,22 +39,25 @@ def pack(root: Path, paths: Iterable[str], secrets: Mapping[str, str], out: IO[b
         hasher.update(compressed)
         out.write(compressed)
 
-    files = size = 0
+    size = 0
+    digests: dict[str, str] = {}
     for path in sorted(paths):
         member = tarfile.TarInfo(path)
-        for block in _blocks(root / path, member, Search(secrets)):
+        for block in _blocks(root / path, member, Search(secrets), digests):
             emit(compressor.compress(block))
-        files += 1
         size += member.size
-        check_limits(files, size)
+        check_limits(len(digests), size)
     emit(compressor.compress(bytes(2 * tarfile.BLOCKSIZE)) + compressor.flush())
-    return Body(hasher.hexdigest(), files, size)
+    return Body(hasher.hexdigest(), len(digests), size, digests)
 
 
-def _blocks(path: Path, member: tarfile.TarInfo, search: Search) -> Iterator[bytes]:
-    """Fill in `member`, and yield it as tar blocks."""
+def _blocks(
+    path: Path, member: tarfile.TarInfo, search: Search, digests: dict[str, str]
+) -> Iterator[bytes]:
+    """Fill in `member` and its digest, and yield it as tar blocks."""
     if path.is_symlink():
         member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+        digests[member.name] = os.fsencode(member.linkname).hex()
         yield member.tobuf()
         return
     with path.open("rb") as file:
@@ -60,10 +65,13 @@ def _blocks(path: Path, member: tarfile.TarInfo, search: Search) -> Iterator[byt
         member.size, member.mtime = stamp(status)
         member.mode = 0o755 if status.st_mode & 0o100 else 0o644
         yield member.tobuf()
+        hasher = xxhash.xxh3_64()
         while chunk := file.read(CHUNK):
+            hasher.update(chunk)
             if names := search.feed(chunk):
                 raise HoldsSecret(member.name, names[0])
             yield chunk
         if (file.tell(), os.fstat(file.fileno()).st_mtime_ns) != (member.size, status.st_mtime_ns):
             raise WarmstartError(f"{member.name} is still being written")
+    digests[member.name] = hasher.hexdigest()
     yield bytes(-member.size % tarfile.BLOCKSIZE)

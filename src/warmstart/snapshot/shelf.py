@@ -50,6 +50,8 @@ def supersedes(newer: Manifest, older: Manifest) -> bool:
         return False
     if older.members:  # the other parts of the newer build may be missing
         return False
+    if older.build == newer.build and not set(older.compiles) <= set(newer.compiles):
+        return False  # its publisher had not seen `older`
     if newer.proven:
         return older.build == newer.build or older.proven
     return older.build == newer.build and not older.proven  # strict runs prefer a proven one

@@ -18,7 +18,7 @@ from warmstart.errors import cause
 from warmstart.snapshot.ahead import Ahead
 from warmstart.snapshot.contents import Stamp, is_sibling, stamp
 from warmstart.snapshot.manifest import MALFORMED, Damaged, Manifest
-from warmstart.snapshot.members import FILE, LINK, Member, Members
+from warmstart.snapshot.tar import FILE, LINK, Member, Members
 from warmstart.store.interface import CHUNK
 
 # Real caches nest about ten deep.

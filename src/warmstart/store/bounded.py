@@ -80,6 +80,9 @@ class Bounded:
     def is_world_writable(self) -> bool:
         return self._call(self._backend.is_world_writable)
 
+    def identity(self) -> str:
+        return self._call(self._backend.identity)
+
     def _counted(self) -> Store:
         self.requests += 1
         return self._backend
@@ -103,7 +106,10 @@ class Bounded:
             except Exception as error:
                 errors.append(error)
 
-        (worker := threading.Thread(target=work, daemon=True)).start()
+        try:
+            (worker := threading.Thread(target=work, daemon=True)).start()
+        except RuntimeError as error:
+            raise StoreError(f"cannot reach {self.location} ({error})") from error
         while not (results or errors):
             if not expiry.remaining:
                 raise StoreError(f"no answer from {self.location} in {self._deadline:g} s")

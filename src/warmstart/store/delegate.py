@@ -44,6 +44,9 @@ class Delegate:
     def is_world_writable(self) -> bool:
         return False
 
+    def identity(self) -> str:
+        return ""
+
     def _ask(self, *request: object) -> Any:
         try:
             process = self._take()

@@ -32,7 +32,7 @@ class Directory:
         self._root_mode = 0o700 if private else 0o777
         self._read_only = read_only
         self._can_rename = True
-        self.location = str(root)
+        self.location = os.fsencode(root).decode(errors="backslashreplace")
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         with self._errors("read"):
@@ -85,6 +85,11 @@ class Directory:
         with self._errors("read"), contextlib.suppress(FileNotFoundError):
             return bool(self._root.stat().st_mode & stat.S_IWOTH)
         return False
+
+    def identity(self) -> str:
+        with self._errors("read"), contextlib.suppress(FileNotFoundError):
+            return str(self._root.stat().st_ino)
+        return ""
 
     def _revalidate(self, folder: str) -> None:
         """NFS remembers for 30 s that a name was missing. Opening its parent makes it ask again."""

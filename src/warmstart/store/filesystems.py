@@ -84,6 +84,9 @@ class Filesystem:
     def is_world_writable(self) -> bool:
         return False  # fsspec has no common notion of permissions
 
+    def identity(self) -> str:
+        return ""
+
     @contextlib.contextmanager
     def _connection(self, action: str) -> Iterator[tuple[Any, str]]:
         """One for each operation in progress: FTP's, for one, cannot be shared between threads."""

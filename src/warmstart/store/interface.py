@@ -73,3 +73,6 @@ class Store(Protocol):
 
     def is_world_writable(self) -> bool:
         """As far as the back end can tell."""
+
+    def identity(self) -> str:
+        """Tells apart two stores at one location, as over and under a mount. Empty if unknown."""

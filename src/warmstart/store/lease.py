@@ -1,6 +1,6 @@
 """The right to build one key. It only saves duplicate work: correctness never depends on it.
 
-A lease is the highest-numbered object in `v1/leases/<key>/`. Its holder rewrites it while it
+A lease is the highest-numbered object in `v1/leases/<key>/`. Its holder renews it while it
 works. Anyone who sees it released, or unchanged for too long by their own clock, creates the
 next number. So no one deletes a lease to take over, and no clocks are compared.
 """
@@ -10,7 +10,6 @@ import enum
 import math
 import os
 import random
-import threading
 import time
 from collections.abc import Callable
 
@@ -67,7 +66,7 @@ class Lease:
         self._is_stale = False
         self._marked = 0
         self._crowd = 0  # about how many wait for it, as of the last `claim`
-        self._renewer: tuple[threading.Thread, threading.Event] | None = None
+        self._name: str | None = None  # while it is held
 
     @property
     def holder(self) -> str:
@@ -76,7 +75,7 @@ class Lease:
 
     @property
     def held(self) -> bool:
-        return self._renewer is not None
+        return self._name is not None
 
     @property
     def has_published(self) -> bool:
@@ -100,6 +99,13 @@ class Lease:
                 return is_same and not self._expired(number, record)
         return False
 
+    def renew(self) -> None:
+        """Call it every `RENEW_EVERY`, and never beside `release`."""
+        if self._name:
+            self._mine.renewals += 1
+            with contextlib.suppress(StoreError):  # at worst a waiter takes over
+                self._store.put(self._name, [msgspec.json.encode(self._mine)])
+
     def note_published(self) -> None:
         """Waiters learn of it with the next renewal."""
         self._mine.published += 1
@@ -115,17 +121,15 @@ class Lease:
     def claim(self) -> Claim:
         """Try once, without waiting. Only repeated calls can find a holder dead."""
         try:
-            return self._claim()
+            return Claim.WON if self.held else self._claim()
         except Missing:  # tidied away by its successor
             return Claim.BUSY
 
     def release(self, *, failed: bool = False) -> None:
         """With `failed`, all waiters go at once, rather than build one after another."""
-        if self._renewer:
-            (thread, stop), self._renewer = self._renewer, None
-            self._mine.state = "failed" if failed else "released"
-            stop.set()
-            thread.join()
+        self._mine.state = "failed" if failed else "released"
+        self.renew()
+        self._name = None
 
     def _claim(self) -> Claim:
         names = [item.name for item in self._store.list(self._folder)]
@@ -168,24 +172,11 @@ class Lease:
         numbers = self._numbers()
         if max(numbers, default=0) > number:  # ours had been used, and tidied away
             return Claim.BUSY
-        self._seen = None
-        stop = threading.Event()
-        older = [n for n in numbers if n < number]
-        thread = threading.Thread(target=self._renew, args=(name, older, stop), daemon=True)
-        self._renewer = thread, stop
-        thread.start()
-        return Claim.WON
-
-    def _renew(self, name: str, older: list[int], stop: threading.Event) -> None:
+        self._seen, self._name = None, name
         with contextlib.suppress(StoreError):
-            for number in older:
-                self._store.delete(f"{self._folder}/{number}")
-        released = False
-        while not released:
-            released = stop.wait(RENEW_EVERY)
-            self._mine.renewals += 1
-            with contextlib.suppress(StoreError):  # at worst a waiter takes over
-                self._store.put(name, [msgspec.json.encode(self._mine)])
+            for older in set(numbers) - {number}:
+                self._store.delete(f"{self._folder}/{older}")
+        return Claim.WON
 
     def _numbers(self) -> list[int]:
         return [int(item.name) for item in self._store.list(self._folder) if item.name.isdecimal()]
@@ -196,3 +187,8 @@ class Lease:
             return msgspec.json.decode(content, type=_Record)
         except ValueError:
             return _Record()  # it never changes, so it expires
+
+
+def this_run() -> str:
+    """As a lease names its holder."""
+    return f"process {os.getpid()} on {os.uname().nodename}"

@@ -96,6 +96,9 @@ class Objects:
     def is_world_writable(self) -> bool:
         return False  # a bucket's policy is not ours to read
 
+    def identity(self) -> str:
+        return ""
+
     @functools.cached_property
     def _client(self) -> Any:
         """Made on first use, within a deadline: finding credentials may take a request."""

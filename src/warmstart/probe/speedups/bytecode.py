@@ -13,7 +13,7 @@ import os
 import sys
 from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
 
-from .. import variables
+from .. import link, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Source that takes about 50 ms to compile. With less missing, the store is never asked.
 _WORTH_ASKING = 256_000
+# Past this it compiles for itself, until the folder is there.
+_PATIENCE = 5.0
 
 _link = ""
 _magic = int.from_bytes(MAGIC_NUMBER, "little")
@@ -79,28 +81,8 @@ def _has_folder(size: int) -> bool:
         return True
     before, _missing = _missing, _missing + size
     if before < _WORTH_ASKING <= _missing:
-        _ask()
+        link.notify(f"{os.path.dirname(_link)}/socket", "bytecode", _PATIENCE)
     return os.path.isdir(_link)
-
-
-def _ask() -> None:
-    """An event of `supervisor.py`, without the modules that it imports."""
-    import _socket
-
-    channel = _socket.socket(_socket.AF_UNIX)
-    channel.settimeout(None)
-    try:
-        folder = os.open(os.path.dirname(_link), os.O_PATH)
-        try:
-            channel.connect(f"/proc/self/fd/{folder}/socket")
-        finally:
-            os.close(folder)
-        channel.sendall(b'{"event": "bytecode"}\n', _socket.MSG_NOSIGNAL)
-        channel.recv(1)
-    except OSError:
-        pass
-    finally:
-        channel.close()
 
 
 def _save(file: str, code: CodeType) -> None:

@@ -1,0 +1,1 @@
+"""What each command does. `cli` has their options and their output."""

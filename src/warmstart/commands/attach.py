@@ -1,0 +1,51 @@
+"""Supervises a process that someone else has started. `activation.py` is the other end.
+
+It runs beside that process, and not in it: there a fork would copy its locks, a compile would
+starve its lease, and a kill would lose what is not yet published.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping
+from typing import IO
+
+from warmstart.commands.run import supervise
+from warmstart.console import say
+from warmstart.errors import WarmstartError
+from warmstart.plan.plan import Plan
+from warmstart.report.outputs import reporting
+from warmstart.store import open_store
+
+
+class _Attached:
+    is_child = False
+
+    def __init__(self, plan: Plan, link: IO[str], pid: int, is_worker: bool) -> None:
+        self._plan, self._link, self._is_worker = plan, link, is_worker
+        self.pid, self.ended = pid, link.fileno()
+        self._succeeded: bool | None = None
+
+    def start(self, environ: Mapping[str, str]) -> None:
+        changed = {name: v for name, v in environ.items() if self._plan.environ.get(name) != v}
+        print(json.dumps({"set": changed}), file=self._link, flush=True)
+
+    def kill(self, failure: WarmstartError) -> None:
+        say(str(failure))  # a process that is refused ends itself
+
+    def ready(self, fail: Callable[[WarmstartError], None]) -> None:
+        pass
+
+    def wait(self) -> int:
+        """A worker is ended by a kill as a matter of course, so for it silence means success."""
+        if self._succeeded is None:
+            self._succeeded = self._is_worker
+            with contextlib.suppress(OSError, ValueError):
+                self._succeeded = bool(json.loads(self._link.readline()))
+        return int(not self._succeeded)
+
+
+def attach(plan: Plan, link: IO[str], process: int, *, is_worker: bool) -> None:
+    """Send the variables that the process must set, and wait for word of its end."""
+    store = open_store(plan.settings.store, read_only=plan.settings.read_only)
+    with reporting(plan.settings, store) as report:
+        supervise(plan, store, report, _Attached(plan, link, process, is_worker))

@@ -1,0 +1,122 @@
+"""`warmstart compile`: build, then restart from the snapshot alone until nothing compiles."""
+
+import contextlib
+import os
+import select
+import signal
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from warmstart import debug
+from warmstart.commands.models import fetch_models, require_models
+from warmstart.commands.run import Spawned
+from warmstart.console import say
+from warmstart.engines.requests_file import Request
+from warmstart.errors import WarmstartError
+from warmstart.plan.plan import Plan
+from warmstart.process.child import Child, shell_status
+from warmstart.process.keeper import kill_descendants
+from warmstart.report.outputs import reporting
+from warmstart.report.report import Compile, Report
+from warmstart.store import open_store
+from warmstart.store.bounded import Bounded
+from warmstart.store.interface import SCRATCH, Store, StoreError
+from warmstart.supervisor.coordinator import Coordinator
+
+# For a server to finish its shutdown, as long as Kubernetes allows by default.
+_GRACE = 30.0
+# One to build, one for what only a warm start compiles, and one to show that this was all.
+PASSES = 3
+_MOST_NAMED = 5
+
+
+def prove(plan: Plan, requests: Sequence[Request]) -> None:
+    store = open_store(plan.settings.store)
+    if requests and not plan.health:
+        raise WarmstartError("--requests needs a server; say where it listens with --ready")
+    if not plan.settings.publishes:
+        raise WarmstartError("--trust needs --sign here, or the restart would refuse the snapshot")
+    with reporting(plan.settings, store) as report:
+        _check_writable(store)
+        if plan.settings.offline:
+            require_models(plan)
+        else:
+            fetch_models(plan, plan.command.models)
+        for number in range(1, PASSES + 1):
+            say(f"pass {number} of at most {PASSES}: starting the command as on a fresh host")
+            if (compiles := _one_pass(plan, store, report, requests)) is None:
+                break
+            # With the models fetched, a restart also shows that the server needs no hub.
+            offline = plan.settings.offline or bool(plan.command.models)
+            settings = replace(plan.settings, force=False, offline=offline)
+            plan = replace(plan, settings=settings)
+        else:
+            raise WarmstartError(_unsettled(compiles or []))
+        report.outcome, report.exit_status = "proven", 0
+        say(f"proven: pass {number} compiled nothing; key {(report.key or '')[:12]} is ready")
+
+
+class _Pass(Spawned):
+    """The command, run for warmstart's own ends. It leaves nothing behind."""
+
+    def __init__(self, plan: Plan, requests: Sequence[Request]) -> None:
+        super().__init__(plan, Child())
+        self._requests, self._is_stopped = requests, False
+
+    def ready(self, fail: Callable[[WarmstartError], None]) -> None:
+        """Warm it up; ask it to end, then insist. Either way that counts as success."""
+        from warmstart.commands.warmup import warm_up
+
+        assert self._plan.health
+        try:
+            warm_up(self._plan.health, self._plan.command.api_key, self._requests)
+        except Exception as error:  # or the server would run for ever
+            fail(WarmstartError(debug.describe(error)))
+            return
+        self._is_stopped = True
+        self._child.send(signal.SIGTERM)
+        if not select.select([self.ended], [], [], _GRACE)[0]:
+            self._child.send(signal.SIGKILL)
+
+    def wait(self) -> int:
+        status = self._child.wait()
+        kill_descendants()
+        # After an interrupt its work was cut short, whatever it says itself.
+        return -self._child.interrupted_by or (0 if self._is_stopped else status)
+
+
+def _one_pass(
+    plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]
+) -> list[Compile] | None:
+    """What it compiled, or None if no member did. Then the snapshot is published as proven."""
+    earlier, coordinator = (
+        len(report.compiles),
+        Coordinator(plan, store, report, _Pass(plan, requests)),
+    )
+    if status := coordinator.run():
+        raise WarmstartError(f"the command ended with status {shell_status(status)}")
+    state, job = coordinator.state, coordinator.tasks.job
+    if state.unpublished:
+        raise WarmstartError(f"could not publish: {state.unpublished}")
+    compiles = [each for each in report.compiles[earlier:] if not state.policy.is_exempt(each)]
+    return compiles if compiles or (job and job.has_compiled) else None
+
+
+def _check_writable(store: Store) -> None:
+    """Now, rather than after an hour of downloading and compiling."""
+    before = store.identity()
+    store.put(name := f"{SCRATCH}/{os.urandom(8).hex()}", [])
+    with contextlib.suppress(StoreError):  # some builders may write, but not delete
+        store.delete(name)
+    if store.identity() != before:
+        say(f"made a new store in {store.location}; if you meant one that exists, check its mount")
+
+
+def _unsettled(compiles: list[Compile]) -> str:
+    names = list(dict.fromkeys(map(str, compiles))) or ["something in another member"]
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return (
+        f"not proven: pass {PASSES} still compiled {', '.join(names[:_MOST_NAMED])}{more}; "
+        "if its compiler never caches that, exempt it with --allow-compile"
+    )

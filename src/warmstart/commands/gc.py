@@ -1,0 +1,146 @@
+"""`gc`. It takes no lock: whatever it removes from under a run is only a miss.
+
+It removes only names that warmstart makes, and judges their age by the store's own clock.
+"""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from warmstart.entries.far import ENTRIES
+from warmstart.jobs.rendezvous import JOBS
+from warmstart.snapshot.catalogue import Listed, catalogue, is_key, list_all, manifests
+from warmstart.snapshot.shelf import PINS, SNAPSHOTS, USED, Shelf, supersedes
+from warmstart.store import aws
+from warmstart.store.bounded import Bounded
+from warmstart.store.interface import SCRATCH, Item, StoreError
+from warmstart.store.lease import LEASES
+from warmstart.workspace import eviction
+
+# A live lease or draft is written to every few seconds; this is far past any pause.
+ABANDONED_AFTER = 3600.0
+# An upload in parts shows only when it began, and so does a job's start.
+_LONG_ABANDONED_AFTER = 86_400.0
+_KEY, _SNAPSHOT = "[0-9a-f]{32}", "[0-9]+-[0-9a-f]{32}"
+_is_draft = re.compile(r"(?:.*/)?\.draft-[0-9a-f]{16}").fullmatch
+_is_entry = re.compile(rf"[\w-]+/[0-9a-f]/{_KEY}").fullmatch
+# By folder: what is of no use once it has been still for a while.
+_LEFTOVERS = {
+    LEASES: ("dead lease", re.compile(rf"{_KEY}/[0-9]+(?:\.[0-9a-f]{{16}})?").fullmatch),
+    PINS: ("abandoned mark", re.compile(rf"{_KEY}/{_SNAPSHOT}\.removing").fullmatch),
+    JOBS: ("old job", re.compile(rf"{_KEY}/[0-9]+/[\w.]+").fullmatch),
+    SCRATCH: ("abandoned mark", re.compile("[0-9a-f]{16}").fullmatch),
+}
+
+
+class Removal(msgspec.Struct):
+    """Its fields are public, as the output of `--json`."""
+
+    name: str
+    reason: str
+    bytes: int
+
+
+class Collector:
+    def __init__(self, store: Bounded, *, dry_run: bool) -> None:
+        self._store = store
+        self._dry_run = dry_run
+        self.remaining = 0  # bytes of snapshots and entries
+
+    def collect(self, max_size: int | None, older_than: float | None) -> Iterator[Removal]:
+        listed = catalogue(self._store)
+        folders = (SNAPSHOTS, ENTRIES, USED, *_LEFTOVERS)
+        items = {folder: list_all(self._store, folder) for folder in folders}
+        if not any(items.values()):
+            return  # so a mistyped path is left as it was found
+        now = self._now(max(item.modified for found in items.values() for item in found))
+        yield from self._leftovers(items, {each.key for each in listed}, now)
+
+        entries = [item for item in items[ENTRIES] if _is_entry(item.name)]
+        self.remaining = sum(e.snapshot.size for e in listed) + sum(e.size for e in entries)
+        superseded = set(self._superseded(listed))
+        candidates: list[Listed | Item] = [*reversed(listed), *entries]
+        for each in sorted(candidates, key=lambda e: (e not in superseded, _last_use(e))):
+            if each in superseded:
+                reason = "superseded"
+            elif older_than is not None and now - _last_use(each) > older_than:
+                reason = "unused"
+            elif max_size is not None and self.remaining > max_size:
+                reason = "over the size"
+            else:
+                break
+            if removal := self._remove(each, reason):
+                self.remaining -= removal.bytes
+                yield removal
+
+    def _now(self, newest: float) -> float:
+        """If it may not write, the newest object stands in, and nothing looks older than it is."""
+        name = os.urandom(8).hex()
+        try:
+            self._store.put(f"{SCRATCH}/{name}", [])
+        except StoreError:
+            if self._dry_run:
+                return newest
+            raise
+        now = next((i.modified for i in self._store.list(SCRATCH) if i.name == name), newest)
+        self._store.delete(f"{SCRATCH}/{name}")
+        return now
+
+    def _leftovers(
+        self, items: dict[str, list[Item]], keys: set[str], now: float
+    ) -> Iterator[Removal]:
+        for folder, found in items.items():
+            what, matches = _LEFTOVERS.get(folder, ("", lambda _: None))
+            limit = _LONG_ABANDONED_AFTER if folder == JOBS else ABANDONED_AFTER
+            for item in found:
+                if not item.modified or now - item.modified <= limit:
+                    continue
+                if _is_draft(item.name):
+                    yield self._delete(f"{folder}/{item.name}", "abandoned upload", item.size)
+                elif matches(item.name):
+                    yield self._delete(f"{folder}/{item.name}", what, item.size)
+                elif folder == USED and is_key(item.name) and item.name not in keys:
+                    yield self._delete(f"{folder}/{item.name}", "abandoned mark", item.size)
+        if self._store.location.startswith("s3:"):
+            before = now - _LONG_ABANDONED_AFTER
+            for name in aws.abort_old_uploads(self._store.location, before, dry_run=self._dry_run):
+                yield Removal(name, "abandoned upload", 0)
+
+    def _superseded(self, listed: list[Listed]) -> Iterator[Listed]:
+        for _, group in itertools.groupby(sorted(listed, key=lambda e: e.key), lambda e: e.key):
+            if len(rivals := list(group)) > 1:
+                read = zip(rivals, manifests(self._store, rivals), strict=True)
+                known = [(each, manifest) for each, manifest in read if manifest]
+                yield from (e for e, old in known if any(supersedes(new, old) for _, new in known))
+
+    def _remove(self, each: Listed | Item, reason: str) -> Removal | None:
+        if isinstance(each, Item):
+            return self._delete(f"{ENTRIES}/{each.name}", reason, each.size)
+        if each.pinned or not (self._dry_run or Shelf(self._store, each.key).remove(each.snapshot)):
+            return None
+        return Removal(f"{SNAPSHOTS}/{each.key}/{each.snapshot.name}", reason, each.snapshot.size)
+
+    def _delete(self, name: str, reason: str, size: int) -> Removal:
+        if not self._dry_run:
+            self._store.delete(name)
+        return Removal(name, reason, size)
+
+
+def collect_workspaces(
+    work_dir: Path, older_than: float | None, *, dry_run: bool
+) -> Iterator[Removal]:
+    asked = older_than is not None
+    for each in eviction.workspaces(work_dir):
+        if each.age > (ABANDONED_AFTER if older_than is None else older_than):
+            size = each.size
+            if eviction.remove(each, even_kept=asked, dry_run=dry_run):
+                yield Removal(str(each.path), "idle workspace", size)
+
+
+def _last_use(each: Listed | Item) -> float:
+    """A back end that keeps no times gives 0: what it holds is never taken for old."""
+    return (each.used if isinstance(each, Listed) else each.modified) or float("inf")

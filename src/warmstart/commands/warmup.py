@@ -1,0 +1,71 @@
+"""Sends warm-up traffic to a server that `compile` has started."""
+
+import http.client
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from warmstart.console import say
+from warmstart.engines import openai
+from warmstart.engines.command import Endpoint
+from warmstart.engines.requests_file import Request
+from warmstart.errors import WarmstartError, cause
+from warmstart.supervisor.readiness import connect
+
+# One request may wait for several kernels to be built by nvcc.
+_PATIENCE = 1800.0
+_ASSUMED_CONTEXT = 2048  # if the server does not say
+
+
+def warm_up(server: Endpoint, api_key: str | None, own: Sequence[Request]) -> None:
+    """A built-in request that the model does not support is skipped. The user's own must work."""
+    client = _Client(server, api_key)
+    if model := client.first_model():
+        client.defaults = {"model": model.get("id")}
+        built_in = openai.built_in(model.get("max_model_len") or _ASSUMED_CONTEXT)
+        answered = [client.send(request, optional=True) for request in built_in]
+        if not any(answered) and not client.send(openai.EMBEDDINGS, optional=True) and not own:
+            raise WarmstartError("the server took no warm-up request; give some with --requests")
+    elif not own:
+        say("no warm-up, as the server has no /v1/models; give requests with --requests")
+    for request in own:
+        client.send(request, optional=False)
+
+
+class _Client:
+    def __init__(self, server: Endpoint, api_key: str | None) -> None:
+        self._server = server
+        self._headers = {"Content-Type": "application/json"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        self.defaults: dict[str, Any] = {}
+
+    def first_model(self) -> dict[str, Any] | None:
+        status, answer = self._exchange("the list of models", "GET", "/v1/models", None)
+        if status in (401, 403):
+            raise WarmstartError("the server wants an API key; pass it to the command as --api-key")
+        try:
+            return dict(json.loads(answer)["data"][0])
+        except (ValueError, LookupError, TypeError):
+            return None
+
+    def send(self, request: Request, *, optional: bool) -> bool:
+        say(f"warming up: {request.name}")
+        body = json.dumps(self.defaults | request.body).encode()
+        status, answer = self._exchange(request.name, "POST", request.path, body)
+        if status < 300:
+            return True
+        complaint = f"the server answered {status}: {answer[:300].decode(errors='replace').strip()}"
+        if optional and (status < 500 or status == 501):
+            say(f"skipped {request.name}: {complaint}")
+            return False
+        raise WarmstartError(f"warm-up failed at {request.name}: {complaint}")
+
+    def _exchange(self, name: str, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+        try:
+            with connect(self._server, _PATIENCE) as connection:
+                connection.request(method, path, body, self._headers)
+                response = connection.getresponse()
+                return response.status, response.read()
+        except (OSError, http.client.HTTPException) as error:
+            raise WarmstartError(f"warm-up failed at {name}: {cause(error)}") from error

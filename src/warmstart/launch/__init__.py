@@ -1,1 +1,0 @@
-"""One run of a command: its workspace, its gate, its process and what it publishes."""

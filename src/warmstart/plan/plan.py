@@ -1,0 +1,139 @@
+"""All that is known of a run before it starts: its key, and the environment that it gets."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from warmstart import engines, probe
+from warmstart.engines import hub
+from warmstart.engines.command import Command, Endpoint, Member, Model
+from warmstart.entries.policy import POLICY_VARIABLE
+from warmstart.identity.hardware import hardware_factors
+from warmstart.identity.interpreter import QUESTION, Interpreter
+from warmstart.identity.key import Key
+from warmstart.identity.programs import find_python
+from warmstart.identity.queries import Query
+from warmstart.identity.secrets import redact, secret_values, unless_secret
+from warmstart.identity.toolchain import toolchain_factors
+from warmstart.identity.variables import variable_factors
+from warmstart.plan.settings import DEFAULT_WORK_DIR, Settings
+from warmstart.probe import variables
+from warmstart.probe.catalogue import DEFAULTS, FOLDERS
+from warmstart.probe.children import boot_first
+
+# Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
+_AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
+
+
+class Plan(msgspec.Struct, frozen=True):
+    argv: Sequence[str]
+    environ: Mapping[str, str]
+    settings: Settings
+    command: Command
+    interpreter: Interpreter | None
+    key: Key
+
+    @classmethod
+    def make(cls, argv: Sequence[str], environ: Mapping[str, str], settings: Settings) -> "Plan":
+        python = find_python(argv, environ)
+        query = Query([python, "-c", QUESTION], environ) if python else None
+        command = engines.recognise(argv, environ)
+        host = toolchain_factors(environ) | hardware_factors(environ)
+        interpreter = Interpreter.read(python, query.lines()) if python and query else None
+        factors = {
+            **command.factors,
+            **variable_factors(environ),
+            **(interpreter.factors() if interpreter else {}),
+            **host,
+            **{f"key:{name}": value for name, value in settings.key.items()},
+            "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
+            "probe": probe.VERSION,
+        }
+        key, member = Key.of(factors, settings.ignore), settings.member or command.member
+        key = key.plus("member", str(member)) if member.has_peers else key
+        key = key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore
+        return cls(argv, environ, settings, command, interpreter, key)
+
+    @property
+    def member(self) -> Member:
+        return self.settings.member or self.command.member
+
+    @property
+    def health(self) -> Endpoint | None:
+        return Endpoint(self.settings.ready) if self.settings.ready else self.command.health
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return secret_values(
+            [*self.environ.items(), *self.command.settings], self.settings.not_secret
+        )
+
+    @property
+    def overridden(self) -> list[str]:
+        """The user's own cache settings, which the workspace replaces."""
+        outer = self.environ.get(variables.WORKSPACE, "\0")
+        values = {name: self.environ.get(name, "") for name in FOLDERS}
+        return [
+            f"{name}={unless_secret(value, name)}"
+            for name, value in values.items()
+            if value and not value.startswith(outer)
+        ]
+
+    @property
+    def bare_environment(self) -> dict[str, str]:
+        return {**self.environ, **(hub.OFFLINE if self.settings.offline else {})}
+
+    def no_snapshot(self, key: Key, store: str) -> str:
+        mend = self.command_line("compile")
+        return f"no snapshot for key {key} in {store}; make one with: {mend}"
+
+    def no_model(self, model: Model) -> str:
+        return f"{model.name} is not on this host; fetch it with: {self.command_line('pull')}"
+
+    def command_line(self, subcommand: str) -> str:
+        """What to type for the same command and key, with any secret left out."""
+        settings = self.settings
+        words = ["warmstart", subcommand]
+        words += ["--store", unless_secret(settings.store)] if settings.store else []
+        words += ["--work-dir", str(settings.work_dir)] * (settings.work_dir != DEFAULT_WORK_DIR)
+        for name, value in settings.key.items():
+            words += ["--key", f"{name}={unless_secret(value, name)}"]
+        words += [f"--ignore={pattern}" for pattern in settings.ignore]
+        if given := settings.member:
+            words += ["--member", f"JOB:{given.rank}/{given.size}" if given.has_peers else "none"]
+        if subcommand == "compile":
+            words += ["--ready", unless_secret(settings.ready)] if settings.ready else []
+            words += ["--sign", "KEYFILE"] if settings.trusted else []
+            words += [f"--not-secret={pattern}" for pattern in settings.not_secret]
+            words += [f"--allow-compile={pattern}" for pattern in settings.allow_compile]
+        elif settings.trusted:
+            words += ["--trust", "PUBKEYFILE"]
+        return shlex.join([*words, "--", *redact(self.argv)])
+
+    def environment(self, workspace: Path, channel: Path) -> dict[str, str]:
+        environ = {**DEFAULTS, **self.bare_environment}
+        if self.settings.offline and not os.access(hub.home(environ), os.W_OK):
+            # transformers copies a model's own code there before it imports it.
+            environ.setdefault("HF_MODULES_CACHE", str(workspace / "local/hub-modules"))
+        if not os.access(environ.get("TMPDIR") or "/tmp", os.W_OK):
+            environ["TMPDIR"] = str(self.settings.work_dir)  # compilers cannot do without one
+        if self.settings.plain:
+            environ |= _AS_SOURCE
+        for name in (variables.BYTECODE, variables.NO_DIGESTS):  # an outer run's
+            environ.pop(name, None)
+        if self.interpreter and not (self.settings.no_bytecode or self.settings.plain):
+            environ[variables.BYTECODE] = str(channel.with_name("bytecode"))
+        if self.settings.must_see_all:
+            environ[variables.STRICT] = self.settings.on_compile.value
+        return {
+            **environ,
+            **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
+            "PYTHONPATH": boot_first(self.environ.get("PYTHONPATH", "")),
+            variables.WORKSPACE: str(workspace),
+            POLICY_VARIABLE: self.settings.for_entries.encode(),
+            variables.CHANNEL: str(channel),
+            variables.PYTHON: self.interpreter.prefix if self.interpreter else "",
+        }

@@ -1,0 +1,85 @@
+"""What the user asked of a run."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from warmstart.engines.command import Member
+from warmstart.entries.policy import Policy
+from warmstart.snapshot.signing import Signer
+from warmstart.store import absolute
+
+DEFAULT_WORK_DIR = Path("/tmp")  # not TMPDIR, which differs between jobs
+# Longer than the compile of a large model. A builder that dies is noticed long before.
+DEFAULT_WAIT = 1800.0
+
+
+class OnCompile(enum.Enum):
+    ALLOW = "allow"
+    WARN = "warn"
+    ERROR = "error"
+    ERROR_UNTIL_READY = "error-until-ready"
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    store: str | None = None
+    work_dir: Path = DEFAULT_WORK_DIR
+    wait: float = DEFAULT_WAIT
+    ready: str | None = None
+    key: Mapping[str, str] = {}
+    ignore: Sequence[str] = ()
+    member: Member | None = None
+    report: Path | None = None
+    read_only: bool = False
+    offline: bool = False
+    on_compile: OnCompile = OnCompile.ALLOW
+    allow_compile: Sequence[str] = ()
+    not_secret: Sequence[str] = ()
+    sign: Signer | None = None
+    trust: frozenset[str] = frozenset()
+    local_entries: bool = False
+    plain: bool = False
+    no_bytecode: bool = False
+    no_standby: bool = False
+    metrics: Path | None = None
+    debug_log: Path | None = None
+    pulling: bool = False
+    proving: bool = False  # this is a pass of `compile`
+    force: bool = False  # and it builds from nothing
+
+    @property
+    def trusted(self) -> frozenset[str]:
+        """A signer trusts itself, and so builds only on what is signed. Empty: anything goes."""
+        return self.trust | ({self.sign.public} if self.sign else set())
+
+    @property
+    def publishes(self) -> bool:
+        """Not what runs with the same settings would refuse."""
+        return not (self.read_only or self.plain) and (self.sign is not None or not self.trust)
+
+    @property
+    def for_entries(self) -> Policy:
+        return Policy(
+            store=self.store and absolute(self.store),  # the command may change its directory
+            work_dir=str(self.work_dir),
+            read_only=self.read_only,
+            local=self.local_entries,
+            sign=self.sign.path if self.sign else None,
+            trusted=self.trusted,
+        )
+
+    @property
+    def strict(self) -> bool:
+        return self.on_compile in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
+
+    @property
+    def needs_snapshot(self) -> bool:
+        """It has no other way to go on, so it waits for a slow store."""
+        return self.strict or self.pulling
+
+    @property
+    def must_see_all(self) -> bool:
+        """A compile that went unseen would make a promise false."""
+        return self.strict or self.proving

@@ -1,0 +1,1 @@
+"""The command's processes and their signals, on the standard library alone."""

@@ -1,0 +1,91 @@
+"""What happened in a run: the lines that say so, and the file that `--report` asks for."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import msgspec
+from blake3 import blake3
+
+from warmstart.console import say
+from warmstart.errors import cause
+
+
+class Compile(msgspec.Struct, frozen=True):
+    compiler: str
+    what: str  # begins with a noun: "graph", "kernel", "model"
+    after_ready: bool = False
+
+    @property
+    def digest(self) -> str:
+        """The same for the same work on any host."""
+        return blake3(ascii((self.compiler, self.what)).encode()).hexdigest(8)
+
+    def __str__(self) -> str:
+        return f"{self.compiler} {self.what}"
+
+
+class Transfer(msgspec.Struct):
+    snapshot: str
+    bytes: int
+    files: int
+    seconds: float
+
+
+class Moment(msgspec.Struct):
+    seconds: float  # since the run began
+    event: str
+
+
+_began = time.monotonic()
+
+
+class Report(msgspec.Struct, kw_only=True):
+    """Its fields are public: see docs/reference.md."""
+
+    outcome: str = "idle"
+    key: str | None = None
+    store: str
+    workspace: str | None = None
+    ready: bool = False
+    exit_status: int | None = None
+    error: str | None = None
+    waited_seconds: float = 0.0
+    store_requests: int = 0
+    store_errors: int = 0
+    restored: list[Transfer] = []
+    published: list[Transfer] = []
+    compiles: list[Compile] = []
+    warnings: list[str] = []
+    timeline: list[Moment] = []
+    factors: dict[str, str] = {}
+
+    def note(self, event: str) -> None:
+        self.timeline.append(Moment(round(time.monotonic() - _began, 3), event))
+
+    def tell(self, event: str, message: str) -> None:
+        self.note(event)
+        say(message)
+
+    def warn(self, message: str) -> None:
+        """Each process of a command may meet the same trouble; it is said once."""
+        if message not in self.warnings:
+            self.warnings.append(message)
+            say(message)
+
+    def write(self, path: Path | None) -> None:
+        if path is None:
+            return
+        try:
+            # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
+            content = json.dumps(msgspec.to_builtins(self), indent=2).encode() + b"\n"
+            if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stderr
+                with path.open("ab" if path.parts[1] == "dev" else "wb") as file:
+                    file.write(content)
+                return
+            draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+            draft.write_bytes(content)
+            draft.replace(path)
+        except OSError as error:
+            self.warn(f"cannot write the report to {path} ({cause(error)})")

@@ -1,0 +1,1 @@
+"""One run. Read `state.py` first."""

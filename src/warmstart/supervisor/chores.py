@@ -1,0 +1,173 @@
+"""Work beside a run that `state.py` need not know of. What it finds out, it posts as an event."""
+
+import contextlib
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from warmstart import debug
+from warmstart.console import say
+from warmstart.engines import hub
+from warmstart.engines.command import Model
+from warmstart.entries.policy import DEFAULT_SIZE_LIMIT
+from warmstart.errors import WarmstartError
+from warmstart.identity.key import Key
+from warmstart.plan.plan import Plan
+from warmstart.report.report import Report
+from warmstart.store.bounded import Bounded
+from warmstart.supervisor import events as e
+from warmstart.supervisor.channel import Message, send
+from warmstart.supervisor.policy import Blind, ProbeDue, Stray
+from warmstart.transfer import bytecode
+from warmstart.workspace.directory import Workspace
+
+if TYPE_CHECKING:
+    from warmstart.entries.table import Table
+
+# Seconds between looks at the command: in a run that must see every compile, and in any other. No
+# framework is imported and used in less than the first. On a host with many processes a search is
+# rarer, so as to take at most that share of a core.
+_OFTEN, _SELDOM, _SEARCH_SHARE = 0.2, 1.0, 0.05
+# Far longer than any Python takes to reach `sitecustomize`.
+_SILENT_PYTHON = 10.0
+# How long the end of a run waits for its chores, so that a short command's are not cut off.
+_PATIENCE = 2.0
+# A miss reads this many manifests to explain itself, and names so many differences.
+_NEAREST_AMONG, _MOST_NAMED = 50, 3
+
+
+class Chores:
+    def __init__(
+        self, plan: Plan, store: Bounded, report: Report, post: Callable[[e.Event], None]
+    ) -> None:
+        self._plan, self._store, self._report, self._post = plan, store, report, post
+        self._over = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._tables: dict[str, Table] = {}
+        self._bytecode: bytecode.Bytecode | None = None
+        self._tables_lock, self._bytecode_lock = threading.Lock(), threading.Lock()
+
+    def start(
+        self,
+        chore: Callable[..., object],
+        *args: Any,
+        is_vital: bool = False,
+        is_awaited: bool = True,
+    ) -> bool:
+        """Only a vital one's failure is of interest. False if there is no thread for it."""
+
+        def run(work: Callable[..., object], *args: Any) -> bool:
+            try:
+                work(*args)
+                return True
+            except Exception as error:
+                reason = debug.describe(error)
+                if is_vital:
+                    self._post(Blind(f"cannot watch the command ({reason})"))
+                return False
+
+        thread = threading.Thread(target=run, args=(chore, *args), daemon=True)
+        self._threads = [each for each in self._threads if each.is_alive()]
+        self._threads += [thread] if (has_started := run(thread.start)) and is_awaited else []
+        return has_started
+
+    def finish(self) -> None:
+        self._over.set()
+        for table in list(self._tables.values()):
+            table.flush()
+        if self._bytecode:
+            with self._bytecode_lock:  # whoever has it is bound by the store's deadlines
+                self._bytecode.tend(is_last=True)
+                self._bytecode.workspace.close()
+        give_up = time.monotonic() + _PATIENCE
+        for thread in self._threads:
+            thread.join(max(0.0, give_up - time.monotonic()))
+
+    def await_readiness(self, root: int, then: Callable[[], None]) -> None:
+        from warmstart.supervisor.readiness import is_ready  # only a server pays for its imports
+
+        while self._plan.health and not self._over.wait(_OFTEN):
+            if is_ready(self._plan.health, root):
+                self._post(e.Ready())
+                then()
+                return
+
+    def seek_strays(self, root: int, spare_present: bool, has_probe: Callable[[], bool]) -> None:
+        """Among the descendants of `root`."""
+        if self._over.wait(0 if spare_present else _OFTEN):
+            return  # a brief command does not pay for psutil
+        from warmstart.supervisor.strays import Strays
+
+        strays, must_see_all = (
+            Strays(root, spare_present=spare_present),
+            self._plan.settings.must_see_all,
+        )
+        while True:
+            began = time.monotonic()
+            if found := strays.find():
+                self._post(Stray(found))
+                return
+            # A command may never be ready or end. A Python of its that stays silent is as telling.
+            if must_see_all and not has_probe() and strays.oldest_python() > _SILENT_PYTHON:
+                self._post(ProbeDue())
+            pause = (time.monotonic() - began) / _SEARCH_SHARE
+            if self._over.wait(max(_OFTEN if must_see_all else _SELDOM, pause)):
+                return
+
+    def explain_miss(self, key: Key) -> None:
+        from warmstart.identity.differences import nearest
+
+        if found := nearest(self._store, key.factors, self._plan.settings.trusted, _NEAREST_AMONG):
+            named = [str(each) for each in found.differences[:_MOST_NAMED]]
+            more = len(found.differences) - len(named)
+            rest = f"; {more} more in `warmstart why`" if more else ""
+            say(f"the nearest snapshot, {found.listed.id}, differs in: {'; '.join(named)}{rest}")
+
+    def check_model(self, model: Model, connection: socket.socket) -> None:
+        with connection:
+            if self._plan.settings.offline and not hub.is_here(model, self._plan.environ):
+                self._report.warn(self._plan.no_model(model))
+
+    def share_bytecode(self, run: Workspace, store_failed: bool, connection: socket.socket) -> None:
+        """Restore it, show the probe where it is, and publish what is added."""
+        with connection, self._bytecode_lock:
+            if self._bytecode or self._over.is_set():
+                return
+            own = bytecode.Bytecode(self._plan, self._store, self._report)
+            own.restorer.store_failed = store_failed
+            own.restore(run.scratch / bytecode.FOLDER)
+            self._bytecode = own
+        if own.restorer.has_hit and not self._plan.settings.read_only:
+            with contextlib.suppress(WarmstartError):
+                own.restorer.shelf.note_use()
+        while not self._over.wait(bytecode.LOOK_EVERY):
+            with self._bytecode_lock:
+                own.tend()
+
+    def keep_entry(self, message: Message, connection: socket.socket) -> None:
+        """The probe does no store I/O. Values travel in base 64, and are never unpickled here."""
+        import base64
+
+        from warmstart.entries.table import Table
+
+        with connection:
+            with self._tables_lock:
+                if (name := message.what) not in self._tables:
+                    policy = self._plan.settings.for_entries
+                    self._tables[name] = Table(name, policy, DEFAULT_SIZE_LIMIT, self._report.warn)
+            table, key = self._tables[name], message.key.encode()
+            if message.event == "get":
+                connection.settimeout(_SILENT_PYTHON)
+                send(
+                    connection, (entry := table.get(key)) and base64.b64encode(entry.value).decode()
+                )
+            elif message.event == "set":
+                table.set(
+                    key, base64.b64decode(message.value), pickled=False, expire=message.expire
+                )
+            elif message.event == "delete":
+                table.delete(key)
+            else:
+                table.clear()

@@ -1,0 +1,295 @@
+"""Runs `state.step` for real: one thread reads all events in turn, and carries out the actions."""
+
+import contextlib
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from warmstart import debug
+from warmstart.console import say
+from warmstart.engines.command import Model
+from warmstart.errors import WarmstartError
+from warmstart.identity.key import Key
+from warmstart.identity.programs import isolating_flag
+from warmstart.identity.secrets import unless_secret
+from warmstart.plan.plan import Plan
+from warmstart.probe import variables
+from warmstart.probe.hooks import Kind
+from warmstart.report.outputs import write_outputs
+from warmstart.report.report import Compile, Report
+from warmstart.store.bounded import Bounded
+from warmstart.store.lease import Claim
+from warmstart.supervisor import events as e
+from warmstart.supervisor import policy as findings
+from warmstart.supervisor.channel import Channel, Message
+from warmstart.supervisor.chores import Chores
+from warmstart.supervisor.policy import Policy
+from warmstart.supervisor.state import Phase, State, step
+from warmstart.supervisor.tasks import Tasks
+from warmstart.workspace import eviction
+from warmstart.workspace.directory import SOCKET, Workspace
+
+_ROUTINE = e.Tick | e.Beat | e.Flag | e.Renew | e.Check
+
+
+class Command(Protocol):
+    """What is supervised: a child, or a process that has called `activate`."""
+
+    pid: int  # all of its processes descend from this one
+    ended: int  # a descriptor that can be read once it has
+    is_child: bool
+
+    def start(self, environ: Mapping[str, str]) -> None: ...
+
+    def kill(self, failure: WarmstartError) -> None: ...
+
+    def ready(self, fail: Callable[[WarmstartError], None]) -> None:
+        """Called in a thread of its own."""
+
+    def wait(self) -> int:
+        """Its status. It may be asked again."""
+
+
+class Coordinator:
+    def __init__(self, plan: Plan, store: Bounded, report: Report, command: Command) -> None:
+        self._plan, self._store, self._report, self._command = plan, store, report, command
+        is_server, is_member = plan.health is not None, plan.member.has_peers
+        policy = Policy(
+            plan.settings, plan.command_line("compile"), is_server, is_member, command.is_child
+        )
+        self.state, self.has_started = State(policy), False
+        self.tasks = Tasks(plan, policy, store, report, self._enter, time.monotonic)
+        self.tasks.is_ready = self._is_ready
+        self._chores = Chores(plan, store, report, self.post)
+        self._events: deque[e.Event] = deque([e.Tick()])
+        self._waited_before = report.waited_seconds
+        self._has_ended = self._has_noted = False
+        self._writing = threading.Lock()
+
+    def run(self) -> int:
+        """The command's status. Once it has started, only a broken guarantee is an error."""
+        plan, settings = self._plan, self._plan.settings
+        if settings.must_see_all and (flag := isolating_flag(plan.argv, plan.environ)):
+            raise WarmstartError(f"the probe cannot load into `python {flag}`; leave that flag out")
+        self._channel, self._bell = Channel(), os.eventfd(0, os.EFD_CLOEXEC)
+        failure = None
+        try:
+            with contextlib.closing(self._channel):
+                self._loop()
+            self._chores.finish()
+        except Exception as error:
+            if not self.has_started:
+                raise
+            # Without its channel the command goes on as it would alone, and the lease runs out.
+            reason = debug.describe(error)
+            if settings.must_see_all and self.state.phase not in (Phase.LEAVING, Phase.ENDED):
+                self._command.kill(
+                    failure := WarmstartError(f"{reason}; cannot vouch for this run")
+                )
+            else:
+                self._report.warn(f"{reason}; the command goes on unsupervised")
+            self._leave_running()
+        finally:
+            self._update_report()
+            self._writing.acquire(timeout=5)  # so that no earlier report lands on the last
+            self.tasks.close(vouches=self.state.verdict.vouches and self.state.phase is Phase.ENDED)
+        status = self._command.wait() if self.has_started else 0
+        if failure := self.state.verdict.failure or failure:
+            raise failure
+        return status
+
+    def post(self, event: e.Event) -> None:
+        """From any thread."""
+        self._events.append(event)
+        os.eventfd_write(self._bell, 1)
+
+    def _leave_running(self) -> None:
+        """It stays in the workspace until the command ends, so that no one takes that for idle."""
+        if self.tasks.workspace:
+            self.tasks.workspace.turn.release()
+        self._command.wait()
+
+    def _loop(self) -> None:
+        self._channel.watch(self._bell)
+        while self.state.phase is not Phase.ENDED:
+            if not self._events:
+                self._receive(min(max(0.0, self.state.wake_at - time.monotonic()), 3600))
+            event = self._events.popleft() if self._events else e.Tick()
+            before, (self.state, actions) = self.state, step(self.state, event, time.monotonic())
+            self._log(before, event, actions)
+            for action in actions:
+                self._perform(action)
+            if isinstance(event, e.Done):
+                self._follow_up(event)
+
+    def _receive(self, timeout: float) -> bool:
+        received = None
+        for received in self._channel.receive(timeout):
+            if received == self._bell:
+                os.eventfd_read(self._bell)
+                self._channel.watch(self._bell)
+            elif isinstance(received, int):
+                self._has_ended = True
+            elif received[1]:
+                self._hear(received[0], received[1])
+            else:
+                self._events.append(e.Closed(received[0]))
+        if self._has_ended:
+            self._has_ended, give_up = False, time.monotonic() + 1
+            while self._receive(0) and time.monotonic() < give_up:
+                pass  # its last words may still be on their way
+            self._events.append(e.Exited(succeeded=self._command.wait() == 0))
+        return received is not None
+
+    def _hear(self, id: int, message: Message) -> None:
+        chores, workspace, what = self._chores, self.tasks.ledger.workspace, message.what
+        if message.event in ("gate", "miss", "compile", "write", "read", "standby"):
+            compile = Compile(message.compiler, what) if message.event == "compile" else None
+            self._events.append(
+                e.Request(id, message.event, message.version or "", message.attempt, compile)
+            )
+            return None
+        finding: findings.Finding | None = None
+        match message.event:
+            case "loaded":
+                finding = findings.ProbeLoaded()
+            case "unhooked":
+                finding = findings.Unhooked(what, Kind(message.kind), message.reason)
+            case "outside":
+                finding = findings.Outside(message.compiler, unless_secret(what), message.reason)
+            case "took-over":
+                self._report.note(f"a standby took over as {what}")
+            case "explained":
+                self._report.warn(what)
+            case "redirected":
+                name, _, value = what.partition("=")
+                self._redirected(f"{name}={unless_secret(value)}")
+            case "model":  # the hub's client follows a request for a branch with one for its commit
+                self.tasks.models.setdefault(what, message.revision)
+                model = Model(what, message.revision, weights=False, folder=message.folder)
+                return self._hand_over(id, chores.check_model, model)
+            case "bytecode":
+                return self._hand_over(
+                    id, chores.share_bytecode, workspace, self.tasks.restorer.store_failed
+                )
+            case "get" | "set" | "delete" | "clear":
+                return self._hand_over(id, chores.keep_entry, message)
+        self._events.extend([finding] if finding else [])
+        self._events.append(e.Request(id, "note"))  # so that it goes on only once that is judged
+
+    def _hand_over(self, id: int, chore: Callable[..., None], *args: object) -> None:
+        if not self._chores.start(chore, *args, connection := self._channel.detach(id)):
+            connection.close()
+
+    def _perform(self, action: e.Action) -> None:
+        report = self._report
+        match action:
+            case e.Reply(id, answer):
+                self.tasks.ledger.in_use |= self.state.has_looked
+                self._channel.reply(id, answer)
+            case e.Flag(name, is_set):
+                with contextlib.suppress(OSError):  # the next check finds out why
+                    self.tasks.ledger.workspace.flag(name, is_set)
+            case e.Beat():
+                with contextlib.suppress(OSError):
+                    self.tasks.ledger.workspace.beat()
+                    self._channel.listen()
+            case e.Say(line, moment, is_warning):
+                if moment:
+                    report.note(moment)
+                if line:
+                    (report.warn if is_warning else say)(line)
+            case e.Record(compile):
+                report.compiles.append(compile)
+            case e.WriteReport():
+                self._update_report()
+                self._chores.start(self._write_report)
+            case e.Start(uses_digests):
+                self._start(uses_digests)
+            case e.Kill(failure):
+                self._command.kill(failure)
+            case _:
+                work = threading.Thread(
+                    target=lambda: self.post(self.tasks.perform(action)), daemon=True
+                )
+                try:
+                    work.start()
+                except RuntimeError:  # there is no thread to be had, and every task has a deadline
+                    work.run()
+
+    def _start(self, uses_digests: bool) -> None:
+        plan, command, workspace = self._plan, self._command, self.tasks.ledger.workspace
+        if plan.settings.plain:
+            say(f"generated code is in {workspace.cache}; edits there take effect")
+        if plan.overridden:
+            self._redirected(", ".join(plan.overridden))
+        self._channel.listen(path := workspace.scratch / SOCKET)
+        environ = plan.environment(workspace.path, path)
+        command.start(environ if uses_digests else environ | {variables.NO_DIGESTS: "1"})
+        self.has_started = True
+        self._channel.watch(command.ended)
+        self._report.note("started the command")
+        chores, is_new = self._chores, command.is_child
+        chores.start(
+            chores.seek_strays,
+            command.pid,
+            not is_new,
+            lambda: self.state.verdict.has_probe or not is_new,
+            is_vital=True,
+            is_awaited=False,
+        )
+        if plan.health:
+            then = lambda: command.ready(lambda failure: self.post(findings.Fatal(failure)))  # noqa: E731
+            chores.start(chores.await_readiness, command.pid, then, is_vital=True, is_awaited=False)
+        chores.start(eviction.bound, plan.settings.work_dir)
+
+    def _follow_up(self, done: e.Done) -> None:
+        """For `ls` and `gc`, and for whoever wonders why it compiles."""
+        task, restorer = done.task, self.tasks.restorer
+        if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
+            self._has_noted = self._chores.start(restorer.shelf.note_use)
+        is_elected = (
+            isinstance(task, e.Contend) and done.claim in (Claim.WON, Claim.FREE) and task.may_wait
+        )
+        if is_elected and not (done.version or restorer.store_failed or self._plan.settings.plain):
+            self._chores.start(self._chores.explain_miss, restorer.ledger.workspace.key)
+
+    def _enter(self, key: Key) -> Workspace:
+        settings = self._plan.settings
+        if not settings.strict:
+            eviction.make_room(settings.work_dir)
+        return Workspace.open(settings.work_dir, key, settings.trusted)
+
+    def _is_ready(self) -> bool:
+        from warmstart.supervisor.readiness import is_ready
+
+        health = self._plan.health
+        return health is not None and is_ready(health, self._command.pid, or_busy=True)
+
+    def _redirected(self, settings: str) -> None:
+        self._report.warn(f"using a private workspace in place of {settings}")
+
+    def _update_report(self) -> None:
+        state, report = self.state, self._report
+        report.ready, report.waited_seconds = (
+            state.verdict.is_ready,
+            round(self._waited_before + state.waited, 3),
+        )
+        report.outcome = (
+            "compiled" if state.activity.count else "warm" if state.has_looked else "idle"
+        )
+
+    def _write_report(self) -> None:
+        with self._writing:
+            write_outputs(self._report, self._plan.settings, self._store)
+
+    def _log(self, before: State, event: e.Event, actions: list[e.Action]) -> None:
+        state, cause = self.state, event.task if isinstance(event, e.Done) else event
+        is_news = state.version != before.version or bool(getattr(event, "findings", ()))
+        if self._plan.settings.debug_log and (
+            is_news or not all(isinstance(each, _ROUTINE) for each in (cause, *actions))
+        ):
+            debug.log(event, "->", state.phase.name, state.role.name, *actions)

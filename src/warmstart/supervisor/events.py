@@ -1,0 +1,174 @@
+"""All that goes into `state.step`, and all that comes out of it."""
+
+import msgspec
+
+from warmstart.errors import WarmstartError
+from warmstart.report.report import Compile
+from warmstart.store.lease import Claim
+from warmstart.supervisor.activity import Activity
+from warmstart.supervisor.policy import Finding, Verdict
+from warmstart.workspace.ledger import Outcome
+
+
+class _Value(msgspec.Struct, frozen=True, repr_omit_defaults=True):
+    pass
+
+
+# Tasks: actions that do I/O, each in a thread. `tasks.py` has a method for each.
+
+
+class Open(_Value, frozen=True):
+    """Enter the workspace, check its files, and join the job if there is one."""
+
+
+class Restore(_Value, frozen=True):
+    """Bring the store's best snapshot into the workspace."""
+
+
+class Confirm(_Value, frozen=True):
+    """Check that the job's choice still stands, and tell it of a compile."""
+
+    has_compiled: bool
+
+
+class Check(_Value, frozen=True):
+    """Look for sealed files that are lost, and for files that no compile accounts for."""
+
+    activity: Activity
+    repairs: bool = True
+    seeks_evidence: bool = False
+    then_seal: bool = False
+
+
+class Contend(_Value, frozen=True):
+    """One try at the right to build what that version of the cache lacks."""
+
+    version: str
+    may_wait: bool
+
+
+class Seal(_Value, frozen=True):
+    activity: Activity
+    verdict: Verdict
+    is_final: bool
+    proven: bool
+
+
+class Publish(_Value, frozen=True):
+    is_final: bool
+    proven: bool
+    has_compiled: bool
+
+
+class Renew(_Value, frozen=True):
+    pass
+
+
+class Release(_Value, frozen=True):
+    """Of the lease and the host's turn. If it `failed`, all waiters go at once."""
+
+    failed: bool
+
+
+class AskReady(_Value, frozen=True):
+    """Before a compile is refused for coming too early."""
+
+
+Task = Open | Restore | Confirm | Check | Contend | Seal | Publish | Renew | Release | AskReady
+
+
+# Events.
+
+
+class Tick(_Value, frozen=True):
+    """The time that `State.wake_at` asked for has come."""
+
+
+class Request(_Value, frozen=True):
+    """From the probe. A compiler waits until it gets its `Reply`."""
+
+    id: int
+    kind: str  # gate, miss, compile, write, read, standby; or note, which needs nothing
+    version: str = ""  # of the cache, when it missed
+    attempt: int = 0
+    compile: Compile | None = None
+
+
+class Closed(_Value, frozen=True):
+    """What that request began is over, or its process is gone."""
+
+    id: int
+
+
+class Ready(_Value, frozen=True):
+    pass
+
+
+class Exited(_Value, frozen=True):
+    succeeded: bool
+
+
+class Done(_Value, frozen=True):
+    """A task's result. Each sets only the fields that it has something to say in."""
+
+    task: Task
+    version: str | None = None
+    outcome: Outcome = Outcome.DONE
+    claim: Claim = Claim.FREE
+    builder: str = ""
+    pause: float = 0.0  # until the next try; or how long a check took
+    owes: bool = False  # the workspace has what the store lacks
+    findings: tuple[Finding, ...] = ()
+
+
+class Failed(_Value, frozen=True):
+    task: Task
+    reason: str
+    is_told: bool = False  # a line has said so already
+
+
+Event = Tick | Request | Closed | Ready | Exited | Done | Failed | Finding
+
+
+# The other actions, which the coordinator carries out on the spot.
+
+
+class Start(_Value, frozen=True):
+    uses_digests: bool
+
+
+class Kill(_Value, frozen=True):
+    failure: WarmstartError
+
+
+class Reply(_Value, frozen=True):
+    id: int
+    answer: str | bool | None
+
+
+class Flag(_Value, frozen=True):
+    name: str
+    is_set: bool = True
+
+
+class Beat(_Value, frozen=True):
+    pass
+
+
+class Say(_Value, frozen=True):
+    """A line on standard error, an entry in the report's timeline, or both."""
+
+    line: str = ""
+    moment: str = ""
+    is_warning: bool = False
+
+
+class Record(_Value, frozen=True):
+    compile: Compile
+
+
+class WriteReport(_Value, frozen=True):
+    pass
+
+
+Action = Task | Start | Kill | Reply | Flag | Beat | Say | Record | WriteReport

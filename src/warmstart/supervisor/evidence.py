@@ -1,0 +1,81 @@
+"""Accounts for the files that appear or change in the caches. A hook's silence proves nothing."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterator
+
+from warmstart.probe.catalogue import CACHES, of_all
+from warmstart.report.report import Compile
+from warmstart.supervisor.activity import Activity
+from warmstart.supervisor.policy import Gained, Policy
+from warmstart.workspace.ledger import Explains, Ledger
+
+# The kernel stamps files by a clock that lags by up to a tick.
+_TICK = 0.02
+
+_is_incidental = re.compile("|".join(map(fnmatch.translate, of_all("incidental")))).match
+_UNHOOKED = {cache.folder.rpartition("/")[2]: cache for cache in CACHES if not cache.is_hooked}
+
+
+class Evidence:
+    def __init__(self, ledger: Ledger, policy: Policy, clock: Callable[[], float]) -> None:
+        self._ledger, self._workspace, self._policy = ledger, ledger.workspace, policy
+        self._clock = clock
+        self._began = ledger.workspace.disk.now() - _TICK
+        self._known: set[str] = set()
+        self.unexplained: set[str] = set()  # so they are not shared
+
+    def explains(self, activity: Activity) -> Explains:
+        """Whether a compiler was at work when a file changed. Of later ones it cannot know."""
+        now = self._workspace.disk.now()
+        offset = self._clock() - now
+        return lambda path, when: (
+            when >= self._began
+            and bool(
+                when >= now
+                or activity.was_busy(when + offset)
+                or _is_incidental(path)
+                or _folder(path) in _UNHOOKED
+            )
+        )
+
+    def gains(self, activity: Activity) -> Iterator[Gained]:
+        if not (new := self._workspace.files.paths() - self._known):
+            return
+        with self._workspace.exclusively():  # a restore may be moving them in
+            contents, is_alone = self._ledger.read(), not self._workspace.neighbours()
+        self._known |= new
+        settings, explains = self._policy.settings, self.explains(activity)
+        # A hit may unpack files. But a proof has shown that these hits need none.
+        may_unpack = activity.has_seen or not (
+            settings.proving or (settings.strict and contents.proven)
+        )
+        by_folder: dict[str, list[str]] = {}
+        for path in sorted(new - contents.files.keys() - contents.unshared):
+            if _folder(path) not in _UNHOOKED:
+                # Beside other runs a file may be theirs, and a compile's own files come at any time.
+                if not is_alone or activity.has_seen_unexempt or _is_incidental(path):
+                    continue
+                file = self._workspace.files.look(path)
+                if (
+                    not file
+                    or file.changed < self._began
+                    or (may_unpack and explains(path, file.changed))
+                ):
+                    continue
+            by_folder.setdefault(_folder(path), []).append(path)
+        for folder, paths in by_folder.items():
+            compile, cache = (
+                Compile(folder, f"file {paths[0].partition('/')[2]}"),
+                _UNHOOKED.get(folder),
+            )
+            if not (cache or self._policy.is_exempt(compile)):
+                self.unexplained.update(paths)
+            yield Gained(
+                compile, len(paths), not cache, is_alone and (not cache or cache.stops_strict_run)
+            )
+
+
+def _folder(path: str) -> str:
+    """Without the suffix that another Python's caches have."""
+    return re.sub("-[0-9a-f]{12}$", "", path.partition("/")[0])

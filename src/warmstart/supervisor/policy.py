@@ -1,0 +1,164 @@
+"""What a compile leads to, or a sign that one could go unseen: a line, or the run's failure."""
+
+import fnmatch
+
+import msgspec
+from msgspec.structs import replace
+
+from warmstart.console import plural
+from warmstart.errors import Refused, WarmstartError
+from warmstart.plan.settings import OnCompile, Settings
+from warmstart.probe.hooks import Kind
+from warmstart.report.report import Compile
+
+_WITHOUT = {
+    Kind.GATE: "runs may each compile",
+    Kind.COMPILE: "compiles go unseen",
+    Kind.KEY: "what this run compiles is not shared",
+    Kind.REPAIR: "the framework's own behaviour stays",
+}
+
+
+class Finding(msgspec.Struct, frozen=True):
+    pass
+
+
+class ProbeLoaded(Finding, frozen=True):
+    pass
+
+
+class ProbeDue(Finding, frozen=True):
+    """By now some process of the command should have loaded it."""
+
+
+class Unhooked(Finding, frozen=True):
+    function: str
+    kind: Kind
+    reason: str
+
+
+class Stray(Finding, frozen=True):
+    """A process has loaded a framework without the probe."""
+
+    description: str
+
+
+class Outside(Finding, frozen=True):
+    compiler: str
+    place: str
+    variable: str
+
+
+class Gained(Finding, frozen=True):
+    """A cache has new files that no compile accounts for."""
+
+    compile: Compile
+    count: int
+    is_hooked: bool
+    stops: bool  # a strict run
+
+
+class Blind(Finding, frozen=True):
+    """One of the supervisor's own checks cannot be made."""
+
+    reason: str
+
+
+class FirstRelease(Finding, frozen=True):
+    """A strict run's snapshot has no source digests."""
+
+
+class Fatal(Finding, frozen=True):
+    failure: WarmstartError
+
+
+class Verdict(msgspec.Struct, frozen=True, repr_omit_defaults=True):
+    failure: WarmstartError | None = None  # the first
+    is_ready: bool = False
+    has_probe: bool = False
+    uses_digests: bool = True
+    vouches: bool = True  # for the keys of new files, so that other hosts may have them
+    has_compiled: bool = False  # what is not exempt
+
+
+class Policy(msgspec.Struct, frozen=True):
+    settings: Settings
+    compile_command: str
+    is_server: bool = False  # it has a readiness URL
+    is_member: bool = False
+    owns_command: bool = True  # so it can kill it
+
+    def refuses(self, verdict: Verdict) -> bool:
+        """Whether a compile that began now would be refused."""
+        until_ready = self.settings.on_compile is OnCompile.ERROR_UNTIL_READY
+        return self.settings.strict and not (until_ready and verdict.is_ready)
+
+    def is_exempt(self, compile: Compile) -> bool:
+        names, patterns = [str(compile), *str(compile).split()], self.settings.allow_compile
+        return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+    def refusal(self, compile: Compile, verb: str = "refused to compile") -> Refused:
+        how = "--requests that reach it" if compile.after_ready else "the same input"
+        return Refused(f"{verb} {compile}; add it, with {how}, by: {self.compile_command}")
+
+    def judge(self, verdict: Verdict, finding: Finding) -> tuple[Verdict, str]:
+        """The new verdict, and a warning if there is one."""
+        has_promised = self.refuses(verdict) or self.settings.proving
+        match finding:
+            case ProbeLoaded():
+                return replace(verdict, has_probe=True), ""
+            case ProbeDue() if self.settings.must_see_all and not verdict.has_probe:
+                return _fail(
+                    verdict,
+                    "the probe never loaded, so compiles would go unseen; the command must run "
+                    "Python 3.9 or later, and keep the PYTHONPATH that it is given",
+                )
+            case FirstRelease():
+                return replace(verdict, uses_digests=False), ""
+            case Fatal(failure):
+                return _fail(verdict, failure)
+            case Gained():
+                return self._gained(verdict, finding)
+            case Unhooked(function, kind, reason):
+                verdict = replace(verdict, vouches=verdict.vouches and kind is not Kind.KEY)
+                trouble = f"cannot hook {function} here ({reason})"
+                if kind.is_vital and has_promised:
+                    return _fail(verdict, f"{trouble}, so compiles would go unseen")
+                return verdict, f"{trouble}; {_WITHOUT[kind]}" if kind in _WITHOUT else ""
+            case Stray(description):
+                verdict = replace(verdict, vouches=False)
+                doubt = (
+                    f"{description} without the probe, so its compiles are neither seen nor shared;"
+                    " start it with the PYTHONPATH that it is given, and without -I, -E or -S"
+                )
+            case Outside(compiler, place, variable) if not self.is_exempt(Compile(compiler, "")):
+                doubt = (
+                    f"{compiler} uses a cache outside the workspace ({place}), which no snapshot "
+                    f"holds; do not change {variable} in the program"
+                )
+            case Blind(reason):
+                doubt = f"{reason}, so compiles would go unseen" if has_promised else reason
+            case _:
+                return verdict, ""
+        return _fail(verdict, doubt) if has_promised else (verdict, doubt)
+
+    def _gained(self, verdict: Verdict, gain: Gained) -> tuple[Verdict, str]:
+        if self.is_exempt(gain.compile):
+            return verdict, ""
+        verdict = replace(verdict, has_compiled=True)
+        gained = f"the {gain.compile.compiler} cache gained {plural(gain.count, 'file')}"
+        # The first release proved its snapshots with no regard to files in a hooked cache.
+        if gain.stops and self.refuses(verdict) and (verdict.uses_digests or not gain.is_hooked):
+            compile = replace(gain.compile, after_ready=verdict.is_ready)
+            return _fail(verdict, self.refusal(compile, "stopped for compiling"))
+        if not gain.is_hooked:
+            return verdict, gained
+        return verdict, "" if self.settings.proving or not verdict.vouches else (
+            f"{gained} with no compile seen, which will not be shared; "
+            "if a Python wrote them, keep its PYTHONPATH and leave out -I, -E and -S"
+        )
+
+
+def _fail(verdict: Verdict, failure: WarmstartError | str) -> tuple[Verdict, str]:
+    error = WarmstartError(failure) if isinstance(failure, str) else failure
+    return replace(verdict, failure=verdict.failure or error), ""

@@ -1,0 +1,1 @@
+"""Moves snapshots between the store and a workspace."""

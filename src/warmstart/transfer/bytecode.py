@@ -1,0 +1,82 @@
+"""The snapshot of an environment's bytecode. Nothing here runs until the probe finds some missing.
+
+It has a key and a workspace of its own. Its files are named by their sources, so all hosts add to
+one build, and no one waits for a builder.
+"""
+
+import contextlib
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from warmstart.errors import WarmstartError, cause
+from warmstart.identity.interpreter import bytecode_factors
+from warmstart.identity.key import Key
+from warmstart.plan.plan import Plan
+from warmstart.plan.settings import OnCompile
+from warmstart.report.report import Report
+from warmstart.snapshot.shelf import Shelf
+from warmstart.store.interface import NotExclusive, Store
+from warmstart.store.lease import Claim, Lease, this_run
+from warmstart.transfer.publish import Publisher
+from warmstart.transfer.restore import Restorer
+from warmstart.workspace.directory import SOCKET, Workspace
+from warmstart.workspace.ledger import Ledger, Outcome, Work
+
+FOLDER = "bytecode"
+# Bytecode that takes Python a third of a second to make. Less is not worth a whole upload.
+_WORTH_PUBLISHING = 1_000_000
+# How often it looks. It publishes once the imports have rested from one look to the next.
+LOOK_EVERY = 10.0
+
+
+class Bytecode:
+    def __init__(self, plan: Plan, store: Store, report: Report) -> None:
+        # No guarantee rests on it, and `--force` is about the compilers.
+        self._settings = settings = replace(plan.settings, on_compile=OnCompile.ALLOW, force=False)
+        key = Key.of(bytecode_factors(plan.key.factors))
+        self.workspace = Workspace.open(settings.work_dir, key, settings.trusted)
+        self.ledger, digest = Ledger(self.workspace), self.workspace.key.digest
+        self.ledger.recover(keeps_part=True)
+        self.workspace.flag(SOCKET)
+        self._report, self._lease = report, Lease(store, digest, this_run())
+        self.restorer = Restorer(
+            Shelf(store, digest, settings.trusted), self.ledger, settings, report
+        )
+        self._publisher = Publisher(self.restorer, self._lease, settings, plan.secrets)
+        self._examined: float | None = None
+
+    def restore(self, link: Path) -> None:
+        self.restorer.refresh()
+        self.workspace.disk.make(f"cache/{FOLDER}")
+        link.symlink_to(self.workspace.cache / FOLDER)
+
+    def tend(self, *, is_last: bool = False) -> None:
+        changed = self.workspace.disk.modified(f"cache/{FOLDER}") or 0.0
+        try:
+            is_due = is_last or time.time() - changed >= LOOK_EVERY
+            if changed != self._examined and is_due and self._publish(may_retry=not is_last):
+                self._examined = changed
+        except (WarmstartError, OSError) as error:
+            self._report.warn(f"bytecode not published: {cause(error)}")
+            self.restorer.store_failed = True
+        finally:
+            self._lease.release()
+
+    def _publish(self, *, may_retry: bool) -> bool:
+        """False if another run is publishing. At exit it cannot wait to see whether that lives."""
+        self.ledger.seal(Work(explains=lambda _path, _when: False, build=FOLDER))
+        if self.restorer.store_failed or not (self._settings.publishes and self._has_enough()):
+            return True
+        with contextlib.suppress(NotExclusive):
+            if self._lease.claim() is Claim.BUSY and may_retry:
+                return False
+        self.restorer.catch_up()
+        return not self._has_enough() or self._publisher.upload() is Outcome.DONE
+
+    def _has_enough(self) -> bool:
+        contents = self.ledger.read()
+        is_there = contents.store == self.restorer.shelf.store.location
+        new = contents.files.keys() & contents.new_files if is_there else contents.files
+        return sum(contents.files[path][0] for path in new) >= _WORTH_PUBLISHING

@@ -1,0 +1,140 @@
+"""Turns what a workspace has sealed into the next snapshot."""
+
+import contextlib
+import datetime
+import time
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from warmstart.console import plural
+from warmstart.errors import WarmstartError
+from warmstart.identity.secrets import is_overruled
+from warmstart.plan.settings import Settings
+from warmstart.snapshot.contents import Stamp
+from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.secrets import HoldsSecret
+from warmstart.snapshot.shelf import supersedes
+from warmstart.store.interface import Missing, NotExclusive, StoreError
+from warmstart.store.lease import Claim, Lease
+from warmstart.transfer.restore import Restorer
+from warmstart.workspace.ledger import Contents, Outcome
+
+# Runs that would not wait each have a build of their own. The store needs only a few of them.
+MOST_RIVALS = 3
+
+
+class Publisher:
+    def __init__(
+        self, restorer: Restorer, lease: Lease, settings: Settings, secrets: Mapping[str, str]
+    ) -> None:
+        self._restorer, self._shelf, self._ledger = restorer, restorer.shelf, restorer.ledger
+        self._lease, self._settings, self._secrets = lease, settings, secrets
+        self._location = restorer.shelf.store.location
+
+    def owes(self) -> bool:
+        """A snapshot that was removed from this store is not put back; another store gets it."""
+        contents = self._ledger.read()
+        return contents.unpublished or bool(contents.build and contents.store != self._location)
+
+    def publish(self) -> Outcome:
+        """LATER if another run is publishing this key."""
+        contents = self._ledger.read()
+        is_first = contents.store != self._location
+        # Others wait for the holder of the lease, and `compile` has promised a snapshot.
+        if not (self._lease.held or self._settings.proving) and self._is_needless(
+            contents, is_first
+        ):
+            self._ledger.settle(contents, contents.snapshot, self._location)
+            return Outcome.DONE
+        if not is_first:
+            with contextlib.suppress(NotExclusive):
+                if self._lease.claim() is not Claim.WON:
+                    return Outcome.LATER
+            # A proof holds only for the files that were tried.
+            if not self._restorer.catch_up(only_lost=contents.proven):
+                return Outcome.LATER
+        return self.upload() if self.owes() else Outcome.DONE
+
+    def upload(self, members: Sequence[str] = (), **fields: object) -> Outcome:
+        """LATER if a file has changed since it was sealed. `fields` overrule the ledger's."""
+        started, signer, files = time.monotonic(), self._settings.sign, self._ledger.workspace.files
+        contents = replace(self._ledger.read(), **fields)
+        if contents.lost or not contents.build:
+            raise WarmstartError(f"this host has lost {plural(len(contents.lost), 'file')} of it")
+        self._refuse_secrets(contents)
+        with contextlib.ExitStack() as stack:
+            try:
+                body, file = stack.enter_context(files.packed(contents.files, self._secrets))
+            except HoldsSecret:  # sealed by a run that did not know it; later ones may not either
+                found = files.search(contents.files, self._secrets)
+                self._ledger.amend(secrets=contents.secrets | found)
+                raise
+            except FileNotFoundError:
+                return Outcome.LATER
+            if any(contents.digests.get(path) != each for path, each in body.digests.items()):
+                files.forget()
+                return Outcome.LATER
+            older, key = self._shelf.list(), self._ledger.workspace.key
+            manifest = Manifest(
+                key=key.digest,
+                generation=older[0].generation + 1 if older else 1,
+                build=contents.build,
+                factors=dict(key.factors),
+                created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+                compiles=sorted(contents.compiles),
+                compile_seconds=round(contents.compile_seconds, 1),
+                models=sorted(contents.models),
+                proven=contents.proven,
+                source_digests=contents.source_digests,
+                signer=signer.public if signer else None,
+                folders=_by_folder(contents.files),
+                members=list(members),
+                files=body.files,
+                size=body.size,
+                body=body.digest,
+            )
+            snapshot = self._shelf.add(manifest, file, signer)
+        self._ledger.settle(contents, snapshot.name, self._location)
+        self._restorer.tell("published", snapshot, body.files, started)
+        self.remove_damaged()
+        self._lease.note_published()
+        for each in older:
+            with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
+                if each not in self._restorer.unusable and supersedes(
+                    manifest, self._shelf.manifest(each)
+                ):
+                    self._shelf.remove(each)
+        return Outcome.DONE
+
+    def remove_damaged(self) -> None:
+        """Call it once the store has a good snapshot, so that no one else downloads these."""
+        while self._restorer.damaged:
+            with contextlib.suppress(StoreError):
+                self._shelf.remove(self._restorer.damaged.pop())
+
+    def _refuse_secrets(self, contents: Contents) -> None:
+        for path, names in sorted(contents.secrets.items()):
+            for name in sorted(names):
+                if not is_overruled(name, self._settings.not_secret):
+                    raise HoldsSecret(path, name)
+
+    def _is_needless(self, contents: Contents, is_first: bool) -> bool:
+        """Whether readers have moved on to another build, or already have these compiles."""
+        listed = self._restorer.list()
+        names = [each.name for each in listed]
+        if is_first:
+            return len(listed) >= MOST_RIVALS or contents.snapshot in names
+        with contextlib.suppress(Missing, Unusable):
+            if listed and names[0] != contents.snapshot:
+                best = self._shelf.manifest(listed[0])
+                return best.build != contents.build or contents.new_compiles <= set(best.compiles)
+        return False
+
+
+def _by_folder(files: Mapping[str, Stamp]) -> dict[str, tuple[int, int]]:
+    totals: dict[str, tuple[int, int]] = {}
+    for path, (length, _) in sorted(files.items()):
+        count, total = totals.get(folder := path.partition("/")[0], (0, 0))
+        totals[folder] = count + 1, total + length
+    return totals

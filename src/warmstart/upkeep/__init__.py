@@ -1,1 +1,0 @@
-"""Looking into a store, and looking after it: what the commands that run nothing do."""
