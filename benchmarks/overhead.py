@@ -17,6 +17,15 @@ def batch():
     return (time.perf_counter() - began) / 2000 * 1e6
 print(min(batch() for _ in range(20)))
 """
+# Through `env`, which the probe takes for no Python. So it can be left out of every other one.
+SUBPROCESSES = """
+import os, subprocess, sys, time
+def seconds(*options):
+    began = time.perf_counter()
+    subprocess.run(["env", *options, sys.executable, "-c", "pass"], check=True)
+    return time.perf_counter() - began
+print([(seconds() - seconds("-u", "PYTHONPATH")) * 1000 for _ in range(101)])
+"""
 # For each GB, 10,000 slices of a real shared library, with paths as long as vLLM's.
 FILL = """
 import os, pathlib, random, sys
@@ -57,6 +66,22 @@ def empty_program(cluster):
     print(f"added {spread([ours - stock for stock, ours in pairs], 3)}", flush=True)
 
 
+def strict_subprocess(cluster):
+    argv = [sys.executable, "-c", SUBPROCESSES]
+    cluster.start([WARMSTART, "compile", *argv]).finish()
+    added = cluster.run("--error-on-compile", *argv).result
+    print(f"Added to each Python subprocess of a strict run, ms: {spread(added, 1)}", flush=True)
+
+
+def restart(cluster):
+    """The workspace is there already, so every file in it is read and checked."""
+    library = next(environment("vllm").parent.glob("lib/*/site-packages/torch/lib/libtorch_cpu.so"))
+    host, argv = cluster.host(), [WARMSTART, "run", sys.executable, "-c", FILL, library, 1]
+    jobs = [cluster.start(argv, on=host).finish() for _ in range(6)][1:]
+    began = [each["seconds"] for job in jobs for each in job.report["timeline"][:1]]
+    print(f"Until the command starts, with 1 GB to check, s: {spread(began)}", flush=True)
+
+
 def calls(cluster):
     host, argv = cluster.host(), [environment("vllm") / "python", "-c", CALLS]
     pairs = [
@@ -95,9 +120,9 @@ def restore(cluster, gigabytes, rounds):
 
 
 def main():
-    for measure in (empty_program, calls, lambda c: restore(c, 1, 5), lambda c: restore(c, 10, 1)):
+    restores = lambda c: restore(c, 1, 5), lambda c: restore(c, 10, 1)
+    for measure in (empty_program, strict_subprocess, restart, calls, *restores):
         with Cluster() as cluster:
-            del cluster.env["WARMSTART_NO_BYTECODE"]
             measure(cluster)
 
 

@@ -21,7 +21,6 @@ class Bench:
         self.cluster, self._images, self._start = cluster, images, start
         self.bucket = s3.env | {"WARMSTART_STORE": f"s3://{s3.bucket()}"}
         self.rows = defaultdict(lambda: {True: [], False: []})
-        del cluster.env["WARMSTART_NO_BYTECODE"]
 
     def time(self, label, bytecode, prefix=(), host=None, **options):
         """Without a host it gets a fresh one. Without a label it only fills a cache."""

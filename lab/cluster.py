@@ -1,5 +1,6 @@
 """Starts commands on hosts that share a store, and watches them. For tests and benchmarks."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -11,6 +12,8 @@ import time
 from pathlib import Path
 
 from hosts import Host
+from warmstart.identity.interpreter import is_bytecode
+from warmstart.snapshot.manifest import Unusable, read_head
 
 ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ROOT / "lab/workloads"
@@ -100,8 +103,6 @@ class Cluster:
         self.store = self.shared / "store"
         self.env = {name: value for name, value in os.environ.items() if name.startswith(_KEPT)}
         self.env["WARMSTART_STORE"] = str(self.store)
-        # Or what a store holds would depend on what this machine has imported before.
-        self.env["WARMSTART_NO_BYTECODE"] = "1"
         (self.shared / "local").mkdir()
         self._hosts = []
 
@@ -129,4 +130,14 @@ class Cluster:
         return self.start([WARMSTART, "run", *argv], **options)
 
     def snapshots(self):
+        """Of compiled code. Whether there is bytecode too depends on what was imported before."""
+        return [path for path in self.all_snapshots() if not _is_bytecode(path)]
+
+    def all_snapshots(self):
         return sorted(self.store.glob("v1/snapshots/*/[0-9]*"))
+
+
+def _is_bytecode(path):
+    with contextlib.suppress(OSError, Unusable), path.open("rb") as file:
+        return is_bytecode(read_head(file.read, None, ()).factors)
+    return False

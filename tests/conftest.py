@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 import sys
 
 import pytest
@@ -21,9 +22,18 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.path.parent.name != "real", "vllm" not in item.path.name))
 
 
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for program in filter(lambda name: not shutil.which(name), marker.args):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"it needs {program}")
+
+
 @pytest.fixture
-def cluster():
+def cluster(request):
     with Cluster() as cluster:
+        if not request.node.get_closest_marker("real"):
+            # Quick tests count lines and requests, which must not depend on this Python's bytecode.
+            cluster.env["WARMSTART_NO_BYTECODE"] = "1"
         yield cluster
 
 

@@ -4,12 +4,16 @@ kill:N    SIGKILL itself just before its Nth change to a file
 pause:N   SIGSTOP itself there
 lose:N    make its Nth write to the store, and then report that it timed out
 clock:N   have a wall clock that is N seconds ahead
+threads:N have at most N threads besides the main one
+bug:MODULE:FUNCTION   raise there
 """
 
 import itertools
 import os
+import pkgutil
 import signal
 import sys
+import threading
 import time
 
 from warmstart.cli import main
@@ -39,7 +43,19 @@ def losing(operation):
     return lossy
 
 
-if kind in ("kill", "pause"):
+def start_if_room(thread, start=threading.Thread.start):
+    if threading.active_count() > int(when):
+        raise RuntimeError("can't start new thread")
+    start(thread)
+
+
+if kind == "threads":
+    threading.Thread.start = start_if_room
+elif kind == "bug":
+    module, _, function = when.partition(":")
+    owner, _, name = function.rpartition(".")
+    setattr(pkgutil.resolve_name(f"warmstart.{module}:{owner}"), name, lambda *_, **__: {}["bug"])
+elif kind in ("kill", "pause"):
     sys.addaudithook(at_step)
 elif kind == "lose":
     Directory.put, Directory.create = losing(Directory.put), losing(Directory.create)

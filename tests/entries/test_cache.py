@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -297,3 +298,20 @@ def test_within_a_run_it_takes_the_runs_options_and_is_flushed_at_exit(cluster):
 def test_format_v1_opens(tmp_path):
     cache = Cache("fixture", ROOT / "tests/fixtures/store-v1", work_dir=tmp_path, read_only=True)
     assert (cache["raw"], cache[("key", 1, 0.5, None, b"b", {"a": [1]}, {2})]) == (b"raw", {"a": 1})
+
+
+def test_a_work_directory_that_cannot_be_made_is_only_a_miss(tmp_path):
+    with Cache("c", tmp_path / "store", work_dir=tmp_path / "work") as cache:
+        cache["shared"] = 1
+    (tmp_path / "file").touch()
+    cache = Cache("c", tmp_path / "store", work_dir=tmp_path / "file/work")
+
+    assert (cache.get("shared"), cache.get("other"), cache.set("other", 2)) == (1, None, False)
+
+
+def test_a_write_while_another_thread_imports_multiprocessing(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "multiprocessing.util", types.ModuleType("half imported"))
+    with Cache("c", tmp_path / "store", work_dir=tmp_path / "one") as cache:
+        cache["key"] = 1
+
+    assert Cache("c", tmp_path / "store", work_dir=tmp_path / "two")["key"] == 1

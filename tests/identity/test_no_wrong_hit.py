@@ -106,6 +106,7 @@ def test_the_number_of_threads(hits):
     assert not hits(prefix=["taskset", "1"])
 
 
+@pytest.mark.needs("gcc")
 def test_the_gpu_but_not_its_index(cluster, hits):
     library = cluster.shared / "libnvidia-ml.so.1"
     subprocess.run(

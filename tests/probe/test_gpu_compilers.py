@@ -93,6 +93,7 @@ def test_warm_passes_and_cold_is_refused(cluster, site, files, named):
     assert f"refused to compile {named} new" in cold.err
 
 
+@pytest.mark.needs("gcc", "ninja")
 def test_flashinfer_builds_again_for_a_header_that_is_older_than_the_build(cluster, site):
     header = cluster.shared / "size.h"
     site(FLASHINFER | {"use.py": FLASHINFER["use.py"].replace("gcc -", f"gcc -include {header} -")})

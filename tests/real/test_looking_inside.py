@@ -49,4 +49,5 @@ def test_doctor_tries_the_probe_on_real_frameworks(cluster, framework):
     job = cluster.start([WARMSTART, "doctor", "--json", framework("vllm") / "vllm"]).finish()
 
     [probe] = [each for each in json.loads(job.out) if each["check"] == "probe"]
-    assert probe["detail"].startswith("tried torch, vllm, triton")
+    tried = probe["detail"].removeprefix("tried ").partition(" in ")[0].split(", ")
+    assert {"torch", "vllm", "triton"} <= set(tried)

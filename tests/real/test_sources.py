@@ -13,8 +13,7 @@ long = pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "environment"),
     [
-        ("torch", "newest"),
-        pytest.param("torch", "vllm", marks=long),
+        *(pytest.param("torch", environment, marks=long) for environment in ("newest", "vllm")),
         *(
             (name, environment)
             for name in ("numba", "triton")

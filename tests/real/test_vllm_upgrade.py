@@ -23,6 +23,7 @@ def old(cluster):
     return [sys.executable, "-c", f"{first}; from warmstart.cli import main; main()"]
 
 
+@pytest.mark.long
 def test_its_store_starts_a_strict_vllm(cluster, framework, old):
     framework("vllm")
     Server(cluster, [*old, "compile"]).job.finish(timeout=1500)

@@ -121,6 +121,7 @@ def test_a_world_writable_store_is_a_warning_unless_a_key_is_trusted(cluster, ke
     assert "anyone can write" not in toy(key()[1]).finish().err
 
 
+@pytest.mark.needs("zstd", "openssl")
 def test_keys_and_signatures_are_openssls(cluster, toy):
     def openssl(line):
         subprocess.run(["openssl", *line.split()], cwd=cluster.shared, check=True)

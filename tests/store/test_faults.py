@@ -19,7 +19,8 @@ RIGHT = {"a": "plain code", "b": "plain code"}
 
 def start(cluster, fault="", *, prefix=(), on=None, **env):
     argv = [sys.executable, WORKLOADS / "faulty.py", "run", sys.executable, WORKLOADS / "toy.py"]
-    return cluster.start([*prefix, *argv], on=on, env={"FAULT": fault, "TOY_KERNELS": "a b", **env})
+    env = {"FAULT": fault, "TOY_KERNELS": "a b", "WARMSTART_NO_BYTECODE": "1", **env}
+    return cluster.start([*prefix, *argv], on=on, env=env)
 
 
 def is_right(job):

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster import until
 from warmstart.store import open_store
 from warmstart.store.lease import ONE_IN, TAKEOVER_AFTER, Claim, Lease
 
@@ -76,7 +75,8 @@ def test_a_look_is_one_request_until_the_holder_has_news(tmp_path):
     assert store.requests == before + 1
 
     holder.note_published()
-    until(lambda: not waiter.has_no_news())
+    holder.renew()
+    assert not waiter.has_no_news()
     holder.release()
 
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from cluster import WORKLOADS, until
-from warmstart.supervisor.state import MOMENT
+from warmstart.supervisor.sealing import MOMENT
 
 WARM = {"compiled": [], "code": {"main": "plain code"}}
 BUILT = {"compiled": ["main"], "code": {"main": "plain code"}}
@@ -222,6 +222,7 @@ def test_a_workspace_that_another_user_could_write_is_not_used(cluster, toy):
     assert host.path(second.report["workspace"]).stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.needs("zstd")
 def test_a_snapshot_opens_with_standard_tools(cluster, toy):
     toy().finish()
     content = subprocess.check_output(["zstd", "-dc", *cluster.snapshots()])

@@ -43,6 +43,7 @@ def script(cluster):
 
 
 @pytest.mark.parametrize("words", SPELLINGS, ids=lambda words: words[0].replace(SECRET, "_"))
+@pytest.mark.needs("zstd")
 def test_nothing_that_warmstart_writes_holds_it(cluster, script, words):
     command = "--", sys.executable, script, *words
     shell = "--", "sh", "-c", subprocess.list2cmdline(map(str, command[1:]))

@@ -1,13 +1,13 @@
+import contextlib
+import itertools
 import json
-import os
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from cluster import WARMSTART, free_port, until
+from cluster import free_port, until
 from warmstart.engines.command import Endpoint
 from warmstart.supervisor.readiness import is_ready
 
@@ -93,15 +93,22 @@ def test_a_follower_goes_on_before_the_builder_is_ready(serve, go):
     assert "published nothing" not in late.err
 
 
-def test_on_a_busy_host_a_follower_imports_only_when_a_core_is_free(cluster, site, go):
-    site({"jax/__init__.py": "print('imported', flush=True)"})
-    host, core = cluster.host(), str(min(os.sched_getaffinity(0)))
-    code = f"import jax, os\nwhile not os.path.exists({str(go)!r}): pass"
-    argv = ["taskset", "-c", core, WARMSTART, "run", "--ready=http://127.0.0.1:1", sys.executable]
-    first = cluster.start([*argv, "-c", code], on=host).says("imported")
+def test_a_server_whose_compiles_never_pause_publishes_them(cluster, serve):
+    server, names = serve().says("published snapshot 1-"), itertools.count()
 
-    second = cluster.start([*argv, "-c", code], on=host).says("letting a builder go first")
+    until(lambda: server.request(f"k{next(names)}") and "published snapshot 2-" in server.err, 120)
 
-    assert second.out == ""
-    go.touch()
-    assert first.finish().out == second.finish().out == "imported\n"
+
+def test_a_request_that_follows_the_first_answer_counts_as_after_readiness(toy):
+    toy().finish()
+    url, get = f"http://127.0.0.1:{(port := free_port())}", build_opener(ProxyHandler({})).open
+    server = toy("--on-compile=error-until-ready", f"--ready={url}/health", args=["--port", port])
+
+    def is_up():
+        with contextlib.suppress(OSError):
+            return get(f"{url}/health")
+
+    until(is_up)
+
+    assert json.load(get(f"{url}/late")) == ["late"]
+    assert server.process.poll() is None

@@ -35,7 +35,7 @@ def inherit(settings: Settings, environ: Mapping[str, str]) -> Settings:
 
 
 def join(environ: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """The environment in which the command is a part of the outer run, with its workspace and its snapshot."""
+    """The environment in which the command is a part of the outer run, and uses its workspace."""
     outer, mode = Policy.from_environment(environ), OnCompile(environ[variables.STRICT])
     is_proof = mode is OnCompile.ALLOW  # which must compile and publish, whatever a reader may not
     lacking = {

@@ -1,1 +1,1 @@
-"""One run. Read `state.py` first."""
+"""One run. Read `step.py` first."""

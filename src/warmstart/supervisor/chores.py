@@ -1,4 +1,4 @@
-"""Work beside a run that `state.py` need not know of. What it finds out, it posts as an event."""
+"""Work beside a run that `step.py` need not know of. What it finds out, it posts as an event."""
 
 import contextlib
 import socket

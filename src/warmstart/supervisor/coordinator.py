@@ -1,4 +1,4 @@
-"""Runs `state.step` for real: one thread reads all events in turn, and carries out the actions."""
+"""Runs `step` for real: one thread reads all events in turn, and carries out the actions."""
 
 import contextlib
 import os
@@ -27,7 +27,8 @@ from warmstart.supervisor import policy as findings
 from warmstart.supervisor.channel import Channel, Message
 from warmstart.supervisor.chores import Chores
 from warmstart.supervisor.policy import Policy
-from warmstart.supervisor.state import Phase, State, step
+from warmstart.supervisor.state import Phase, State
+from warmstart.supervisor.step import step
 from warmstart.supervisor.tasks import Tasks
 from warmstart.workspace import eviction
 from warmstart.workspace.directory import SOCKET, Workspace
@@ -151,7 +152,7 @@ class Coordinator:
             self._events.append(
                 e.Request(id, message.event, message.version or "", message.attempt, compile)
             )
-            return None
+            return
         finding: findings.Finding | None = None
         match message.event:
             case "loaded":
@@ -170,14 +171,15 @@ class Coordinator:
             case "model":  # the hub's client follows a request for a branch with one for its commit
                 self.tasks.models.setdefault(what, message.revision)
                 model = Model(what, message.revision, weights=False, folder=message.folder)
-                return self._hand_over(id, chores.check_model, model)
+                self._hand_over(id, chores.check_model, model)
             case "bytecode":
-                return self._hand_over(
+                self._hand_over(
                     id, chores.share_bytecode, workspace, self.tasks.restorer.store_failed
                 )
             case "get" | "set" | "delete" | "clear":
-                return self._hand_over(id, chores.keep_entry, message)
-        self._events.extend([finding] if finding else [])
+                self._hand_over(id, chores.keep_entry, message)
+        if finding:
+            self._events.append(finding)
         self._events.append(e.Request(id, "note"))  # so that it goes on only once that is judged
 
     def _hand_over(self, id: int, chore: Callable[..., None], *args: object) -> None:

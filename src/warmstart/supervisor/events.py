@@ -1,4 +1,4 @@
-"""All that goes into `state.step`, and all that comes out of it."""
+"""All that goes into `step`, and all that comes out of it."""
 
 import msgspec
 

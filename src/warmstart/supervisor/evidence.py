@@ -53,7 +53,7 @@ class Evidence:
         by_folder: dict[str, list[str]] = {}
         for path in sorted(new - contents.files.keys() - contents.unshared):
             if _folder(path) not in _UNHOOKED:
-                # Beside other runs a file may be theirs, and a compile's own files come at any time.
+                # Beside other runs a file may be theirs, and a compile's may come at any time.
                 if not is_alone or activity.has_seen_unexempt or _is_incidental(path):
                     continue
                 file = self._workspace.files.look(path)

@@ -1,4 +1,4 @@
-"""Carries out the tasks that `state.py` asks for. Each ends in one event, a failure too."""
+"""Carries out the tasks that `step.py` asks for. Each ends in one event, a failure too."""
 
 import contextlib
 import math
@@ -26,6 +26,8 @@ from warmstart.workspace.ledger import Ledger, Outcome, Work
 
 
 class Tasks:
+    shelf_type = Shelf
+
     def __init__(
         self,
         plan: Plan,
@@ -82,7 +84,7 @@ class Tasks:
         if settings.proving:
             self.ledger.start_afresh()
         self.ledger.recover(keeps_part=settings.strict)
-        shelf = Shelf(self._store, key.digest, settings.trusted)
+        shelf = self.shelf_type(self._store, key.digest, settings.trusted)
         self._lease = Lease(
             self._store, key.digest, this_run(), read_only=not settings.publishes, clock=self._clock
         )
@@ -136,7 +138,8 @@ class Tasks:
 
     def _check(self, task: e.Check) -> e.Done:
         began = self._clock()
-        if self.ledger.check(self._evidence.explains(task.activity)):
+        explains = self._evidence.explains(task.activity)
+        if self.ledger.check(explains, is_compiling=task.activity.is_compiling):
             self._repair_at = -math.inf
             self._report.warn(f"files in {self.ledger.workspace.path} were removed or damaged")
         gains = (*self._evidence.gains(task.activity),) if task.seeks_evidence else ()

@@ -72,7 +72,9 @@ class Publisher:
                 raise
             except FileNotFoundError:
                 return Outcome.LATER
-            if any(contents.digests.get(path) != each for path, each in body.digests.items()):
+            if body.digests != {
+                p: contents.seals[p][0] for p in contents.files if p in contents.seals
+            }:
                 files.forget()
                 return Outcome.LATER
             older, key = self._shelf.list(), self._ledger.workspace.key

@@ -6,6 +6,7 @@ is *lost*: it is removed, and nothing is published until it is back.
 """
 
 import enum
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -46,7 +47,7 @@ class Contents(msgspec.Struct, kw_only=True):
     files: dict[str, Stamp] = {}
     new_files: set[str] = set()
     unshared: set[str] = set()  # other files, which serve this host and are never published
-    digests: dict[str, str] = {}  # of both kinds
+    seals: dict[str, tuple[str, float]] = {}  # for both kinds: a digest, and as of when
     lost: set[str] = set()
     secrets: dict[str, set[str]] = {}  # sealed files that hold any, and the settings' names
 
@@ -75,7 +76,7 @@ class Ledger:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._disk, self._files = workspace.disk, workspace.files
-        self._last = b""
+        self._last, self._reentered_at = b"", -math.inf
         self.in_use = False  # this run's command has read from the cache
 
     @property
@@ -102,10 +103,15 @@ class Ledger:
             elif bool(contents.build) != bool(self.version):
                 self._write(contents, is_news=True)
 
-    def check(self, explains: Explains) -> bool:
+    def check(self, explains: Explains, *, is_compiling: bool = False) -> bool:
         """Remove what is not as it was sealed. Returns whether it has found any."""
-        if not self.workspace.is_intact and not self.workspace.enter():
-            raise PermissionError("another user has taken it")
+        if not self.workspace.is_intact:
+            if not self.workspace.enter():
+                raise PermissionError("another user has taken it")
+            self._reentered_at = self._disk.now()
+            if is_compiling:  # with no lock and no record, now that the cleaner has them
+                self._taint()
+                self.workspace.flag(UNSEALED)
         if not self._changed(self.read()) and (not self._last or self._disk.modified("state.json")):
             return False
         with self.workspace.exclusively():  # a neighbour may have been moving files in
@@ -153,7 +159,8 @@ class Ledger:
                 self._taint()
                 workspace.flag(UNSEALED, False)  # which would hold up the rollback
                 return Outcome.NEVER
-            if not is_quiet:
+            # After a cleaner, neighbours that are compiling take a moment to show it again.
+            if not is_quiet or self._disk.now() < self._reentered_at + SAVING:
                 return Outcome.LATER
             before, contents = self.read(), self.read()
             self._drop_damaged(contents, work.explains)
@@ -203,7 +210,8 @@ class Ledger:
             whole = contents.files.keys() & files.keys() if contents.snapshot == snapshot else set()
             self._files.move_in(staging, leaving=whole)
             for path in files.keys() - whole:
-                contents.files[path], contents.digests[path] = files[path].stamp, files[path].digest
+                contents.files[path] = files[path].stamp
+                contents.seals[path] = files[path].digest, self._disk.now()
                 contents.secrets.pop(path, None)
             contents.build, contents.snapshot, contents.store = manifest.build, snapshot, store
             contents.proven, contents.source_digests = manifest.proven, manifest.source_digests
@@ -251,36 +259,34 @@ class Ledger:
         self.workspace.empty()
 
     def _changed(self, contents: Contents) -> dict[str, File | None]:
-        """The first release kept no digests, so its files count by their size."""
         changed = {}
         for path in () if self.workspace.is_plain else (*contents.files, *contents.unshared):
-            file = self._files.look(path)
-            if file is None or (
-                file.digest != contents.digests[path]
-                if path in contents.digests
-                else file.stamp[0] != contents.files.get(path, file.stamp)[0]
-            ):
+            file, seal = self._files.look(path), contents.seals.get(path)
+            # The first release kept no digests, so its files count by their size.
+            size = contents.files[path][0] if path in contents.files else file and file.stamp[0]
+            if not file or (file.digest != seal[0] if seal else file.stamp[0] != size):
                 changed[path] = file
         return changed
 
     def _drop_damaged(self, contents: Contents, explains: Explains | None) -> bool:
-        """A compiler may rewrite a file, as Numba does its index. Any other change is damage."""
         if not (changed := self._changed(contents)):
             return False
         folders = [each.folder for each in self.workspace.neighbours() if each.is_alive]
-        active = max((self._disk.modified(f"{f}/{ACTIVE}") or 0 for f in folders), default=0)
-        damaged = {
-            path
-            for path, file in changed.items()
-            if not (explains and file and file.stamp[0])
-            or not (file.changed <= active + SAVING or explains(path, file.changed))
-        }
+        active = [at for folder in folders if (at := self._disk.modified(f"{folder}/{ACTIVE}"))]
+
+        def is_rewritten(path: str, file: File | None) -> bool:
+            """By a compiler, as Numba does its index. Any other change is damage."""
+            sealed_at = contents.seals.get(path, ("", 0.0))[1]
+            if not (explains and file and file.stamp[0] and file.changed > sealed_at):
+                return False
+            return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
+
+        damaged = {path for path, file in changed.items() if not is_rewritten(path, file)}
         self._files.remove(damaged)
-        lost = damaged & contents.files.keys()
-        contents.lost |= lost
+        contents.lost |= (lost := damaged & contents.files.keys())
         contents.unshared -= damaged
         for path in damaged:
-            for record in (contents.files, contents.digests, contents.secrets):
+            for record in (contents.files, contents.seals, contents.secrets):
                 record.pop(path, None)
         return bool(lost)
 
@@ -290,10 +296,12 @@ class Ledger:
         new = found.keys() - contents.files.keys()
         contents.unshared = {p for p in new if p in contents.unshared or not work.is_shareable(p)}
         added, shared = new - contents.unshared, found.keys() - contents.unshared
-        digests = {path: file.digest for path, file in found.items()}
-        written = added | {p for p in shared if contents.digests.get(p, digests[p]) != digests[p]}
+        fresh = {p: (file.digest, file.changed) for p, file in found.items()}
+        seals = {p: seal for p, seal in contents.seals.items() if p in found}
+        rewritten = {p for p in seals if seals[p][0] != fresh[p][0]}
+        written = added | (rewritten & shared)
+        contents.seals = fresh | {p: seals[p] for p in seals.keys() - rewritten}
         contents.files = {path: found[path].stamp for path in sorted(shared)}
-        contents.digests = digests
         contents.lost -= added
         contents.secrets = {
             path: names for path, names in contents.secrets.items() if path in shared - written

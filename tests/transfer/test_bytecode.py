@@ -50,7 +50,7 @@ def test_another_command_on_a_fresh_host_compiles_next_to_nothing(cluster, start
 
     assert warm.result["compiled"] <= BEFORE_ASKING
     assert "restored bytecode" in warm.err
-    assert len(cluster.snapshots()) == 1
+    assert len(cluster.all_snapshots()) == 1
     assert not (packages / "__pycache__").exists()
 
 
@@ -77,7 +77,7 @@ def test_installed_bytecode_costs_no_request(cluster, start, packages):
 
     job = start()
 
-    assert (job.result["compiled"], job.err, cluster.snapshots()) == (0, "", [])
+    assert (job.result["compiled"], job.err, cluster.all_snapshots()) == (0, "", [])
     assert job.report["store_requests"] == start("--no-bytecode").report["store_requests"]
 
 
@@ -88,7 +88,7 @@ def test_it_can_be_turned_off(start):
 
 def test_a_read_only_run_publishes_none(cluster, start):
     start("--read-only")
-    assert cluster.snapshots() == []
+    assert cluster.all_snapshots() == []
 
 
 def test_unsigned_bytecode_is_not_trusted(cluster, start):
@@ -101,12 +101,15 @@ def test_unsigned_bytecode_is_not_trusted(cluster, start):
     assert "it is not signed" in job.err
 
 
-def test_a_damaged_file_on_the_host_is_compiled_again(cluster, start):
+@pytest.mark.parametrize("has_store", [False, True])
+def test_a_damaged_file_on_the_host_is_restored_or_compiled_again(cluster, start, has_store):
     start(on=(host := cluster.host()))
     for file in host.path(host.work_dir).glob("*/cache/bytecode/*"):
         file.write_bytes(file.read_bytes()[:100])
 
-    assert start(on=host).result == {"compiled": MODULES, "last": "old"}
+    result = start(*["--store=/dev/null/gone"] * (not has_store), on=host).result
+
+    assert result == {"compiled": BEFORE_ASKING if has_store else MODULES, "last": "old"}
 
 
 def test_pull_fetches_it_too(cluster, start):

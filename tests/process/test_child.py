@@ -150,3 +150,46 @@ def test_an_unusable_work_directory_is_named_and_the_command_runs(cluster, setup
     assert job.out == "ran\n"
     assert reason in job.err
     assert job.report["outcome"] == "bypassed"
+
+
+def test_every_signal_that_can_be_caught_is_passed_on(cluster):
+    numbers = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
+    code = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+print("listening", flush=True)
+for number in {[*map(int, numbers)]}:
+    print(f"got {{signal.sigwait([number]):d}};", flush=True)
+"""
+    job = cluster.run(sys.executable, "-c", code, start_new_session=True).says("listening")
+
+    for number in numbers:
+        job.process.send_signal(number)
+        job.says(f"got {number:d};")
+
+    job.finish()
+
+
+@pytest.mark.parametrize("before", [signal.SIGWINCH, signal.SIGSTOP])
+def test_a_stop_is_not_lost_after_another_signal(cluster, before):
+    job = cluster.run(sys.executable, "-c", COUNT_SIGNALS).says("listening")
+
+    for number in (before, signal.SIGTERM, signal.SIGCONT):
+        job.process.send_signal(number)
+
+    assert job.finish().out == "listening\ngot SIGTERM\n"
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_job_control_stops_and_continues_both(env, send):
+    argv = [WARMSTART, "run", "sh", "-c", "echo up; exec cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(argv, env=env, preexec_fn=os.setpgrp, **pipes) as process:
+        process.stdout.readline()
+        both = psutil.Process(process.pid), psutil.Process(process.pid).children(True)[-1]
+
+        send(process.pid, signal.SIGTSTP)
+        until(lambda: {each.status() for each in both} == {psutil.STATUS_STOPPED})
+        send(process.pid, signal.SIGCONT)
+
+        assert process.communicate(b"on")[0] == b"on"

@@ -1,0 +1,236 @@
+"""Draws a fleet and its faults from a seed, runs it, and checks the invariants."""
+
+import contextlib
+import io
+import os
+import random
+from unittest import mock
+
+from simulator.clock import Clock, Violation
+from simulator.host import MemoryDisk
+from simulator.run import Run, Script
+from simulator.store import MemoryStore
+from warmstart.engines.command import Command, Member
+from warmstart.identity.key import Key
+from warmstart.plan.plan import Plan
+from warmstart.plan.settings import OnCompile, Settings
+from warmstart.process import memory
+from warmstart.snapshot.shelf import SNAPSHOTS
+from warmstart.store.lease import LEASES
+from warmstart.supervisor import events as e
+from warmstart.supervisor.state import Phase, Role
+
+KEY = Key.of({"command": "simulated"})
+# No script here, with all its faults, takes a third of `--wait`. So no wait may use it up.
+LIMIT, _MOST_EVENTS = 1500.0, 50_000
+_TASKS = e.Restore, e.Check, e.Contend, e.Seal, e.Publish, e.Renew
+_STORE_FAULTS = "slow", "full", "stale", "down", "lossy"
+_FAULTS = (
+    "kill",
+    "kill command",
+    "stop",
+    "power",
+    "clean",
+    "clean all",
+    "rot",
+    "bug",
+    *_STORE_FAULTS,
+)
+
+
+class Host:
+    def __init__(self, clock):
+        self._clock, self.disks, self.faults = clock, {}, []
+
+    def disk(self, key):
+        if key.digest not in self.disks:
+            self.disks[key.digest] = MemoryDisk(self._clock)
+        return self.disks[key.digest]
+
+
+class Fleet:
+    def __init__(self, seed, *, trace=False):
+        self.random, self.clock, self.trace = random.Random(seed), Clock(), trace
+        self.store = MemoryStore(self.clock, self.random)
+        self.store.on_put, self.store.on_delete = self._stored, self._removed
+        self.hosts = [Host(self.clock) for _ in range(self.random.randint(1, 3))]
+        self.runs, self.jobs, self.faults, self.events = [], [], [], 0
+
+    def simulate(self):
+        try:
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(mock.patch.object(os, "urandom", self.random.randbytes))
+                stack.enter_context(mock.patch.object(random, "uniform", self.random.uniform))
+                stack.enter_context(mock.patch.object(memory, "give_back", bool))
+                if not self.trace:
+                    stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+                self.clock.run(self._draw, self._check_step, LIMIT)
+        finally:
+            for run in self.runs:
+                run.locks.clear()
+        self._check_end()
+
+    # What happens.
+
+    def _draw(self):
+        pick = self.random
+        if pick.random() < 0.2:
+            for number in range(pick.randint(1, 3)):
+                self._draw_job(pick.choice(["job", f"job {number}"]), 100.0 * number)
+        else:
+            self._draw_herd()
+        for _ in range(pick.choice([0, 0, 1, 1, 2, 4])):
+            self.faults.append(kind := pick.choice(_FAULTS))
+            self.clock.at(pick.random() * pick.choice([15, 40, 120]), None, self._inflict, kind)
+
+    def _draw_herd(self):
+        pick = self.random
+        is_server, ranks, looks_early = (
+            pick.random() < 0.5,
+            pick.randint(1, 2),
+            pick.random() < 0.15,
+        )
+        kernels, takes = ["a", "b", "c"][: pick.randint(1, 3)], pick.choice([0.2, 3, 12])
+        for number in range(pick.randint(2, 5)):
+            is_late = number > 1 and pick.random() < 0.5
+            options = pick.choice([{}] * 5 + [{"read_only": True}, {"on_compile": OnCompile.ERROR}])
+            settings = Settings(
+                ready="http://server" if is_server else None, **(options if is_late else {})
+            )
+            extra = ["d"] * (is_late and pick.random() < 0.4)
+            late = pick.sample("dxy", pick.randint(0, 2))
+            script = Script(pick.random() * 5, kernels + extra, takes, ranks, looks_early, late)
+            self._add(
+                pick.choice(self.hosts),
+                settings,
+                KEY,
+                script,
+                pick.random() * (90 if is_late else 3),
+            )
+
+    def _draw_job(self, name, start):
+        pick, size = self.random, self.random.randint(2, 3)
+        self.jobs.append(members := [])
+
+        def met():
+            while not all(each.command or each.is_over for each in members):
+                self.clock.sleep(1)
+            self.clock.sleep(1)
+
+        for rank in range(size):
+            settings = Settings(member=(member := Member(name, rank, size)))
+            script = Script(pick.random() * 5, [f"rank{rank}"], 3)
+            key, at = KEY.plus("member", str(member)), start + pick.random() * 10
+            members.append(self._add(pick.choice(self.hosts), settings, key, script, at))
+            members[-1].met = met
+
+    def _add(self, host, settings, key, script, at):
+        plan = Plan(["simulated"], {}, settings, Command({}, []), None, key)
+        self.runs.append(run := Run(self, f"run{len(self.runs)}", host, plan, script))
+        self.clock.at(at, run, run.post, e.Tick())
+        return run
+
+    def _inflict(self, kind):
+        pick, now = self.random, self.clock.now
+        live = [run for run in self.runs if run.tasks.workspace and not run.is_over]
+        run = pick.choice(live or self.runs)
+        run.host.faults.append((kind, now))
+        if self.trace:
+            print(f"{now:8.3f} FAULT {kind}: {run.name}, or its host")
+        if kind in _STORE_FAULTS:
+            self.store.until[kind] = now + pick.random() * 40
+        elif kind == "kill":
+            run.kill()
+        elif kind == "kill command":
+            run.kill_command()
+        elif kind == "stop":
+            for process in filter(None, (run, run.command)):
+                process.stopped_until = now + pick.choice([5, 30, 100])
+        elif kind == "bug":
+            run.fails_next = pick.choice(_TASKS)
+        elif kind == "power":
+            for each in live:
+                each.kill() if each.host is run.host else None
+        for disk in run.host.disks.values():
+            if kind == "power":
+                disk.cut_power(pick)
+            elif kind == "clean all":
+                disk.remove("")
+            for path, node in sorted(disk.cache.items()) if kind in ("clean", "rot") else ():
+                # With its time unchanged, as by a failing disk, and only once it is sealed.
+                if kind == "rot" and node.content.encode() in disk.read("state.json"):
+                    node.content = node.content.upper()
+                elif kind == "clean" and pick.random() < 0.5:
+                    del disk.cache[path]
+
+    # The invariants.
+
+    def _check_step(self):
+        self.events += 1
+        if self.events > _MOST_EVENTS:
+            raise Violation("it spins")
+        if isinstance(run := self.clock.owner, Run):
+            state = run.state
+            if state.role is Role.WAITER and (
+                run.plan.member.has_peers or run.plan.settings.strict
+            ):
+                raise Violation(f"{run.name} may not wait")
+            if state.phase is Phase.SERVING and state.role is Role.WAITER and not state.task:
+                raise Violation(f"{run.name} waits while it serves")
+
+    def _stored(self, name, content):
+        if name.startswith(SNAPSHOTS):
+            for path, text in content.files.items():
+                if not text.startswith(f"code of {path.partition('/')[2]} by"):
+                    raise Violation(f"{text!r} was published as {path}")
+        elif name.startswith(LEASES) and getattr(self.clock.owner, "is_over", True):
+            raise Violation("a lease outlives its coordinator")
+
+    def _removed(self, name, content):
+        if name.startswith(SNAPSHOTS) and not content.manifest.members:
+            left = {
+                path for each in self.store.snapshots(content.manifest.key) for path in each.files
+            }
+            if lost := content.files.keys() - left:
+                raise Violation(f"a generation has lost {sorted(lost)}")
+
+    def uses(self, run, name, node):
+        """A hit. As under stock, a live neighbour's half of a file can be seen; no other may."""
+        if node.content.startswith(f"code of {name} by"):
+            return
+        writer = next((r for r in self.runs if node.content == f"half of {name} by {r.name}"), None)
+        if writer and not (run.was_alone and node.changed < run.began_at):
+            return
+        if not writer and any(k == "rot" and at > run.began_at for k, at in run.host.faults):
+            return  # between two checks
+        raise Violation(f"{run.name} uses {node.content!r} as {name}")
+
+    def second_rank(self, run, node, before, began):
+        is_restored = node and node is not before and node.content.startswith("code")
+        is_neighbours = is_restored and any(
+            node.content.endswith(each.name) for each in self.runs if each.host is run.host
+        )
+        is_excused = any(kind in ("stop", "clean all", "bug") for kind, _ in run.host.faults)
+        if is_restored and not (is_neighbours or is_excused):
+            raise Violation(f"the ranks of {run.name} are split")
+
+    def _check_end(self):
+        for run in self.runs:
+            if not run.is_over:
+                raise Violation(f"{run.name} has not ended in {LIMIT:g} s")
+            if run.state.verdict.failure and not run.plan.settings.strict and run.command:
+                raise Violation(f"{run.name} has failed: {run.state.verdict.failure}")
+        for members in self.jobs:
+            looks = {each.first_look for each in members} - {None}
+            if len(looks) > 1 and not set(self.faults) - {"kill", "kill command", "slow", "stale"}:
+                raise Violation("some members of a job are warm, and some are cold")
+        if self.faults or self.jobs:
+            return
+        if not all(run.has_succeeded or run.plan.settings.strict for run in self.runs):
+            raise Violation("a command has not succeeded")
+        for name in "abc":
+            builders = [
+                r.name for r in self.runs if name in r.compiled and r.plan.settings.publishes
+            ]
+            if len(builders) > 1:
+                raise Violation(f"with no fault, {' and '.join(builders)} each compiled {name}")

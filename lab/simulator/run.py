@@ -1,0 +1,212 @@
+"""One run: the real `step` and tasks, and a command that uses the probe's protocol."""
+
+import itertools
+
+import msgspec
+from greenlet import getcurrent
+
+from simulator.clock import Owner, Violation
+from simulator.host import MemoryFiles, Node
+from simulator.store import MemoryShelf
+from warmstart.probe.supervisor import WRITERS, WRITES
+from warmstart.report.report import Compile, Report
+from warmstart.supervisor import events as e
+from warmstart.supervisor import step as machine
+from warmstart.supervisor.policy import Policy, ProbeLoaded
+from warmstart.supervisor.state import Phase, State
+from warmstart.supervisor.tasks import Tasks
+from warmstart.workspace.directory import SOCKET, Workspace
+
+
+class Script(msgspec.Struct):
+    """What a command does."""
+
+    imports: float
+    kernels: list[str]
+    compile_takes: float
+    ranks: int = 1
+    looks_early: bool = False  # at the gate, for something that needs no compile
+    late_kernels: list[str] = []  # as a server, once it is ready
+
+
+class _Tasks(Tasks):
+    shelf_type = MemoryShelf
+
+
+class Run(Owner):
+    def __init__(self, fleet, name, host, plan, script):
+        super().__init__()
+        self._fleet, self._clock, self._random = fleet, fleet.clock, fleet.random
+        self.name, self.host, self.plan, self.script = name, host, plan, script
+        policy = Policy(plan.settings, "", plan.health is not None, plan.member.has_peers)
+        self.state, self.report = State(policy), Report(store="")
+        self.tasks = _Tasks(plan, policy, fleet.store, self.report, self._enter, self._clock)
+        self.command, self.began_at, self.was_alone = None, 0.0, True
+        self.fails_next = None  # a kind of task, for a bug of our own
+        self.has_succeeded, self.compiled, self.first_look = False, [], None
+        self.met = None  # for a member: waits until all of its job's commands have started
+        self._ids, self._waiting, self._wake_at = itertools.count(), {}, None
+
+    @property
+    def is_over(self):
+        return self.is_dead or self.state.phase is Phase.ENDED
+
+    def kill(self):
+        for process in filter(None, (self, self.command)):
+            _end(process)
+
+    def kill_command(self):
+        if self.command and not self.command.is_dead:
+            _end(self.command)
+            for id in {*self._waiting, *self.state.activity.open}:
+                self._send(e.Closed(id))
+            self._send(e.Exited(succeeded=self.has_succeeded))
+
+    # The coordinator.
+
+    def post(self, event):
+        if self.is_over:
+            return
+        self.state, actions = machine.step(self.state, event, self._clock.now)
+        if self._fleet.trace:
+            state = self.state
+            print(
+                f"{self._clock.now:8.3f}",
+                self.name,
+                event,
+                state.phase.name,
+                state.role.name,
+                *actions,
+            )
+        for action in actions:
+            self._perform(action)
+        if self.state.phase is Phase.ENDED:
+            self._clock.spawn(self, self._leave)
+        elif self._wake_at is None or self.state.wake_at < self._wake_at:
+            self._wake_at = self.state.wake_at
+            self._clock.at(self._wake_at, self, self._wake, self._wake_at)
+
+    def _wake(self, at):
+        if at == self._wake_at:
+            self._wake_at = None
+            self.post(e.Tick())
+
+    def _perform(self, action):
+        kind = type(action)
+        if kind is e.Flag or kind is e.Beat:
+            workspace = self.tasks.workspace
+            try:
+                workspace.beat() if kind is e.Beat else workspace.flag(action.name, action.is_set)
+            except OSError:
+                return
+        elif kind is e.Reply:
+            self.tasks.ledger.in_use |= self.state.has_looked
+            if waiter := self._waiting.pop(action.id, None):
+                self._clock.at(self._clock.now, self.command, waiter.switch, action.answer)
+        elif kind is e.Start:
+            self.command = Owner()
+            self._perform(e.Flag(SOCKET))
+            self._clock.spawn(self.command, self._main)
+        elif kind is e.Kill:
+            self.kill_command()
+        elif isinstance(action, e.Task):
+            self._clock.spawn(self, self._work, action)
+
+    def _work(self, task):
+        if type(task) is self.fails_next:
+            self.fails_next, event = None, e.Failed(task, "a bug")
+        elif isinstance(event := self.tasks.perform(task), e.Failed) and "a bug in" in event.reason:
+            raise Violation(f"{self.name}: {event.reason}")
+        self.post(event)
+
+    def _enter(self, key):
+        workspace = Workspace(key, disk := self.host.disk(key))
+        workspace.files = MemoryFiles(disk, self._random)
+        workspace.enter()
+        self.began_at, self.was_alone = self._clock.now, workspace.is_alone()
+        return workspace
+
+    def _leave(self):
+        self.tasks.close(vouches=True)
+        _end(self)
+
+    # The command.
+
+    def _send(self, event):
+        self._clock.at(self._clock.now, self, self.post, event)
+
+    def _ask(self, kind, *details):
+        self._waiting[id := next(self._ids)] = getcurrent()
+        self._send(e.Request(id, kind, *details))
+        return id, self._clock.suspend()
+
+    def _main(self):
+        script, clock = self.script, self._clock
+        self._send(ProbeLoaded())
+        clock.sleep(script.imports)
+        if self.met:
+            self.met()
+        if script.looks_early:
+            self._send(e.Closed(self._ask("gate")[0]))
+            clock.sleep(20)
+        for name in script.kernels:
+            self._need(name, script.ranks)
+        if self.plan.health:
+            clock.sleep(self._random.random() * 5)
+            self._send(e.Ready())
+            for name in script.late_kernels:
+                clock.sleep(self._random.random() * 20)
+                self._need(name, 1)
+            clock.sleep(self._random.random() * 10)
+        self.has_succeeded = True
+        self.kill_command()
+
+    def _need(self, name, ranks):
+        """Further ranks look while the first compiles, and must miss as it did."""
+        disk, path = self.tasks.workspace.disk, f"toy/{name}"
+        node = self._look_up(disk, path)
+        if self.first_look is None:
+            self.first_look = node is not None
+        if node:
+            self._fleet.uses(self, name, node)
+            return
+        id, _ = self._ask("compile", "", 0, Compile("toy", f"kernel {name}"))
+        if self.plan.settings.strict:
+            raise Violation(f"{self.name} is strict, and compiles")
+        self.compiled.append(name)
+        lock = disk.lock(WRITERS)
+        if disk.node(""):
+            lock.acquire(10, shared=True)
+        record = f"{WRITES}/{self.name}-{id}"
+        if disk.node(WRITES):
+            disk.touch(record)
+        began, before = self._clock.now, disk.cache.get(path)
+        self._clock.sleep(self.script.compile_takes / 2)
+        for _ in range(ranks - 1):
+            self._fleet.second_rank(self, self._look_up(disk, path), before, began)
+        # In place, as some compilers write. So a kill leaves half of a file.
+        node = disk.cache[path] = Node(f"half of {name} by {self.name}", self._clock.now)
+        self._clock.sleep(self.script.compile_takes / 2)
+        node.content, node.changed = f"code of {name} by {self.name}", self._clock.now
+        disk.remove(record)
+        lock.release()
+        self._send(e.Closed(id))
+
+    def _look_up(self, disk, path):
+        id, version = self._ask("gate")
+        for attempt in itertools.count():
+            if node := disk.cache.get(path):
+                break
+            missed, latest = self._ask("miss", version or "", attempt)
+            self._send(e.Closed(missed))
+            if latest in (version, None):
+                break
+            version = latest
+        self._send(e.Closed(id))
+        return node
+
+
+def _end(process):
+    process.is_dead = True
+    for lock in process.locks[:]:
+        lock.release()

@@ -1,0 +1,107 @@
+"""A store in memory that can be slow, full, stale or down, and can lose replies."""
+
+import os
+
+import msgspec
+
+from warmstart.snapshot.manifest import Manifest
+from warmstart.snapshot.shelf import SNAPSHOTS, Shelf, Snapshot
+from warmstart.store.bounded import DEADLINE
+from warmstart.store.interface import Item, Missing, StoreError
+
+
+class Download(msgspec.Struct):
+    manifest: Manifest
+    files: dict
+
+
+class MemoryStore:
+    location = "memory"
+
+    def __init__(self, clock, random):
+        self._clock, self._random = clock, random
+        self.folders = {}  # by their first three parts: names, with content and when it came
+        self.requests = 0
+        self.on_put = self.on_delete = lambda *_: None
+        self.until = dict.fromkeys(["slow", "full", "stale", "down", "lossy"], 0.0)
+
+    def get(self, name, start=0, stop=None):
+        self._travel()
+        folder, rest = self._find(name)
+        if rest not in folder:
+            raise Missing(name)
+        return [folder[rest][0]]
+
+    def put(self, name, chunks):
+        self._write(name, next(iter(chunks), b""), exclusively=False)
+
+    def create(self, name, content):
+        return self._write(name, content, exclusively=True)
+
+    def list(self, path):
+        self._travel()
+        folder, rest = self._find(path)
+        prefix, now = rest and f"{rest}/", self._clock.now
+        # As on NFS, where a client may not see a new entry for a while.
+        newest = now - 30 if self._has("stale") and path.startswith(SNAPSHOTS) else now
+        return [
+            Item(name[len(prefix) :], 1, when)
+            for name, (_, when) in folder.items()
+            if name.startswith(prefix) and when <= newest
+        ]
+
+    def delete(self, name):
+        self._travel()
+        folder, rest = self._find(name)
+        if found := folder.pop(rest, None):
+            self.on_delete(name, found[0])
+
+    def is_world_writable(self):
+        return False
+
+    def identity(self):
+        return ""
+
+    def snapshots(self, key):
+        return [content for content, _ in self.folders.get(f"{SNAPSHOTS}/{key}", {}).values()]
+
+    def _write(self, name, content, *, exclusively):
+        self._travel()
+        if self._has("full"):
+            raise StoreError("the store is full")
+        folder, rest = self._find(name)
+        if is_written := not (exclusively and rest in folder):
+            folder[rest] = content, self._clock.now
+            self.on_put(name, content)
+        if self._has("lossy") and self._random.random() < 0.3:
+            raise StoreError("the reply was lost")
+        return is_written
+
+    def _find(self, name):
+        parts = name.split("/", 3)
+        return self.folders.setdefault("/".join(parts[:3]), {}), "".join(parts[3:])
+
+    def _has(self, fault):
+        return self._clock.now < self.until[fault]
+
+    def _travel(self):
+        self.requests += 1
+        if self._has("down"):
+            self._clock.sleep(DEADLINE)
+            raise StoreError("no answer from the store")
+        self._clock.sleep(self._random.random() * (3.0 if self._has("slow") else 0.02))
+
+
+class MemoryShelf(Shelf):
+    """Names, order, pins and removal are the real ones. Only the bytes are never packed."""
+
+    def of(self, key):
+        return MemoryShelf(self.store, key)
+
+    def open(self, snapshot, stop=None):
+        return self.store.get(self._path(snapshot))[0]
+
+    def add(self, manifest, body, signer=None):
+        snapshot = Snapshot(manifest.generation, os.urandom(16).hex(), 1)
+        self.store.put(self._path(snapshot), [Download(manifest, body)])
+        return snapshot

@@ -1,0 +1,176 @@
+"""When a compiler's request is answered. One that waits is a reply not yet sent."""
+
+import math
+from typing import Literal
+
+from msgspec.structs import replace
+
+from warmstart.plan.settings import OnCompile
+from warmstart.report.report import Compile
+from warmstart.store.lease import Claim
+from warmstart.supervisor import events as e
+from warmstart.supervisor.policy import Fatal
+from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State, Wait
+from warmstart.workspace.directory import ACTIVE, UNSEALED
+
+# Seconds between checks of the workspace: while compilers work or in a strict run, and otherwise.
+CHECK_SOON, _CHECK_EVERY = 1.0, 10.0
+# A large one is checked seldom enough to take this share of a core.
+_CHECK_SHARE = 0.02
+# After this many builds that did not hold what a compiler wants, others are building other things.
+MOST_WAITS = 3
+_REMIND_EVERY = 60.0
+
+# What a request waits for: a task, something that is under way, or nothing.
+Need = e.Task | Literal[True] | None
+
+
+def check_at(state: State, *, is_urgent: bool = True) -> float:
+    every = CHECK_SOON if is_urgent else _CHECK_EVERY
+    return state.checked_at + max(every, min(state.check_took, 1.0) / _CHECK_SHARE)
+
+
+def answer_held(c: Change) -> e.Task | None:
+    """Answer all that can be. Returns the task that the rest need first."""
+    needs = []
+    for request, since in c.state.held:
+        need = _need(c, request, since) if c.state.phase < Phase.ENDING else None
+        if need is None:
+            c.state.held = tuple(each for each in c.state.held if each[0] is not request)
+            c.do(e.Reply(request.id, _answer(c, request)))
+        elif need is not True:
+            needs.append(need)
+    return min(needs, key=lambda task: isinstance(task, e.Contend)) if needs else None
+
+
+def closed(c: Change, id: int) -> None:
+    s = c.state
+    s.held = tuple(each for each in s.held if each[0].id != id)
+    if id in s.activity.open:
+        _flag(c, s.activity.open[id])  # again, since a seal may have taken it down as it began
+        s.activity = s.activity.closed(id, c.now)
+
+
+def refuse_held(c: Change) -> None:
+    for request, _ in c.state.held:
+        if request.compile and c.refuses and not c.policy.is_exempt(request.compile):
+            compile = replace(request.compile, after_ready=c.state.verdict.is_ready)
+            c.judge(Fatal(c.policy.refusal(compile)))
+
+
+def contended(c: Change, task: e.Contend, done: e.Done) -> None:
+    s, wait = c.state, c.state.wait
+    s.is_flagged |= done.claim is not Claim.BUSY  # by the task, with no restore in between
+    if s.version != task.version or not s.held:
+        c.become(Role.READER)
+        return
+    if done.claim is not Claim.BUSY:
+        c.become(Role.BUILDER)
+        s.owes_waiters = True
+        return
+    since = wait.since if wait else c.now
+    if (left := c.settings.wait - s.waited - (c.now - since)) <= 0:
+        c.do(e.Say(f"not waiting {'any longer ' * bool(wait)}for {done.builder}; compiling here"))
+        s.alone_until = math.inf
+        return
+    told_at = wait.told_at if wait and wait.builder == done.builder else LONG_AGO
+    if c.now >= told_at + _REMIND_EVERY:
+        so_far = f"{c.now - since:.0f} s so far" if wait else f"at most {c.settings.wait:g} s"
+        c.do(e.Say(f"waiting for {done.builder}, which is compiling ({so_far})", "waiting"))
+        told_at = c.now
+    s.role, s.wait = Role.WAITER, Wait(since, done.builder, told_at, c.now + min(done.pause, left))
+
+
+def _need(c: Change, request: e.Request, since: float) -> Need:
+    s = c.state
+    if s.verdict.failure and c.policy.owns_command:
+        return True  # so the command is gone before it can react
+    if request.compile:
+        return None if c.policy.is_exempt(request.compile) else _need_to_compile(c)
+    if request.kind in ("write", "note"):
+        return None
+    if s.restored is None:
+        return True
+    return _need_to_look(c, request, since) if request.kind in ("gate", "miss") else None
+
+
+def _need_to_compile(c: Change) -> Need:
+    if not c.refuses:
+        return _confirm(c, has_compiled=True)
+    if c.settings.on_compile is OnCompile.ERROR_UNTIL_READY and not c.state.verdict.failure:
+        return e.AskReady()
+    refuse_held(c)
+    return True if c.policy.owns_command else None
+
+
+def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
+    s, is_miss = c.state, request.kind == "miss"
+    if need := _confirm(c, has_compiled=False):
+        return need
+    # A miss that a cleaner has caused would end a strict run, so that one always checks first.
+    is_stale = since > s.checked_at if is_miss and c.refuses else since >= check_at(s)
+    if is_stale and _may_queue(c):
+        return e.Check(s.activity)
+    is_missing = request.version == s.version  # at the gate, that is an empty cache
+    if isinstance(s.task, e.Check) or (isinstance(s.task, e.Contend) and (is_miss or is_missing)):
+        return True  # it may change the cache
+    # All of a run's ranks pass together: they deadlock if only some of them are warm.
+    is_building = s.role is Role.BUILDER or s.activity.is_compiling
+    if not is_missing or is_building or s.phase is Phase.SERVING:
+        return None
+    is_alone = c.settings.strict or c.settings.force or c.policy.is_member or c.now < s.alone_until
+    return e.Contend(s.version, may_wait=not is_alone and request.attempt < MOST_WAITS)
+
+
+def _confirm(c: Change, *, has_compiled: bool) -> Need:
+    s = c.state
+    if not (c.policy.is_member and _may_queue(c)):
+        return None
+    if not s.confirmed or s.confirmed.has_compiled < has_compiled:
+        return e.Confirm(has_compiled)
+    return True if s.is_running(e.Confirm) else None
+
+
+def _may_queue(c: Change) -> bool:
+    """A builder or a server does not wait for its own upload, unless it would be refused."""
+    s = c.state
+    is_free = not (isinstance(s.task, e.Publish | e.Release) or isinstance(s.next, e.Publish))
+    return is_free or c.refuses or (s.phase is Phase.STARTING and s.role is not Role.BUILDER)
+
+
+def _answer(c: Change, request: e.Request) -> str | bool | None:
+    s, kind = c.state, request.kind
+    if s.phase >= Phase.ENDING or kind in ("read", "note"):
+        return None  # as if there were no supervisor
+    if kind == "miss":
+        return s.version
+    if kind == "standby":  # in a herd they would slow the builder
+        return bool(s.version) and not c.settings.no_standby
+    if request.compile and not _admit(c, request.compile):
+        return False
+    if kind == "gate" and not s.has_looked:
+        s.has_looked = True
+        c.do(e.Say(moment="passed the gate"))
+    s.activity = s.activity.opened(request.id, kind, c.now)
+    _flag(c, kind)
+    return s.version if kind == "gate" else True
+
+
+def _admit(c: Change, compile: Compile) -> bool:
+    s = c.state
+    if counts := not c.policy.is_exempt(compile):
+        if c.refuses:
+            return False
+        if c.settings.on_compile is not OnCompile.ALLOW:
+            c.warn(f"warning: compiling {compile}")
+        s.verdict = replace(s.verdict, has_compiled=True)
+    if not s.activity.is_compiling:
+        c.do(e.Say(moment=f"compiling {compile}"))
+    c.record(compile)
+    unexempt = s.activity.has_seen_unexempt or counts
+    s.activity = replace(s.activity, has_seen=True, has_seen_unexempt=unexempt)
+    return True
+
+
+def _flag(c: Change, kind: str) -> None:
+    c.do(e.Flag(ACTIVE), *[e.Flag(UNSEALED)] * (kind == "compile"))

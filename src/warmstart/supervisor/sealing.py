@@ -1,0 +1,122 @@
+"""When a run seals what it has compiled, and publishes it. The tasks are Check, Seal, Publish."""
+
+import math
+
+from warmstart.supervisor import events as e
+from warmstart.supervisor.activity import summarise
+from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role
+from warmstart.workspace.ledger import Outcome
+
+# A pause in compiling that counts as its end.
+MOMENT = 2.0
+# A pause that counts as readiness, if the command has no signal or has not given it.
+LONG_QUIET = 60.0
+# Each generation is a whole upload, so they come no faster; and no slower, if compiles never pause.
+GENERATION_EVERY = 30.0
+# With no compile to prompt it: how often to look for new files, and to retry a failed publish.
+RESCAN_EVERY = 300.0
+_EXIT_PAUSE = 0.2
+_KILLED = "a compile on this host was killed"
+
+
+def may_publish(c: Change) -> bool:
+    return c.settings.publishes and c.state.keeps_work and not c.state.verdict.failure
+
+
+def due_at(c: Change) -> float:
+    s, activity = c.state, c.state.activity
+    # Before the gate, a seal would begin a build that no other host's can join.
+    has_begun = s.has_looked or activity.count or s.verdict.is_ready or s.role is Role.BUILDER
+    if activity.open or s.held or s.verdict.failure or not has_begun:
+        return math.inf
+    pause = min(activity.quiet_since + MOMENT, activity.unsealed_since + GENERATION_EVERY)
+    rested = max(pause, s.published_at + GENERATION_EVERY)
+    soon = c.now if s.phase is Phase.SERVING else pause
+    lacks_part = c.policy.is_member and s.phase is Phase.SERVING and not s.has_part
+    if _is_early(c):  # its followers can load a graph while it warms up
+        has_more = s.role is Role.BUILDER and activity.unsealed and not c.settings.proving
+        at = rested if has_more else math.inf
+    elif s.role is Role.BUILDER or lacks_part:
+        at = soon
+    else:
+        at = rested if activity.unsealed else max(soon, s.sealed_at + RESCAN_EVERY)
+    return max(at, s.retry_at)
+
+
+def checked(c: Change) -> None:
+    s, is_final = c.state, c.state.phase is Phase.ENDING
+    if s.activity.count > s.told:
+        untold = s.activity.unsealed[s.told - s.activity.count :]
+        how = " in spite of the snapshot:" if s.restored is Outcome.DONE else ""
+        how = " after it was ready:" if untold[0].after_ready else how
+        c.do(e.Say(f"compiled{how} {summarise(untold)}"))
+    s.told, s.unpublished = s.activity.count, ""
+    proven = is_final and c.settings.proving and may_publish(c) and not s.verdict.has_compiled
+    s.next = e.Seal(s.activity, s.verdict, is_final, proven)
+
+
+def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
+    s, quiet_since = c.state, c.state.activity.quiet_since
+    if done.outcome is Outcome.LATER:
+        if c.now >= quiet_since + LONG_QUIET:  # the neighbour in the way may be stopped
+            c.become(Role.READER)
+        _retry(c)
+        return
+    s.activity = s.activity.sealed(task.activity, c.now)
+    if done.outcome is Outcome.NEVER:
+        if may_publish(c) and task.activity.unsealed:
+            c.warn(f"not published: {_KILLED}")
+        give_up(c, _KILLED, is_final=task.is_final)
+        return
+    may_go_on = s.phase is Phase.STARTING and (c.now < quiet_since + MOMENT or _is_early(c))
+    if may_go_on or (done.owes and s.role is not Role.BUILDER):
+        s.published_at = c.now
+    if s.role is Role.BUILDER and not may_go_on:
+        c.become(Role.READER)
+    # A member publishes once when it is up, and once at the end.
+    lacks_part = task.is_final or (s.phase is Phase.SERVING and not s.has_part)
+    s.has_part = s.phase is Phase.SERVING
+    if may_publish(c) and (lacks_part if c.policy.is_member else done.owes):
+        s.next = e.Publish(task.is_final, task.proven, s.activity.has_seen_unexempt)
+    else:
+        _settle(c, is_final=task.is_final)
+
+
+def published(c: Change, task: e.Publish, done: e.Done) -> None:
+    if done.outcome is Outcome.LATER:
+        c.state.has_part = False
+        _retry(c)
+    else:
+        c.state.owes_waiters = False
+        _settle(c, is_final=task.is_final)
+
+
+def give_up(c: Change, reason: str, *, is_final: bool) -> None:
+    """Its next try may well fail too, so for a while it keeps no one waiting."""
+    s = c.state
+    s.unpublished, s.has_part = reason, s.phase is Phase.SERVING
+    s.alone_until = max(s.alone_until, c.now + RESCAN_EVERY)
+    s.retry_at = LONG_AGO if s.phase is Phase.ENDING else c.now + GENERATION_EVERY
+    c.become(Role.READER)
+    _settle(c, is_final=is_final)
+
+
+def _is_early(c: Change) -> bool:
+    """Whether a server that is not up yet may well compile more."""
+    is_starting = c.policy.is_server and c.state.phase is Phase.STARTING
+    return is_starting and not c.is_due(c.state.activity.quiet_since + LONG_QUIET)
+
+
+def _retry(c: Change) -> None:
+    s, is_ending = c.state, c.state.phase is Phase.ENDING
+    s.sealed_at, s.retry_at = LONG_AGO, c.now + (_EXIT_PAUSE if is_ending else MOMENT)
+    if is_ending and (c.now >= s.give_up_at or not (s.activity.count or c.settings.proving)):
+        give_up(c, "another run is publishing this key", is_final=True)
+
+
+def _settle(c: Change, *, is_final: bool) -> None:
+    c.state.sealed_at = c.now
+    if is_final:
+        c.state.phase = Phase.LEAVING
+    elif c.state.phase < Phase.ENDING:
+        c.do(e.WriteReport())

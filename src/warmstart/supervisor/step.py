@@ -1,0 +1,207 @@
+"""The life of one run, as a state machine that does no I/O. docs/design.md has its diagram.
+
+`_take` says what an event means. Then `_advance` looks at the whole state afresh, answers whom it
+can, and starts the next task. `gate.py` and `sealing.py` have the timing of those two.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from warmstart.errors import WarmstartError
+from warmstart.store import lease
+from warmstart.supervisor import events as e
+from warmstart.supervisor import gate, sealing
+from warmstart.supervisor.policy import Blind, Fatal, Finding, ProbeDue
+from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State
+from warmstart.workspace.directory import ACTIVE, BUILDING
+from warmstart.workspace.ledger import Outcome
+
+# How long a run that is over waits for its turn to publish. `compile` must publish, so it outwaits
+# a dead publisher's lease, or a live one's upload.
+EXIT_PATIENCE, PROVING_PATIENCE = 5.0, 120.0
+# A later check sees all that a failed one would have, so a strict run outlasts a passing fault.
+_LONGEST_BLIND = 30.0
+
+
+def step(state: State, event: e.Event, now: float) -> tuple[State, list[e.Action]]:
+    change = Change(state, now)
+    _take(change, event)
+    _advance(change)
+    return change.state, change.actions
+
+
+def _take(c: Change, event: e.Event) -> None:
+    s = c.state
+    match event:
+        case e.Done():
+            s.running = tuple(task for task in s.running if task is not event.task)
+            _done(c, event)
+        case e.Failed():
+            s.running = tuple(task for task in s.running if task is not event.task)
+            _failed(c, event)
+        case e.Request():
+            s.held += ((event, c.now),)
+        case e.Closed(id):
+            gate.closed(c, id)
+        case e.Ready():
+            _become_ready(c)
+        case e.Exited(succeeded):
+            s.keeps_work = succeeded or (s.phase is Phase.SERVING and not c.settings.proving)
+            must_publish = c.settings.proving and s.keeps_work
+            s.give_up_at = c.now + (PROVING_PATIENCE if must_publish else EXIT_PATIENCE)
+            s.phase, s.retry_at = Phase.ENDING, LONG_AGO
+            if succeeded:
+                c.judge(ProbeDue())
+        case Finding():
+            c.judge(event)
+
+
+def _done(c: Change, done: e.Done) -> None:
+    s, task = c.state, done.task
+    s.version = s.version if done.version is None else done.version
+    if s.phase is Phase.OPENING and done.outcome is Outcome.LATER and c.now < s.give_up_at:
+        s.retry_at = c.now + gate.CHECK_SOON  # a strict run outwaits a builder on its host
+        return
+    for finding in done.findings:
+        c.judge(finding)
+    match task:
+        case e.Open():
+            s.give_up_at, s.checked_at = c.now + c.settings.wait, c.now
+            if not c.settings.strict:  # so its restore runs beside the command's imports
+                _start_command(c)
+        case e.Restore():
+            s.restored = done.outcome
+            if s.phase is Phase.OPENING:
+                _start_command(c)
+        case e.Check():
+            s.check_took, s.blind_since = done.pause, math.inf
+            if task.then_seal:
+                sealing.checked(c)
+        case e.Contend():
+            gate.contended(c, task, done)
+        case e.Seal():
+            sealing.sealed(c, task, done)
+        case e.Publish():
+            sealing.published(c, task, done)
+        case e.AskReady() if done.outcome is Outcome.DONE:
+            _become_ready(c)
+        case e.AskReady():
+            gate.refuse_held(c)
+
+
+def _failed(c: Change, failed: e.Failed) -> None:
+    """Whatever it was, a command that has started goes on, and no one is left waiting for it."""
+    s, task, reason = c.state, failed.task, failed.reason
+    if s.phase is Phase.OPENING:
+        c.judge(Fatal(WarmstartError(reason)))
+        s.phase = Phase.ENDED
+        return
+    if not (failed.is_told or (isinstance(task, e.Check) and c.refuses)):
+        c.warn(f"not published: {reason}" if isinstance(task, e.Publish) else reason)
+    match task:
+        case e.Restore():
+            s.restored = Outcome.NEVER
+        case e.Contend():
+            s.alone_until = c.now + sealing.RESCAN_EVERY
+            c.become(Role.BUILDER)
+        case e.AskReady():
+            gate.refuse_held(c)
+        case e.Seal() | e.Publish():
+            sealing.give_up(c, reason, is_final=task.is_final)
+        case e.Check():
+            s.blind_since = min(s.blind_since, c.now)
+            is_final = task.then_seal and s.phase is Phase.ENDING
+            if c.settings.must_see_all and (is_final or c.now >= s.blind_since + _LONGEST_BLIND):
+                c.judge(Blind(reason))
+            if task.then_seal:
+                sealing.give_up(c, reason, is_final=is_final)
+
+
+def _start_command(c: Change) -> None:
+    s = c.state
+    s.phase, s.retry_at = Phase.ENDED if s.verdict.failure else Phase.STARTING, LONG_AGO
+    if not s.verdict.failure:
+        c.do(e.Start(s.verdict.uses_digests))
+
+
+def _become_ready(c: Change) -> None:
+    s = c.state
+    if s.phase is Phase.STARTING:
+        c.judge(ProbeDue())
+        s.phase, s.verdict = Phase.SERVING, replace(s.verdict, is_ready=True)
+        c.do(e.Say(moment="ready"), e.WriteReport())
+
+
+def _advance(c: Change) -> None:
+    s = c.state
+    if s.phase is Phase.OPENING:
+        if not s.running and c.is_due(s.retry_at):
+            _run(c, e.Open() if s.checked_at == LONG_AGO else e.Restore())
+        return
+    has_no_signal = s.phase is Phase.STARTING and not c.policy.is_server
+    if has_no_signal and c.is_due(s.activity.quiet_since + sealing.LONG_QUIET):
+        s.phase = Phase.SERVING  # it may be, and then must not wait for a lease
+    need = gate.answer_held(c)
+    if s.role is Role.WAITER and not (need or s.task):
+        c.become(Role.READER)
+    is_building = s.phase is Phase.STARTING and (s.role is Role.BUILDER or s.activity.is_compiling)
+    if s.is_flagged != is_building:
+        s.is_flagged = is_building
+        c.do(e.Flag(BUILDING, is_building))
+    if s.phase < Phase.ENDED and (task := _next_task(c, need)):
+        _run(c, task)
+    if s.phase < Phase.ENDED and c.is_due(s.beat_at):
+        # Nothing else renews the lease, so it cannot outlive the coordinator.
+        s.beat_at = c.now + lease.RENEW_EVERY
+        c.is_due(s.beat_at)
+        c.do(e.Beat(), *[e.Flag(ACTIVE)] * bool(s.activity.open))
+        if s.may_hold and s.role is not Role.WAITER and not s.is_running(e.Renew):
+            _run(c, e.Renew())
+
+
+def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
+    s = c.state
+    if isinstance(need, e.AskReady):
+        return None if s.is_running(e.AskReady) else need
+    if busy := s.task:
+        # A brief command does not wait for a slow store, unless it has something for it.
+        needs_store = c.settings.proving or isinstance(s.next, e.Publish)
+        if s.phase < Phase.ENDING or needs_store or not isinstance(busy, e.Restore):
+            return None
+    if s.next:
+        task, s.next = s.next, None
+        return task
+    if s.may_hold and (s.role is Role.READER or s.phase is Phase.LEAVING):
+        has_failed = s.owes_waiters and sealing.may_publish(c)
+        return None if s.is_running(e.Renew) else e.Release(has_failed)
+    if s.phase is Phase.LEAVING:
+        s.phase = Phase.ENDED
+    elif s.phase is Phase.ENDING:
+        if (not s.activity.is_compiling or c.is_due(s.give_up_at)) and c.is_due(s.retry_at):
+            return e.Check(s.activity, repairs=False, seeks_evidence=True, then_seal=True)
+    elif s.restored is None:
+        return e.Restore()
+    elif need:
+        is_waiting = isinstance(need, e.Contend) and need.may_wait
+        return None if is_waiting and s.wait and not c.is_due(s.wait.look_at) else need
+    elif c.is_due(sealing.due_at(c)):
+        return e.Check(s.activity, seeks_evidence=True, then_seal=True)
+    elif c.is_due(gate.check_at(s, is_urgent=c.refuses or s.activity.is_compiling)):
+        return e.Check(s.activity, seeks_evidence=c.refuses)
+    return None
+
+
+def _run(c: Change, task: e.Task) -> None:
+    s = c.state
+    s.running += (task,)
+    c.do(task)
+    match task:
+        case e.Check():
+            s.checked_at = c.now
+        case e.Contend(may_wait=True) | e.Publish():
+            s.may_hold = True
+        case e.Release():
+            s.may_hold = s.owes_waiters = False
+        case e.Confirm():
+            s.confirmed = task
