@@ -24,6 +24,7 @@ KEY = Key.of({"command": "simulated"})
 # No script here, with all its faults, takes a third of `--wait`. So no wait may use it up.
 LIMIT, _MOST_EVENTS = 1500.0, 50_000
 _TASKS = e.Restore, e.Check, e.Contend, e.Seal, e.Publish, e.Renew
+_OPTIONS = {}, {}, {"read_only": True}, {"wait": 0.0}, {"on_compile": OnCompile.ERROR}
 _STORE_FAULTS = "slow", "full", "stale", "down", "lossy"
 _FAULTS = (
     "kill",
@@ -62,6 +63,7 @@ class Fleet:
                 stack.enter_context(mock.patch.object(os, "urandom", self.random.randbytes))
                 stack.enter_context(mock.patch.object(random, "uniform", self.random.uniform))
                 stack.enter_context(mock.patch.object(memory, "give_back", bool))
+                stack.enter_context(mock.patch.object(os, "getpid", int))
                 if not self.trace:
                     stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
                 self.clock.run(self._draw, self._check_step, LIMIT)
@@ -77,6 +79,8 @@ class Fleet:
         if pick.random() < 0.2:
             for number in range(pick.randint(1, 3)):
                 self._draw_job(pick.choice(["job", f"job {number}"]), 100.0 * number)
+        elif pick.random() < 0.1:
+            self._draw_race()
         else:
             self._draw_herd()
         for _ in range(pick.choice([0, 0, 1, 1, 2, 4])):
@@ -84,28 +88,30 @@ class Fleet:
             self.clock.at(pick.random() * pick.choice([15, 40, 120]), None, self._inflict, kind)
 
     def _draw_herd(self):
+        """Some start together. Others come later, may need more, and have options of their own."""
         pick = self.random
-        is_server, ranks, looks_early = (
-            pick.random() < 0.5,
-            pick.randint(1, 2),
-            pick.random() < 0.15,
-        )
-        kernels, takes = ["a", "b", "c"][: pick.randint(1, 3)], pick.choice([0.2, 3, 12])
-        for number in range(pick.randint(2, 5)):
-            is_late = number > 1 and pick.random() < 0.5
-            options = pick.choice([{}] * 5 + [{"read_only": True}, {"on_compile": OnCompile.ERROR}])
-            settings = Settings(
-                ready="http://server" if is_server else None, **(options if is_late else {})
+        ready, looks_early = pick.choice(["http://server", None]), pick.random() < 0.15
+        kernels, takes = ["a", "b", "c"][: pick.randint(1, 3)], pick.choice([0.2, 3, 12, 12])
+        first, ranks, later = pick.randint(1, 3), pick.randint(1, 2), pick.random() * 70
+        for number in range(first + pick.randint(1, 3)):
+            is_late = number >= first and pick.random() < 0.8
+            settings = Settings(ready=ready, **pick.choice(_OPTIONS) if is_late else {})
+            more, served = (
+                ["d"] * (is_late and pick.random() < 0.7),
+                pick.sample("dxy", pick.randint(0, 2)),
             )
-            extra = ["d"] * (is_late and pick.random() < 0.4)
-            late = pick.sample("dxy", pick.randint(0, 2))
-            script = Script(pick.random() * 5, kernels + extra, takes, ranks, looks_early, late)
+            script = Script(pick.random() * 5, kernels + more, takes, ranks, looks_early, served)
+            at = later + pick.random() * 25 if is_late else pick.random() * 3
+            self._add(pick.choice(self.hosts), settings, KEY, script, at)
+
+    def _draw_race(self):
+        """Runs that will not wait all add one kernel to a build, some quickly and some slowly."""
+        pick = self.random
+        self._add(pick.choice(self.hosts), Settings(), KEY, Script(0, ["a"], 1), 0)
+        for _ in range(5):
+            script = Script(pick.random(), ["a", "d"], pick.choice([1, 30]), ranks=2)
             self._add(
-                pick.choice(self.hosts),
-                settings,
-                KEY,
-                script,
-                pick.random() * (90 if is_late else 3),
+                pick.choice(self.hosts), Settings(wait=0), KEY, script, 10 + pick.random() * 20
             )
 
     def _draw_job(self, name, start):
@@ -228,6 +234,8 @@ class Fleet:
             return
         if not all(run.has_succeeded or run.plan.settings.strict for run in self.runs):
             raise Violation("a command has not succeeded")
+        if not all(run.plan.settings.wait for run in self.runs):
+            return
         for name in "abc":
             builders = [
                 r.name for r in self.runs if name in r.compiled and r.plan.settings.publishes

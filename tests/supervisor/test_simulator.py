@@ -92,7 +92,7 @@ def test_a_fault_that_is_put_back_is_found(monkeypatch, put_back, violation):
     put_back(monkeypatch)
 
     def violations():
-        for seed in range(1000):
+        for seed in range(2000):
             try:
                 Fleet(seed).simulate()
             except Violation as found:

@@ -141,6 +141,7 @@ def test_what_was_published_under_a_missing_mount_reaches_the_real_store(cluster
 
 
 @pytest.mark.needs("zstd")
+@pytest.mark.needs("zstd")
 def test_a_file_that_changes_after_its_seal_is_not_published(cluster):
     code = """
 import os, pathlib, time

@@ -6,7 +6,7 @@ starve its lease, and a kill would lose what is not yet published.
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import IO
 
 from warmstart.commands.run import supervise
@@ -32,8 +32,8 @@ class _Attached:
     def kill(self, failure: WarmstartError) -> None:
         say(str(failure))  # a process that is refused ends itself
 
-    def ready(self, fail: Callable[[WarmstartError], None]) -> None:
-        pass
+    def ready(self) -> WarmstartError | None:
+        return None
 
     def wait(self) -> int:
         """A worker is ended by a kill as a matter of course, so for it silence means success."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import select
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -64,7 +64,7 @@ class _Pass(Spawned):
         super().__init__(plan, Child())
         self._requests, self._is_stopped = requests, False
 
-    def ready(self, fail: Callable[[WarmstartError], None]) -> None:
+    def ready(self) -> WarmstartError | None:
         """Warm it up; ask it to end, then insist. Either way that counts as success."""
         from warmstart.commands.warmup import warm_up
 
@@ -72,12 +72,12 @@ class _Pass(Spawned):
         try:
             warm_up(self._plan.health, self._plan.command.api_key, self._requests)
         except Exception as error:  # or the server would run for ever
-            fail(WarmstartError(debug.describe(error)))
-            return
+            return WarmstartError(debug.describe(error))
         self._is_stopped = True
         self._child.send(signal.SIGTERM)
         if not select.select([self.ended], [], [], _GRACE)[0]:
             self._child.send(signal.SIGKILL)
+        return None
 
     def wait(self) -> int:
         status = self._child.wait()

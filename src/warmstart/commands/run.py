@@ -1,7 +1,7 @@
 """`warmstart run`: supervise a command, or at least run it."""
 
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from warmstart import debug
 from warmstart.commands.models import require_models
@@ -29,8 +29,8 @@ class Spawned:
     def kill(self, failure: WarmstartError) -> None:
         self._child.send(signal.SIGKILL)
 
-    def ready(self, fail: Callable[[WarmstartError], None]) -> None:
-        pass
+    def ready(self) -> WarmstartError | None:
+        return None
 
     def wait(self) -> int:
         return self._child.wait()

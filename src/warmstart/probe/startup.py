@@ -55,8 +55,10 @@ def attach(changes: dict[str, str | None]) -> list[str]:
 
 
 def _before_framework(spec: ModuleSpec) -> None:
-    from . import catalogue
+    from . import catalogue, supervisor
 
+    if spec.name in garbage.HEAVY:
+        supervisor.tell("import")  # on a busy host it may give way to a builder
     catalogue.confine()
     _prepare(spec)
 

@@ -23,7 +23,10 @@ def open_store(
 
 def absolute(location: str) -> str:
     """The same store from any directory."""
-    return location if "://" in location else os.path.abspath(os.path.expanduser(location))
+    try:
+        return location if "://" in location else os.path.abspath(os.path.expanduser(location))
+    except FileNotFoundError as error:
+        raise OSError(f"the store {location} is in a directory that has been removed") from error
 
 
 def _default() -> str:

@@ -19,7 +19,7 @@ from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
 from warmstart.supervisor.channel import Message, send
-from warmstart.supervisor.policy import Blind, ProbeDue, Stray
+from warmstart.supervisor.policy import Blind, Fatal, ProbeDue, Stray
 from warmstart.transfer import bytecode
 from warmstart.workspace.directory import Workspace
 
@@ -85,23 +85,24 @@ class Chores:
         for thread in self._threads:
             thread.join(max(0.0, give_up - time.monotonic()))
 
-    def await_readiness(self, root: int, then: Callable[[], None]) -> None:
+    def await_readiness(self, root: int, then: Callable[[], WarmstartError | None]) -> None:
         from warmstart.supervisor.readiness import is_ready  # only a server pays for its imports
 
         while self._plan.health and not self._over.wait(_OFTEN):
             if is_ready(self._plan.health, root):
                 self._post(e.Ready())
-                then()
+                if failure := then():
+                    self._post(Fatal(failure))
                 return
 
-    def seek_strays(self, root: int, spare_present: bool, has_probe: Callable[[], bool]) -> None:
-        """Among the descendants of `root`."""
-        if self._over.wait(0 if spare_present else _OFTEN):
+    def seek_strays(self, root: int, is_child: bool, has_probe: Callable[[], bool]) -> None:
+        """Among the descendants of `root`. If it is no child, those that it has now are spared."""
+        if self._over.wait(_OFTEN if is_child else 0):
             return  # a brief command does not pay for psutil
         from warmstart.supervisor.strays import Strays
 
         strays, must_see_all = (
-            Strays(root, spare_present=spare_present),
+            Strays(root, spare_present=not is_child),
             self._plan.settings.must_see_all,
         )
         while True:
@@ -110,7 +111,8 @@ class Chores:
                 self._post(Stray(found))
                 return
             # A command may never be ready or end. A Python of its that stays silent is as telling.
-            if must_see_all and not has_probe() and strays.oldest_python() > _SILENT_PYTHON:
+            is_silent = must_see_all and is_child and not has_probe()
+            if is_silent and strays.oldest_python() > _SILENT_PYTHON:
                 self._post(ProbeDue())
             pause = (time.monotonic() - began) / _SEARCH_SHARE
             if self._over.wait(max(_OFTEN if must_see_all else _SELDOM, pause)):

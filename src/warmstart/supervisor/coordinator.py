@@ -26,8 +26,9 @@ from warmstart.supervisor import events as e
 from warmstart.supervisor import policy as findings
 from warmstart.supervisor.channel import Channel, Message
 from warmstart.supervisor.chores import Chores
+from warmstart.supervisor.places import Place
 from warmstart.supervisor.policy import Policy
-from warmstart.supervisor.state import Phase, State
+from warmstart.supervisor.state import Phase, Role, State
 from warmstart.supervisor.step import step
 from warmstart.supervisor.tasks import Tasks
 from warmstart.workspace import eviction
@@ -47,8 +48,8 @@ class Command(Protocol):
 
     def kill(self, failure: WarmstartError) -> None: ...
 
-    def ready(self, fail: Callable[[WarmstartError], None]) -> None:
-        """Called in a thread of its own."""
+    def ready(self) -> WarmstartError | None:
+        """Called in a thread of its own. What it returns ends the run."""
 
     def wait(self) -> int:
         """Its status. It may be asked again."""
@@ -65,6 +66,7 @@ class Coordinator:
         self.tasks = Tasks(plan, policy, store, report, self._enter, time.monotonic)
         self.tasks.is_ready = self._is_ready
         self._chores = Chores(plan, store, report, self.post)
+        self._place = Place(report, plan.settings.wait)
         self._events: deque[e.Event] = deque([e.Tick()])
         self._waited_before = report.waited_seconds
         self._has_ended = self._has_noted = False
@@ -86,13 +88,13 @@ class Coordinator:
                 raise
             # Without its channel the command goes on as it would alone, and the lease runs out.
             reason = debug.describe(error)
-            if settings.must_see_all and self.state.phase not in (Phase.LEAVING, Phase.ENDED):
-                self._command.kill(
-                    failure := WarmstartError(f"{reason}; cannot vouch for this run")
-                )
+            if settings.must_see_all and self.state.phase < Phase.LEAVING:
+                failure = WarmstartError(f"{reason}; cannot vouch for this run")
+                self._command.kill(failure)
             else:
                 self._report.warn(f"{reason}; the command goes on unsupervised")
-            self._leave_running()
+            self.tasks.ledger.workspace.turn.release()
+            self._command.wait()  # in the workspace, so that no one takes that for idle
         finally:
             self._update_report()
             self._writing.acquire(timeout=5)  # so that no earlier report lands on the last
@@ -107,12 +109,6 @@ class Coordinator:
         self._events.append(event)
         os.eventfd_write(self._bell, 1)
 
-    def _leave_running(self) -> None:
-        """It stays in the workspace until the command ends, so that no one takes that for idle."""
-        if self.tasks.workspace:
-            self.tasks.workspace.turn.release()
-        self._command.wait()
-
     def _loop(self) -> None:
         self._channel.watch(self._bell)
         while self.state.phase is not Phase.ENDED:
@@ -123,6 +119,8 @@ class Coordinator:
             self._log(before, event, actions)
             for action in actions:
                 self._perform(action)
+            if self.state.role is Role.WAITER or self.state.phase >= Phase.SERVING:
+                self._place.is_needless.set()
             if isinstance(event, e.Done):
                 self._follow_up(event)
 
@@ -172,6 +170,8 @@ class Coordinator:
                 self.tasks.models.setdefault(what, message.revision)
                 model = Model(what, message.revision, weights=False, folder=message.folder)
                 self._hand_over(id, chores.check_model, model)
+            case "import" if self.state.policy.is_server and not self.state.policy.is_member:
+                self._hand_over(id, self._place.hold, self.tasks.ledger)
             case "bytecode":
                 self._hand_over(
                     id, chores.share_bytecode, workspace, self.tasks.restorer.store_failed
@@ -234,18 +234,10 @@ class Coordinator:
         self.has_started = True
         self._channel.watch(command.ended)
         self._report.note("started the command")
-        chores, is_new = self._chores, command.is_child
-        chores.start(
-            chores.seek_strays,
-            command.pid,
-            not is_new,
-            lambda: self.state.verdict.has_probe or not is_new,
-            is_vital=True,
-            is_awaited=False,
-        )
+        chores, watching = self._chores, {"is_vital": True, "is_awaited": False}
+        chores.start(chores.seek_strays, command.pid, command.is_child, self._has_probe, **watching)
         if plan.health:
-            then = lambda: command.ready(lambda failure: self.post(findings.Fatal(failure)))  # noqa: E731
-            chores.start(chores.await_readiness, command.pid, then, is_vital=True, is_awaited=False)
+            chores.start(chores.await_readiness, command.pid, command.ready, **watching)
         chores.start(eviction.bound, plan.settings.work_dir)
 
     def _follow_up(self, done: e.Done) -> None:
@@ -253,11 +245,12 @@ class Coordinator:
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.shelf.note_use)
-        is_elected = (
-            isinstance(task, e.Contend) and done.claim in (Claim.WON, Claim.FREE) and task.may_wait
-        )
+        is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim is not Claim.BUSY
         if is_elected and not (done.version or restorer.store_failed or self._plan.settings.plain):
             self._chores.start(self._chores.explain_miss, restorer.ledger.workspace.key)
+
+    def _has_probe(self) -> bool:
+        return self.state.verdict.has_probe
 
     def _enter(self, key: Key) -> Workspace:
         settings = self._plan.settings
@@ -276,13 +269,10 @@ class Coordinator:
 
     def _update_report(self) -> None:
         state, report = self.state, self._report
-        report.ready, report.waited_seconds = (
-            state.verdict.is_ready,
-            round(self._waited_before + state.waited, 3),
-        )
-        report.outcome = (
-            "compiled" if state.activity.count else "warm" if state.has_looked else "idle"
-        )
+        report.ready = state.verdict.is_ready
+        report.waited_seconds = round(self._waited_before + state.waited, 3)
+        report.outcome = "warm" if state.has_looked else "idle"
+        report.outcome = "compiled" if state.activity.count else report.outcome
 
     def _write_report(self) -> None:
         with self._writing:
@@ -291,7 +281,5 @@ class Coordinator:
     def _log(self, before: State, event: e.Event, actions: list[e.Action]) -> None:
         state, cause = self.state, event.task if isinstance(event, e.Done) else event
         is_news = state.version != before.version or bool(getattr(event, "findings", ()))
-        if self._plan.settings.debug_log and (
-            is_news or not all(isinstance(each, _ROUTINE) for each in (cause, *actions))
-        ):
+        if is_news or not all(isinstance(each, _ROUTINE) for each in (cause, *actions)):
             debug.log(event, "->", state.phase.name, state.role.name, *actions)

@@ -18,7 +18,7 @@ from warmstart.workspace.ledger import Outcome
 # How often the store is listed for what no lease announces.
 LIST_EVERY = 30.0
 # A look at this host's workspace costs next to nothing.
-LOCAL_PAUSE = 0.1
+_LOCAL_PAUSE = 0.25
 _NEIGHBOUR = "another run on this host"
 
 
@@ -40,7 +40,7 @@ class Election:
 
     def contend(self, task: Contend) -> Done:
         """One try, without waiting."""
-        claim, builder, pause = Claim.FREE, "", LOCAL_PAUSE
+        claim, builder, pause = Claim.FREE, "", _LOCAL_PAUSE
         if task.may_wait and self._ledger.version == task.version:
             if not (builder := self.neighbours_turn()) and self._uses_store:
                 claim, builder = self._claim(task.version)

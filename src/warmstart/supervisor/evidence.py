@@ -29,15 +29,13 @@ class Evidence:
         """Whether a compiler was at work when a file changed. Of later ones it cannot know."""
         now = self._workspace.disk.now()
         offset = self._clock() - now
-        return lambda path, when: (
-            when >= self._began
-            and bool(
-                when >= now
-                or activity.was_busy(when + offset)
-                or _is_incidental(path)
-                or _folder(path) in _UNHOOKED
-            )
-        )
+
+        def explains(path: str, when: float) -> bool:
+            is_unseen = _is_incidental(path) or _folder(path) in _UNHOOKED
+            is_at_work = when >= now or activity.was_busy(when + offset)
+            return when >= self._began and bool(is_unseen or is_at_work)
+
+        return explains
 
     def gains(self, activity: Activity) -> Iterator[Gained]:
         if not (new := self._workspace.files.paths() - self._known):
@@ -45,35 +43,28 @@ class Evidence:
         with self._workspace.exclusively():  # a restore may be moving them in
             contents, is_alone = self._ledger.read(), not self._workspace.neighbours()
         self._known |= new
-        settings, explains = self._policy.settings, self.explains(activity)
-        # A hit may unpack files. But a proof has shown that these hits need none.
-        may_unpack = activity.has_seen or not (
-            settings.proving or (settings.strict and contents.proven)
-        )
         by_folder: dict[str, list[str]] = {}
         for path in sorted(new - contents.files.keys() - contents.unshared):
-            if _folder(path) not in _UNHOOKED:
-                # Beside other runs a file may be theirs, and a compile's may come at any time.
-                if not is_alone or activity.has_seen_unexempt or _is_incidental(path):
-                    continue
-                file = self._workspace.files.look(path)
-                if (
-                    not file
-                    or file.changed < self._began
-                    or (may_unpack and explains(path, file.changed))
-                ):
-                    continue
-            by_folder.setdefault(_folder(path), []).append(path)
+            # Beside other runs, a file may be theirs.
+            is_unexplained = is_alone and not self._is_explained(path, activity, contents.proven)
+            if is_unexplained or _folder(path) in _UNHOOKED:
+                by_folder.setdefault(_folder(path), []).append(path)
         for folder, paths in by_folder.items():
-            compile, cache = (
-                Compile(folder, f"file {paths[0].partition('/')[2]}"),
-                _UNHOOKED.get(folder),
-            )
+            cache = _UNHOOKED.get(folder)
+            compile = Compile(folder, f"file {paths[0].partition('/')[2]}")
             if not (cache or self._policy.is_exempt(compile)):
                 self.unexplained.update(paths)
-            yield Gained(
-                compile, len(paths), not cache, is_alone and (not cache or cache.stops_strict_run)
-            )
+            stops = is_alone and (not cache or cache.stops_strict_run)
+            yield Gained(compile, len(paths), not cache, stops)
+
+    def _is_explained(self, path: str, activity: Activity, is_proven: bool) -> bool:
+        if activity.has_seen_unexempt or _is_incidental(path):
+            return True
+        if not (file := self._workspace.files.look(path)) or file.changed < self._began:
+            return True
+        # A hit may unpack files. But a proof has shown that these hits need none.
+        needs_none = self._policy.settings.proving or (self._policy.settings.strict and is_proven)
+        return (activity.has_seen or not needs_none) and self.explains(activity)(path, file.changed)
 
 
 def _folder(path: str) -> str:

@@ -13,9 +13,7 @@ from warmstart.supervisor.policy import Fatal
 from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State, Wait
 from warmstart.workspace.directory import ACTIVE, UNSEALED
 
-# Seconds between checks of the workspace: while compilers work or in a strict run, and otherwise.
-CHECK_SOON, _CHECK_EVERY = 1.0, 10.0
-# A large one is checked seldom enough to take this share of a core.
+# A large workspace is checked seldom enough to take this share of a core.
 _CHECK_SHARE = 0.02
 # After this many builds that did not hold what a compiler wants, others are building other things.
 MOST_WAITS = 3
@@ -25,8 +23,7 @@ _REMIND_EVERY = 60.0
 Need = e.Task | Literal[True] | None
 
 
-def check_at(state: State, *, is_urgent: bool = True) -> float:
-    every = CHECK_SOON if is_urgent else _CHECK_EVERY
+def check_at(state: State, every: float = 0.0) -> float:
     return state.checked_at + max(every, min(state.check_took, 1.0) / _CHECK_SHARE)
 
 
@@ -108,7 +105,7 @@ def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
     if need := _confirm(c, has_compiled=False):
         return need
     # A miss that a cleaner has caused would end a strict run, so that one always checks first.
-    is_stale = since > s.checked_at if is_miss and c.refuses else since >= check_at(s)
+    is_stale = since > (s.checked_at if is_miss and c.refuses else check_at(s))
     if is_stale and _may_queue(c):
         return e.Check(s.activity)
     is_missing = request.version == s.version  # at the gate, that is an empty cache

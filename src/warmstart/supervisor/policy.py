@@ -153,7 +153,9 @@ class Policy(msgspec.Struct, frozen=True):
             return _fail(verdict, self.refusal(compile, "stopped for compiling"))
         if not gain.is_hooked:
             return verdict, gained
-        return verdict, "" if self.settings.proving or not verdict.vouches else (
+        if self.settings.proving or not verdict.vouches:
+            return verdict, ""
+        return verdict, (
             f"{gained} with no compile seen, which will not be shared; "
             "if a Python wrote them, keep its PYTHONPATH and leave out -I, -E and -S"
         )

@@ -22,6 +22,8 @@ from warmstart.workspace.ledger import Outcome
 EXIT_PATIENCE, PROVING_PATIENCE = 5.0, 120.0
 # A later check sees all that a failed one would have, so a strict run outlasts a passing fault.
 _LONGEST_BLIND = 30.0
+# Seconds between checks of the workspace: in a strict run or amid a compile, and otherwise.
+_SOON, _LATER = 1.0, 10.0
 
 
 def step(state: State, event: e.Event, now: float) -> tuple[State, list[e.Action]]:
@@ -61,7 +63,7 @@ def _done(c: Change, done: e.Done) -> None:
     s, task = c.state, done.task
     s.version = s.version if done.version is None else done.version
     if s.phase is Phase.OPENING and done.outcome is Outcome.LATER and c.now < s.give_up_at:
-        s.retry_at = c.now + gate.CHECK_SOON  # a strict run outwaits a builder on its host
+        s.retry_at = c.now + _SOON  # a strict run outwaits a builder on its host
         return
     for finding in done.findings:
         c.judge(finding)
@@ -187,7 +189,7 @@ def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
         return None if is_waiting and s.wait and not c.is_due(s.wait.look_at) else need
     elif c.is_due(sealing.due_at(c)):
         return e.Check(s.activity, seeks_evidence=True, then_seal=True)
-    elif c.is_due(gate.check_at(s, is_urgent=c.refuses or s.activity.is_compiling)):
+    elif c.is_due(gate.check_at(s, _SOON if c.refuses or s.activity.is_compiling else _LATER)):
         return e.Check(s.activity, seeks_evidence=c.refuses)
     return None
 

@@ -45,6 +45,7 @@ class Bytecode:
             Shelf(store, digest, settings.trusted), self.ledger, settings, report
         )
         self._publisher = Publisher(self.restorer, self._lease, settings, plan.secrets)
+        self._began = time.time()  # two processes may each save a file, with unlike bytes
         self._examined: float | None = None
 
     def restore(self, link: Path) -> None:
@@ -66,7 +67,7 @@ class Bytecode:
 
     def _publish(self, *, may_retry: bool) -> bool:
         """False if another run is publishing. At exit it cannot wait to see whether that lives."""
-        self.ledger.seal(Work(explains=lambda _path, _when: False, build=FOLDER))
+        self.ledger.seal(Work(explains=lambda _, when: when >= self._began, build=FOLDER))
         if self.restorer.store_failed or not (self._settings.publishes and self._has_enough()):
             return True
         with contextlib.suppress(NotExclusive):

@@ -113,7 +113,7 @@ class Workspace:
         """Around each short change of state, and never while the store is in use."""
         began = self.disk.now()
         with self.locked("", patience) as has_it:
-            if not has_it and self.disk.now() - began < patience:
+            if not has_it and self.disk.now() - began < patience / 2:
                 raise FileNotFoundError(errno.ENOENT, "It has been removed")
             if not has_it:
                 raise TimeoutError(errno.ETIMEDOUT, "Another run on this host keeps it locked")

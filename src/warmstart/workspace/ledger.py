@@ -8,7 +8,7 @@ is *lost*: it is removed, and nothing is published until it is back.
 import enum
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -112,7 +112,9 @@ class Ledger:
             if is_compiling:  # with no lock and no record, now that the cleaner has them
                 self._taint()
                 self.workspace.flag(UNSEALED)
-        if not self._changed(self.read()) and (not self._last or self._disk.modified("state.json")):
+        contents = self.read()
+        has_record = not self._last or self._disk.modified("state.json")
+        if has_record and not self._changed(contents, contents.files):
             return False
         with self.workspace.exclusively():  # a neighbour may have been moving files in
             contents = self.read()
@@ -124,28 +126,26 @@ class Ledger:
         """Remove what killed runs left, unless live ones have unsealed work among it."""
         workspace = self.workspace
         with workspace.exclusively():
-            contents, found = self.read(), self._files.paths() if is_arriving else set()
+            contents = self.read()
+            is_unsure = is_arriving and self._files.paths() - contents.files.keys()
             neighbours = workspace.neighbours()
-            dead = [each for each in neighbours if not each.is_alive]
-            is_doubtful = any(UNSEALED in each.flags for each in dead) or self._disk.names(WRITES)
-            unknown = found - contents.files.keys() - contents.unshared
-            if is_doubtful or (unknown and self._is_idle(neighbours)):
-                if any(
-                    e.is_alive and UNSEALED in e.flags for e in neighbours
-                ) or workspace.has_flag(UNSEALED):
+            writers = {each.is_alive for each in neighbours if UNSEALED in each.flags}
+            was_killed = False in writers or self._disk.names(WRITES)
+            if was_killed or (is_unsure and self._is_idle(neighbours)):
+                if True in writers or workspace.has_flag(UNSEALED):
                     return
                 with workspace.without_writers(_ROLLBACK_PATIENCE) as is_quiet:
                     if not is_quiet:
                         return
-                    self._files.remove(
-                        self._files.paths() - contents.files.keys() - contents.unshared
-                    )
+                    known = contents.files.keys() | contents.unshared
+                    self._files.remove(self._files.paths() - known)
                     if self._drop_damaged(contents, None):
                         self._write(contents)
                     for name in self._disk.names(WRITES):
                         self._disk.remove(f"{WRITES}/{name}")
-            for each in dead:
-                self._disk.remove(each.folder)
+            for each in neighbours:
+                if not each.is_alive:
+                    self._disk.remove(each.folder)
 
     def seal(self, work: Work) -> Outcome:
         """Vouch for the cache as it is. After a kill that is never possible, until a rollback."""
@@ -258,9 +258,9 @@ class Ledger:
         self._last = b""
         self.workspace.empty()
 
-    def _changed(self, contents: Contents) -> dict[str, File | None]:
+    def _changed(self, contents: Contents, paths: Iterable[str]) -> dict[str, File | None]:
         changed = {}
-        for path in () if self.workspace.is_plain else (*contents.files, *contents.unshared):
+        for path in () if self.workspace.is_plain else paths:
             file, seal = self._files.look(path), contents.seals.get(path)
             # The first release kept no digests, so its files count by their size.
             size = contents.files[path][0] if path in contents.files else file and file.stamp[0]
@@ -269,7 +269,9 @@ class Ledger:
         return changed
 
     def _drop_damaged(self, contents: Contents, explains: Explains | None) -> bool:
-        if not (changed := self._changed(contents)):
+        """With None nothing is using the cache, and so unshared files can be judged too."""
+        paths = contents.files.keys() | (set() if explains else contents.unshared)
+        if not (changed := self._changed(contents, paths)):
             return False
         folders = [each.folder for each in self.workspace.neighbours() if each.is_alive]
         active = [at for folder in folders if (at := self._disk.modified(f"{folder}/{ACTIVE}"))]
