@@ -23,7 +23,7 @@ from warmstart.supervisor.state import Phase, Role
 KEY = Key.of({"command": "simulated"})
 # No script here, with all its faults, takes a third of `--wait`. So no wait may use it up.
 LIMIT, _MOST_EVENTS = 1500.0, 50_000
-_TASKS = e.Restore, e.Check, e.Contend, e.Seal, e.Publish, e.Renew
+_TASKS = e.Restore, e.Check, e.Repair, e.Contend, e.Seal, e.Publish, e.Renew
 _OPTIONS = {}, {}, {"read_only": True}, {"wait": 0.0}, {"on_compile": OnCompile.ERROR}
 _STORE_FAULTS = "slow", "full", "stale", "down", "lossy"
 _FAULTS = (

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cluster import WARMSTART, free_port
+from cluster import WARMSTART, WORKLOADS, free_port
 from warmstart.snapshot.shelf import Shelf
 from warmstart.store import open_store
 
@@ -157,3 +157,13 @@ def test_pull_readies_a_host_for_a_strict_run_without_the_store(cluster, prepare
 
     strict = toy("--error-on-compile", "--read-only", "--store", "/no/store", on=host)
     assert strict.result["compiled"] == []
+
+
+def test_under_nohup_a_hangup_is_no_interrupt(cluster, go):
+    argv = ["nohup", WARMSTART, "compile", sys.executable, WORKLOADS / "toy.py"]
+    job = cluster.start(argv, env={"TOY_HOLD_END": str(go)}).says("holding")
+
+    job.process.send_signal(signal.SIGHUP)
+    go.touch()
+
+    assert job.finish().report["outcome"] == "proven"

@@ -128,3 +128,21 @@ def test_on_a_busy_host_a_follower_imports_only_when_a_core_is_free(cluster, sit
     assert second.out == ""
     go.touch()
     assert first.finish().out == second.finish().out == "imported\n"
+
+
+def test_a_server_that_accepts_before_it_is_up_is_not_ready(cluster):
+    code = """
+import os, socket
+from _warmstart_probe import supervisor
+if os.environ.get("SERVE"):
+    listener = socket.create_server(("127.0.0.1", int(os.environ["SERVE"])))
+    waiting = listener.accept()
+    with supervisor.compiling("toy", "kernel model"):
+        print("compiled")
+"""
+    cluster.start([WARMSTART, "compile", sys.executable, "-c", code]).finish()
+    options = "--on-compile=error-until-ready", f"--ready=http://127.0.0.1:{(port := free_port())}"
+
+    job = cluster.run(*options, sys.executable, "-c", code, env={"SERVE": str(port)})
+
+    assert job.finish(123).out == ""

@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from cluster import WORKLOADS, free_port, until
+from cluster import WARMSTART, WORKLOADS, free_port, until
 from warmstart.workspace.eviction import MOST_IDLE
 
 RIGHT = {"main": "plain code", "rare": "plain code"}
@@ -161,3 +161,60 @@ with supervisor.compiling("toy", "kernel z again"):
 
     for path in cluster.snapshots():
         assert b"half!" not in subprocess.check_output(["zstd", "-dc", path])
+
+
+SCRIPT = """
+import os, pathlib, time
+from _warmstart_probe import supervisor
+(root := pathlib.Path(os.environ["TRITON_CACHE_DIR"])).mkdir(exist_ok=True)
+path, mode = root / "kernel", os.environ["MODE"]
+supervisor.look_up(path.exists)
+if mode in ("build", "truncate", "unlink"):
+    with supervisor.compiling("toy", f"kernel {mode}"):
+        path.unlink() if mode == "unlink" else path.write_text("")
+        time.sleep(0 if mode == "build" else 2.5)
+        with path.open("a") as file:
+            file.write(mode)
+elif mode == "write":
+    with supervisor.writing():
+        (root / "note").write_text("mine")
+        print("writing", flush=True)
+        time.sleep(2)
+    time.sleep(2)
+    path = root / "note"
+print(path.read_text())
+if mode == "delete":
+    path.unlink()
+"""
+
+
+@pytest.fixture
+def script(cluster):
+    def start(mode, subcommand="run", **options):
+        argv = [WARMSTART, subcommand, sys.executable, "-c", SCRIPT]
+        return cluster.start(argv, env={"MODE": mode}, **options)
+
+    start("build").finish()
+    return start
+
+
+@pytest.mark.parametrize("how", ["truncate", "unlink"])
+def test_a_compilers_own_rewrite_is_no_damage(script, how):
+    job = script(how).finish()
+
+    assert (job.out, job.report["warnings"]) == (f"{how}\n", [])
+    assert script("read").finish().out == f"{how}\n"
+
+
+def test_a_neighbours_write_in_progress_is_no_kill(cluster, script):
+    writer = script("write", on=(host := cluster.host())).says("writing")
+
+    script("read", on=host).finish()
+
+    assert writer.finish().out == "writing\nmine\n"
+
+
+def test_a_proof_is_published_though_the_command_deletes_a_file(cluster, script):
+    script("delete", "compile").finish()
+
+    assert cluster.start([WARMSTART, "ls", "--json"]).finish().out.count('"proven": true') == 1

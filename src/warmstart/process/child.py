@@ -59,8 +59,6 @@ class Child:
         """SIGKILL ends all of its processes. False if it is not running."""
         with self._lock, contextlib.suppress(BrokenPipeError):
             if self.has_started and not self.has_ended:
-                if number in _INTERRUPTS and threading.current_thread() is threading.main_thread():
-                    self.interrupted_by = number
                 os.write(self._orders, bytes([number]))
             return self.has_started and not self.has_ended
         return True
@@ -117,8 +115,11 @@ def _handle(info: signal.struct_siginfo) -> None:
                 if not os.waitpid(-1, os.WNOHANG)[0]:
                     break
         return
+    is_ignored = number in _MASK or signal.getsignal(number) is signal.SIG_IGN
+    if child and number in _INTERRUPTS and not is_ignored:
+        child.interrupted_by = number
     is_passed_on = child is not None and child.send(number)
-    if number in _MASK or signal.getsignal(number) is signal.SIG_IGN:
+    if is_ignored:
         return
     if number in _STOPS:  # a shell knows of no process but this one
         if signal.SIGCONT not in signal.sigpending():

@@ -122,7 +122,7 @@ class Coordinator:
             if self.state.role is Role.WAITER or self.state.phase >= Phase.SERVING:
                 self._place.is_needless.set()
             if isinstance(event, e.Done):
-                self._follow_up(event)
+                self._follow_up(event, has_looked=before.has_looked)
 
     def _receive(self, timeout: float) -> bool:
         received = None
@@ -240,13 +240,14 @@ class Coordinator:
             chores.start(chores.await_readiness, command.pid, command.ready, **watching)
         chores.start(eviction.bound, plan.settings.work_dir)
 
-    def _follow_up(self, done: e.Done) -> None:
+    def _follow_up(self, done: e.Done, *, has_looked: bool) -> None:
         """For `ls` and `gc`, and for whoever wonders why it compiles."""
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.shelf.note_use)
         is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim is not Claim.BUSY
-        if is_elected and not (done.version or restorer.store_failed or self._plan.settings.plain):
+        has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
+        if is_elected and not (done.version or has_no_use):
             self._chores.start(self._chores.explain_miss, restorer.ledger.workspace.key)
 
     def _has_probe(self) -> bool:

@@ -35,9 +35,15 @@ class Check(_Value, frozen=True):
     """Look for sealed files that are lost, and for files that no compile accounts for."""
 
     activity: Activity
-    repairs: bool = True
     seeks_evidence: bool = False
     then_seal: bool = False
+    is_final: bool = False
+
+
+class Repair(_Value, frozen=True):
+    """Restore what is lost. Lookups wait for the first try, and not for a store that has failed."""
+
+    is_first: bool
 
 
 class Contend(_Value, frozen=True):
@@ -74,7 +80,19 @@ class AskReady(_Value, frozen=True):
     """Before a compile is refused for coming too early."""
 
 
-Task = Open | Restore | Confirm | Check | Contend | Seal | Publish | Renew | Release | AskReady
+Task = (
+    Open
+    | Restore
+    | Confirm
+    | Check
+    | Repair
+    | Contend
+    | Seal
+    | Publish
+    | Renew
+    | Release
+    | AskReady
+)
 
 
 # Events.
@@ -118,6 +136,7 @@ class Done(_Value, frozen=True):
     builder: str = ""
     pause: float = 0.0  # until the next try; or how long a check took
     owes: bool = False  # the workspace has what the store lacks
+    repair: Repair | None = None  # that a check calls for
     findings: tuple[Finding, ...] = ()
 
 

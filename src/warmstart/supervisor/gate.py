@@ -82,6 +82,8 @@ def _need(c: Change, request: e.Request, since: float) -> Need:
     s = c.state
     if s.verdict.failure and c.policy.owns_command:
         return True  # so the command is gone before it can react
+    if request.kind in ("compile", "write") and isinstance(s.task, e.Check):
+        return True  # which knows only of the compiles that began before it
     if request.compile:
         return None if c.policy.is_exempt(request.compile) else _need_to_compile(c)
     if request.kind in ("write", "note"):
@@ -109,8 +111,11 @@ def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
     if is_stale and _may_queue(c):
         return e.Check(s.activity)
     is_missing = request.version == s.version  # at the gate, that is an empty cache
-    if isinstance(s.task, e.Check) or (isinstance(s.task, e.Contend) and (is_miss or is_missing)):
-        return True  # it may change the cache
+    match s.task or s.next:  # some may change the cache
+        case e.Check() | e.Repair(is_first=True):
+            return True
+        case e.Contend() if is_miss or is_missing:
+            return True
     # All of a run's ranks pass together: they deadlock if only some of them are warm.
     is_building = s.role is Role.BUILDER or s.activity.is_compiling
     if not is_missing or is_building or s.phase is Phase.SERVING:
@@ -129,9 +134,9 @@ def _confirm(c: Change, *, has_compiled: bool) -> Need:
 
 
 def _may_queue(c: Change) -> bool:
-    """A builder or a server does not wait for its own upload, unless it would be refused."""
+    """A builder or a server does not queue behind the store, unless it would be refused."""
     s = c.state
-    is_free = not (isinstance(s.task, e.Publish | e.Release) or isinstance(s.next, e.Publish))
+    is_free = not any(isinstance(t, e.Publish | e.Release | e.Repair) for t in (s.task, s.next))
     return is_free or c.refuses or (s.phase is Phase.STARTING and s.role is not Role.BUILDER)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import select
 import socket
 import ssl
 from collections.abc import Iterator
@@ -18,20 +19,24 @@ _PATIENCE, _BUSY_PATIENCE = 5.0, 1.0
 def is_ready(endpoint: Endpoint, pid: int, *, or_busy: bool = False) -> bool:
     """Another server may have that port, so the listener must be `pid` or descend from it.
 
-    A server with one thread cannot answer while it serves a request. `or_busy` counts that as up.
+    A server with one thread cannot answer while it serves a request. With `or_busy` it counts as up
+    if it has accepted someone else's connection, and leaves this one waiting.
     """
-    is_busy = False
     try:
         with connect(endpoint, _PATIENCE) as connection:
-            if not (states := _sockets(pid, endpoint.socket or connection.port)):
+            if not (before := _peers(pid, endpoint.socket or connection.port)):
                 return False
-            if is_busy := or_busy and psutil.CONN_ESTABLISHED in states:
-                connection.sock.settimeout(_BUSY_PATIENCE)
             url = urlsplit(endpoint.url)
             connection.request("GET", (url.path or "/") + (f"?{url.query}" if url.query else ""))
+            if or_busy and not select.select([connection.sock], [], [], _BUSY_PATIENCE)[0]:
+                served = _peers(pid, endpoint.socket or connection.port) - {None}
+                own = {each.laddr for each in psutil.Process().net_connections("tcp")}
+                if served and served <= before and not served & own:
+                    return True
+            connection.sock.settimeout(_PATIENCE)
             return connection.getresponse().status == 200
-    except (OSError, ValueError, http.client.HTTPException, psutil.Error) as error:
-        return is_busy and isinstance(error, TimeoutError)
+    except (OSError, ValueError, http.client.HTTPException, psutil.Error):
+        return False
 
 
 @contextlib.contextmanager
@@ -55,12 +60,12 @@ def connect(endpoint: Endpoint, timeout: float) -> Iterator[http.client.HTTPConn
         yield client
 
 
-def _sockets(pid: int, where: str | int) -> set[str]:
-    """The states of those that the command has at that path or port."""
-    root, states = psutil.Process(pid), set[str]()
+def _peers(pid: int, where: str | int) -> set[object]:
+    """Of the command's sockets at that path or port. A listener's is None."""
+    root, peers = psutil.Process(pid), set[object]()
     for process in (root, *root.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             for each in process.net_connections("unix" if isinstance(where, str) else "tcp"):
                 if getattr(each.laddr, "port", each.laddr) == where:
-                    states.add(each.status)
-    return states
+                    peers.add(each.raddr or None)
+    return peers

@@ -78,7 +78,9 @@ def _done(c: Change, done: e.Done) -> None:
                 _start_command(c)
         case e.Check():
             s.check_took, s.blind_since = done.pause, math.inf
-            if task.then_seal:
+            if done.repair and s.phase < Phase.ENDING:
+                s.next = done.repair  # a seal that is due will still be so
+            elif task.is_final or (task.then_seal and s.phase < Phase.ENDING):
                 sealing.checked(c)
         case e.Contend():
             gate.contended(c, task, done)
@@ -113,11 +115,11 @@ def _failed(c: Change, failed: e.Failed) -> None:
             sealing.give_up(c, reason, is_final=task.is_final)
         case e.Check():
             s.blind_since = min(s.blind_since, c.now)
-            is_final = task.then_seal and s.phase is Phase.ENDING
-            if c.settings.must_see_all and (is_final or c.now >= s.blind_since + _LONGEST_BLIND):
+            is_long = task.is_final or c.now >= s.blind_since + _LONGEST_BLIND
+            if c.settings.must_see_all and is_long:
                 c.judge(Blind(reason))
             if task.then_seal:
-                sealing.give_up(c, reason, is_final=is_final)
+                sealing.give_up(c, reason, is_final=task.is_final)
 
 
 def _start_command(c: Change) -> None:
@@ -181,7 +183,7 @@ def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
         s.phase = Phase.ENDED
     elif s.phase is Phase.ENDING:
         if (not s.activity.is_compiling or c.is_due(s.give_up_at)) and c.is_due(s.retry_at):
-            return e.Check(s.activity, repairs=False, seeks_evidence=True, then_seal=True)
+            return e.Check(s.activity, seeks_evidence=True, then_seal=True, is_final=True)
     elif s.restored is None:
         return e.Restore()
     elif need:

@@ -137,18 +137,25 @@ class Tasks:
         return e.Done(task, self.ledger.version)
 
     def _check(self, task: e.Check) -> e.Done:
-        began = self._clock()
+        began, is_compiling = self._clock(), task.activity.is_compiling
+        insists = self._settings.strict and not is_compiling  # or its next miss would end it
         explains = self._evidence.explains(task.activity)
-        if self.ledger.check(explains, is_compiling=task.activity.is_compiling):
+        if self.ledger.check(explains, is_compiling=is_compiling, insists=insists):
             self._repair_at = -math.inf
             self._report.warn(f"files in {self.ledger.workspace.path} were removed or damaged")
         gains = (*self._evidence.gains(task.activity),) if task.seeks_evidence else ()
+        is_due = began >= self._repair_at and self.ledger.read().lost
+        repair = e.Repair(is_first=self._repair_at == -math.inf) if is_due else None
         took = self._clock() - began
-        if task.repairs and began >= self._repair_at and self.ledger.read().lost:
+        return e.Done(task, self.ledger.version, pause=took, repair=repair, findings=gains)
+
+    def _repair(self, task: e.Repair) -> e.Done:
+        try:
             with self.restorer.or_give_up():
                 self.restorer.catch_up(only_lost=True)
+        finally:
             self._repair_at = self._clock() + LIST_EVERY
-        return e.Done(task, self.ledger.version, pause=took, findings=gains)
+        return e.Done(task, self.ledger.version)
 
     def _contend(self, task: e.Contend) -> e.Done:
         return self._election.contend(task)

@@ -103,8 +103,13 @@ class Ledger:
             elif bool(contents.build) != bool(self.version):
                 self._write(contents, is_news=True)
 
-    def check(self, explains: Explains, *, is_compiling: bool = False) -> bool:
-        """Remove what is not as it was sealed. Returns whether it has found any."""
+    def check(
+        self, explains: Explains, *, is_compiling: bool = False, insists: bool = False
+    ) -> bool:
+        """Remove what is not as it was sealed. Returns whether it has found any.
+
+        Amid a write, a file may be empty or gone for a moment. Only if it `insists` is that lost.
+        """
         if not self.workspace.is_intact:
             if not self.workspace.enter():
                 raise PermissionError("another user has taken it")
@@ -116,9 +121,10 @@ class Ledger:
         has_record = not self._last or self._disk.modified("state.json")
         if has_record and not self._changed(contents, contents.files):
             return False
-        with self.workspace.exclusively():  # a neighbour may have been moving files in
+        # A neighbour may have been moving files in.
+        with self.workspace.exclusively(), self.workspace.without_writers(0) as is_quiet:
             contents = self.read()
-            found = self._drop_damaged(contents, explains)
+            found = self._drop_damaged(contents, explains, is_amid_write=not (is_quiet or insists))
             self._write(contents, is_news=bool(contents.build and not self.version))
             return found
 
@@ -130,12 +136,12 @@ class Ledger:
             is_unsure = is_arriving and self._files.paths() - contents.files.keys()
             neighbours = workspace.neighbours()
             writers = {each.is_alive for each in neighbours if UNSEALED in each.flags}
-            was_killed = False in writers or self._disk.names(WRITES)
-            if was_killed or (is_unsure and self._is_idle(neighbours)):
+            is_due = False in writers or (is_unsure and self._is_idle(neighbours))
+            if is_due or self._disk.names(WRITES):
                 if True in writers or workspace.has_flag(UNSEALED):
                     return
                 with workspace.without_writers(_ROLLBACK_PATIENCE) as is_quiet:
-                    if not is_quiet:
+                    if not (is_quiet and (is_due or self._disk.names(WRITES))):
                         return
                     known = contents.files.keys() | contents.unshared
                     self._files.remove(self._files.paths() - known)
@@ -203,6 +209,7 @@ class Ledger:
             if contents.snapshot != snapshot and contents.build not in (None, manifest.build):
                 self._write(contents := Contents(), is_news=True)
                 self._files.remove(self._files.paths())
+            is_repair = contents.snapshot == snapshot and contents.lost <= files.keys()
             if contents.lost - files.keys():  # so the rest of that work may be half of an artifact
                 contents.unshared |= contents.files.keys() - files.keys()
                 contents.files = {p: at for p, at in contents.files.items() if p in files}
@@ -214,14 +221,15 @@ class Ledger:
                 contents.seals[path] = files[path].digest, self._disk.now()
                 contents.secrets.pop(path, None)
             contents.build, contents.snapshot, contents.store = manifest.build, snapshot, store
-            contents.proven, contents.source_digests = manifest.proven, manifest.source_digests
             contents.lost = set()
             contents.unshared -= files.keys()
             contents.new_files -= files.keys()
             contents.models |= set(manifest.models)
             contents.compiles |= set(manifest.compiles)
             contents.new_compiles -= set(manifest.compiles)
-            contents.unpublished = bool(contents.new_compiles)
+            if not is_repair:
+                contents.proven, contents.source_digests = manifest.proven, manifest.source_digests
+                contents.unpublished = bool(contents.new_compiles)
             contents.compile_seconds = max(contents.compile_seconds, manifest.compile_seconds)
             self._write(contents, is_news=True)
             self.workspace.flag(UNSEALED, was_unsealed)
@@ -268,7 +276,9 @@ class Ledger:
                 changed[path] = file
         return changed
 
-    def _drop_damaged(self, contents: Contents, explains: Explains | None) -> bool:
+    def _drop_damaged(
+        self, contents: Contents, explains: Explains | None, *, is_amid_write: bool = False
+    ) -> bool:
         """With None nothing is using the cache, and so unshared files can be judged too."""
         paths = contents.files.keys() | (set() if explains else contents.unshared)
         if not (changed := self._changed(contents, paths)):
@@ -279,7 +289,9 @@ class Ledger:
         def is_rewritten(path: str, file: File | None) -> bool:
             """By a compiler, as Numba does its index. Any other change is damage."""
             sealed_at = contents.seals.get(path, ("", 0.0))[1]
-            if not (explains and file and file.stamp[0] and file.changed > sealed_at):
+            if not (explains and file):
+                return is_amid_write
+            if file.changed <= sealed_at or not (file.stamp[0] or is_amid_write):
                 return False
             return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
 

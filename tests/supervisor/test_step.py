@@ -1,0 +1,49 @@
+"""Orders of events that are too brief to arrange with real processes."""
+
+from warmstart.plan.settings import Settings
+from warmstart.report.report import Compile
+from warmstart.supervisor import events as e
+from warmstart.supervisor.policy import Policy
+from warmstart.supervisor.state import State
+from warmstart.supervisor.step import step
+
+
+class Server:
+    """Ready, and amid the check before its first seal."""
+
+    def __init__(self):
+        self.state, self.now = State(Policy(Settings(), "", is_server=True)), 0.0
+        self.take(e.Tick())
+        self.finish(version="1")
+        self.finish()
+        self.take(e.Ready())
+
+    def take(self, event):
+        self.now += 0.01
+        self.state, actions = step(self.state, event, self.now)
+        return [each for each in actions if isinstance(each, e.Task | e.Reply)]
+
+    def finish(self, **result):
+        return self.take(e.Done(self.state.task, **result))
+
+
+def test_a_check_that_began_before_the_exit_is_not_the_last():
+    (server := Server()).take(e.Exited(succeeded=True))
+
+    [check] = server.finish()
+
+    assert (type(check), check.is_final) == (e.Check, True)
+
+
+def test_no_compile_begins_behind_a_checks_back():
+    server = Server()
+
+    assert server.take(e.Request(1, "compile", compile=Compile("toy", "kernel a"))) == []
+    assert e.Reply(1, True) in server.finish()
+
+
+def test_a_lookup_waits_for_the_first_repair_only():
+    for is_first, replies in ((True, []), (False, [e.Reply(1, "1")])):
+        (server := Server()).finish(repair=e.Repair(is_first))
+
+        assert server.take(e.Request(1, "gate")) == replies
