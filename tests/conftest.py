@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -11,6 +12,8 @@ from cluster import WARMSTART, WORKLOADS, Cluster, environment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell that starts the tests in the background ignores it, and commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

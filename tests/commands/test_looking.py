@@ -112,7 +112,7 @@ def test_doctor_finds_a_healthy_host_healthy(ask, cluster):
 
 
 def test_doctor_says_what_to_do(ask, cluster, site):
-    site({"numba/__init__.py": ""})
+    site({"numba/__init__.py": "", "numba/core/__init__.py": "", "numba/core/caching.py": ""})
     cluster.store.write_text("not a directory")
     host = cluster.host(setup='mount -t tmpfs -o noexec tmpfs "$0/work"')
 

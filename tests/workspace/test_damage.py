@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -78,7 +79,9 @@ def test_damage_that_no_store_can_mend_is_compiled_again(cluster, toy):
 def test_damage_under_a_server_does_not_reach_the_next_generation(cluster, toy, serve, damage):
     toy(**BOTH).finish()
     server = serve(on=(host := cluster.host()))
+    time.sleep(0.2)  # a change in the instant of a lookup cannot be told from a compiler's own
     DAMAGE[damage](kernel(host, "rare"))
+    time.sleep(0.2)
 
     server.request("late")
     server.says("published snapshot 2-")

@@ -1,11 +1,9 @@
 """The program that `warmstart.activate` starts. It takes `run`'s options, and their variables."""
 
-import contextlib
-import json
 import os
 import socket
 import sys
-from typing import IO, Any
+from typing import Any
 
 import click
 
@@ -13,6 +11,7 @@ from warmstart import debug
 from warmstart.cli import options
 from warmstart.commands.attach import attach
 from warmstart.process.memory import use_one_heap
+from warmstart.supervisor.channel import send
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
@@ -22,7 +21,7 @@ from warmstart.process.memory import use_one_heap
 @options.command
 @click.pass_obj
 def _attach(
-    link: IO[str],
+    link: socket.socket,
     /,
     command: tuple[str, ...],
     worker: bool,
@@ -48,13 +47,12 @@ def main() -> None:
     if os.fork():  # so that it is no child for the program to wait for, or for Ray to kill
         os._exit(0)
     use_one_heap()
-    link, error = socket.socket(fileno=int(sys.argv[1])).makefile("rw"), None
+    link, error = socket.socket(fileno=int(sys.argv[1])), None
     try:
         _attach.main([program, *sys.argv[2:]], standalone_mode=False, obj=link)
     except click.ClickException as usage:
         error = usage.format_message()
     except Exception as failure:
         error = debug.describe(failure)
-    with contextlib.suppress(OSError):
-        print(json.dumps({"error": error}), file=link, flush=True)
+    send(link, {"error": error})
     os._exit(0)  # without waiting for a thread that a hung store holds

@@ -6,8 +6,8 @@ starve its lease, and a kill would lose what is not yet published.
 
 import contextlib
 import json
+import socket
 from collections.abc import Mapping
-from typing import IO
 
 from warmstart.commands.run import supervise
 from warmstart.console import say
@@ -15,19 +15,20 @@ from warmstart.errors import WarmstartError
 from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
 from warmstart.store import open_store
+from warmstart.supervisor.channel import send
 
 
 class _Attached:
     is_child = False
 
-    def __init__(self, plan: Plan, link: IO[str], pid: int, is_worker: bool) -> None:
+    def __init__(self, plan: Plan, link: socket.socket, pid: int, is_worker: bool) -> None:
         self._plan, self._link, self._is_worker = plan, link, is_worker
         self.pid, self.ended = pid, link.fileno()
         self._succeeded: bool | None = None
 
     def start(self, environ: Mapping[str, str]) -> None:
         changed = {name: v for name, v in environ.items() if self._plan.environ.get(name) != v}
-        print(json.dumps({"set": changed}), file=self._link, flush=True)
+        send(self._link, {"set": changed})
 
     def kill(self, failure: WarmstartError) -> None:
         say(str(failure))  # a process that is refused ends itself
@@ -39,12 +40,12 @@ class _Attached:
         """A worker is ended by a kill as a matter of course, so for it silence means success."""
         if self._succeeded is None:
             self._succeeded = self._is_worker
-            with contextlib.suppress(OSError, ValueError):
-                self._succeeded = bool(json.loads(self._link.readline()))
+            with contextlib.suppress(OSError, ValueError), self._link.makefile("rb") as lines:
+                self._succeeded = bool(json.loads(lines.readline()))
         return int(not self._succeeded)
 
 
-def attach(plan: Plan, link: IO[str], process: int, *, is_worker: bool) -> None:
+def attach(plan: Plan, link: socket.socket, process: int, *, is_worker: bool) -> None:
     """Send the variables that the process must set, and wait for word of its end."""
     store = open_store(plan.settings.store, read_only=plan.settings.read_only)
     with reporting(plan.settings, store) as report:
