@@ -55,13 +55,14 @@ def test_a_holder_that_renews_keeps_it(store):
         assert (waiter.claim(), waiter.holder) == (Claim.BUSY, "alive")
 
 
-def test_a_failure_frees_those_who_waited_and_not_those_who_come_later(store):
+@pytest.mark.parametrize(("how", "claim"), [("failed", Claim.FAILED), ("idle", Claim.IDLE)])
+def test_a_failure_frees_those_who_waited_and_not_those_who_come_later(store, how, claim):
     builder, waiter, later = (Lease(store, "key", name) for name in "abc")
     assert (builder.claim(), waiter.claim()) == (Claim.WON, Claim.BUSY)
 
-    builder.release(failed=True)
+    builder.release(**{how: True})
 
-    assert (waiter.claim(), later.claim()) == (Claim.FAILED, Claim.WON)
+    assert (waiter.claim(), later.claim()) == (claim, Claim.WON)
     later.release()
 
 

@@ -26,6 +26,13 @@ def test_a_thousand_seeds_keep_the_invariants():
     assert done.stdout.startswith("0 failed, 1,000 seeds"), done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("seed", [15998, 18370])
+def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease(seed):
+    trace = simulate(f"--first={seed}", "--seeds=1", "--trace").stdout
+    assert "Claim.IDLE" in trace
+    assert trace.splitlines()[-1].startswith("0 failed")
+
+
 def test_a_seed_replays_exactly():
     first, second = (simulate("--seeds=5", "--trace").stdout.splitlines()[:-1] for _ in range(2))
     assert first == second

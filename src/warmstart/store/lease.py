@@ -36,6 +36,7 @@ class Claim(enum.Enum):
     BUSY = enum.auto()  # someone else is building
     FREE = enum.auto()  # no one is, but this run may not write
     FAILED = enum.auto()  # the builder that this run waited for had nothing to hand over
+    IDLE = enum.auto()  # that builder found nothing to build
 
 
 class _Record(msgspec.Struct):
@@ -43,7 +44,7 @@ class _Record(msgspec.Struct):
     token: str = ""  # tells apart two holders with one host name and process id
     renewals: int = 0
     published: int = 0  # snapshots, which a builder may hand over before it is done
-    state: str = "held"  # then "released" or "failed"
+    state: str = "held"  # then "released", "failed" or "idle"
 
 
 class Lease:
@@ -125,9 +126,9 @@ class Lease:
         except Missing:  # tidied away by its successor
             return Claim.BUSY
 
-    def release(self, *, failed: bool = False) -> None:
-        """With `failed`, all waiters go at once, rather than build one after another."""
-        self._mine.state = "failed" if failed else "released"
+    def release(self, *, failed: bool = False, idle: bool = False) -> None:
+        """With either, its waiters are told so, rather than take the lease one after another."""
+        self._mine.state = "idle" if idle else "failed" if failed else "released"
         self.renew()
         self._name = None
 
@@ -138,9 +139,9 @@ class Lease:
         if number:
             record = self._read(number)
             watched = self._seen is not None and self._seen[0] == number
-            if record.state == "failed" and watched:
+            if record.state in ("failed", "idle") and watched:
                 self._seen = None
-                return Claim.FAILED
+                return Claim.FAILED if record.state == "failed" else Claim.IDLE
             if record.state == "held" and not self._expired(number, record):
                 self._be_counted(number)
                 return Claim.BUSY

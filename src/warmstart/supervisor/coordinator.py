@@ -21,7 +21,6 @@ from warmstart.probe.hooks import Kind
 from warmstart.report.outputs import write_outputs
 from warmstart.report.report import Compile, Report
 from warmstart.store.bounded import Bounded
-from warmstart.store.lease import Claim
 from warmstart.supervisor import events as e
 from warmstart.supervisor import policy as findings
 from warmstart.supervisor.channel import Channel, Message
@@ -245,7 +244,7 @@ class Coordinator:
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.shelf.note_use)
-        is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim is not Claim.BUSY
+        is_elected = isinstance(task, e.Contend) and task.may_wait and done.is_elected
         has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
         if is_elected and not (done.version or has_no_use):
             self._chores.start(self._chores.explain_miss, restorer.ledger.workspace.key)

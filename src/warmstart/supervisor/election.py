@@ -10,7 +10,7 @@ from warmstart.console import say
 from warmstart.report.report import Report
 from warmstart.store.interface import NotExclusive
 from warmstart.store.lease import Claim, Lease, this_run
-from warmstart.supervisor.events import Contend, Done
+from warmstart.supervisor.events import Contend, Done, Release
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import STOPPED_AFTER
 from warmstart.workspace.ledger import Outcome
@@ -46,6 +46,8 @@ class Election:
                 claim, builder = self._claim(task.version)
                 pause, self._looks = self._lease.pause(self._looks), self._looks + 1
             self._workspace.name_builder(builder or this_run())
+        if claim is Claim.IDLE:
+            return Done(task, self._ledger.version, claim=claim)
         if builder or not self._ledger.begin_build(task.version):
             return Done(task, self._ledger.version, claim=Claim.BUSY, builder=builder, pause=pause)
         if claim is Claim.FAILED:
@@ -67,10 +69,10 @@ class Election:
             self._turn_seen = seen, self._clock()
         return "" if self._clock() - self._turn_seen[1] > STOPPED_AFTER else seen[0] or _NEIGHBOUR
 
-    def release(self, *, failed: bool) -> None:
+    def release(self, task: Release) -> None:
         self._list_at, self._looks = -math.inf, 0
         try:
-            self._lease.release(failed=failed)
+            self._lease.release(failed=task.failed, idle=task.idle)
         finally:
             self._workspace.turn.release()
 

@@ -71,9 +71,10 @@ class Renew(_Value, frozen=True):
 
 
 class Release(_Value, frozen=True):
-    """Of the lease and the host's turn. If it `failed`, all waiters go at once."""
+    """Of the lease and the host's turn."""
 
-    failed: bool
+    failed: bool  # it has handed nothing over, so all waiters go at once
+    idle: bool  # but only since it never missed, so a waiter that does miss contends again
 
 
 class AskReady(_Value, frozen=True):
@@ -138,6 +139,10 @@ class Done(_Value, frozen=True):
     owes: bool = False  # the workspace has what the store lacks
     repair: Repair | None = None  # that a check calls for
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def is_elected(self) -> bool:
+        return isinstance(self.task, Contend) and self.claim not in (Claim.BUSY, Claim.IDLE)
 
 
 class Failed(_Value, frozen=True):

@@ -57,11 +57,12 @@ def refuse_held(c: Change) -> None:
 
 def contended(c: Change, task: e.Contend, done: e.Done) -> None:
     s, wait = c.state, c.state.wait
-    s.is_flagged |= done.claim is not Claim.BUSY  # by the task, with no restore in between
-    if s.version != task.version or not s.held:
+    s.is_flagged |= done.is_elected  # by the task, with no restore in between
+    s.needs_miss |= done.claim is Claim.IDLE
+    if s.version != task.version or not s.held or done.claim is Claim.IDLE:
         c.become(Role.READER)
         return
-    if done.claim is not Claim.BUSY:
+    if done.is_elected:
         c.become(Role.BUILDER)
         s.owes_waiters = True
         return
@@ -110,7 +111,8 @@ def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
     is_stale = since > (s.checked_at if is_miss and c.refuses else check_at(s))
     if is_stale and _may_queue(c):
         return e.Check(s.activity)
-    is_missing = request.version == s.version  # at the gate, that is an empty cache
+    # At the gate, an empty cache counts as a miss: not every compiler reports its own.
+    is_missing = request.version == s.version and (is_miss or not s.needs_miss)
     match s.task or s.next:  # some may change the cache
         case e.Check() | e.Repair(is_first=True):
             return True
@@ -144,6 +146,7 @@ def _answer(c: Change, request: e.Request) -> str | bool | None:
     s, kind = c.state, request.kind
     if s.phase >= Phase.ENDING or kind in ("read", "note"):
         return None  # as if there were no supervisor
+    s.has_missed |= kind in ("miss", "compile")
     if kind == "miss":
         return s.version
     if kind == "standby":  # in a herd they would slow the builder

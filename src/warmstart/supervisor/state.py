@@ -69,6 +69,8 @@ class State(msgspec.Struct):
     alone_until: float = LONG_AGO  # it neither waits for others nor makes them wait
     may_hold: bool = False  # the lease, or the host's turn
     owes_waiters: bool = False  # it was elected, and has handed nothing over yet
+    has_missed: bool = False  # or compiled, since the last release
+    needs_miss: bool = False  # to contend; an empty cache was no reason for the last builder
     confirmed: e.Confirm | None = None  # the last word to its job
 
     # Publishing.

@@ -178,7 +178,8 @@ def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
         return task
     if s.may_hold and (s.role is Role.READER or s.phase is Phase.LEAVING):
         has_failed = s.owes_waiters and sealing.may_publish(c)
-        return None if s.is_running(e.Renew) else e.Release(has_failed)
+        release = e.Release(has_failed, idle=has_failed and not s.has_missed)
+        return None if s.is_running(e.Renew) else release
     if s.phase is Phase.LEAVING:
         s.phase = Phase.ENDED
     elif s.phase is Phase.ENDING:
@@ -206,6 +207,6 @@ def _run(c: Change, task: e.Task) -> None:
         case e.Contend(may_wait=True) | e.Publish():
             s.may_hold = True
         case e.Release():
-            s.may_hold = s.owes_waiters = False
+            s.may_hold = s.owes_waiters = s.has_missed = False
         case e.Confirm():
             s.confirmed = task

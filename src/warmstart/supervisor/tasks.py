@@ -164,7 +164,7 @@ class Tasks:
         self._lease.renew()
 
     def _release(self, task: e.Release) -> None:
-        self._election.release(failed=task.failed)
+        self._election.release(task)
 
     def _askready(self, task: e.AskReady) -> e.Done:
         return e.Done(task, outcome=Outcome.DONE if self.is_ready() else Outcome.NEVER)
