@@ -10,7 +10,7 @@ import msgspec
 from cluster import WARMSTART, WORKLOADS, Cluster
 from warmstart.identity.key import Key
 from warmstart.snapshot.manifest import digest, encode_head
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 
 TOY = [sys.executable, WORKLOADS / "toy.py"]
@@ -24,8 +24,8 @@ ROUNDS = 7
 
 def fill(cluster, count):
     """One real snapshot, and copies of it under other keys, each with 200 packages."""
-    shelf = Shelf(open_store(str(cluster.store)), cluster.run(*TOY).finish().report["key"])
-    download = shelf.open(shelf.list()[0])
+    snapshots = Snapshots(open_store(str(cluster.store)), cluster.run(*TOY).finish().report["key"])
+    download = snapshots.open(snapshots.list()[0])
     manifest, body = download.manifest, b"".join(list(download.verified_bytes())[1:])
     packages = {f"package:library-{number}": "1.2.3" for number in range(200)}
     for number in range(count - 1):

@@ -15,7 +15,7 @@ from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.plan.settings import OnCompile, Settings
 from warmstart.process import memory
-from warmstart.snapshot.shelf import SNAPSHOTS
+from warmstart.snapshot.stored import SNAPSHOTS
 from warmstart.store.lease import LEASES
 from warmstart.supervisor import events as e
 from warmstart.supervisor.state import Phase, Role

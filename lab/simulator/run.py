@@ -7,7 +7,7 @@ from greenlet import getcurrent
 
 from simulator.clock import Owner, Violation
 from simulator.host import MemoryFiles, Node
-from simulator.store import MemoryShelf
+from simulator.store import MemorySnapshots
 from warmstart.probe.supervisor import WRITERS, WRITES
 from warmstart.report.report import Compile, Report
 from warmstart.supervisor import events as e
@@ -30,7 +30,7 @@ class Script(msgspec.Struct):
 
 
 class _Tasks(Tasks):
-    shelf_type = MemoryShelf
+    snapshots_type = MemorySnapshots
 
 
 class Run(Owner):

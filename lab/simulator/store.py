@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from warmstart.snapshot.manifest import Manifest
-from warmstart.snapshot.shelf import SNAPSHOTS, Shelf, Snapshot
+from warmstart.snapshot.stored import SNAPSHOTS, Snapshot, Snapshots
 from warmstart.store.bounded import DEADLINE
 from warmstart.store.interface import Item, Missing, StoreError
 
@@ -92,11 +92,11 @@ class MemoryStore:
         self._clock.sleep(self._random.random() * (3.0 if self._has("slow") else 0.02))
 
 
-class MemoryShelf(Shelf):
+class MemorySnapshots(Snapshots):
     """Names, order, pins and removal are the real ones. Only the bytes are never packed."""
 
     def of(self, key):
-        return MemoryShelf(self.store, key)
+        return MemorySnapshots(self.store, key)
 
     def open(self, snapshot, stop=None):
         return self.store.get(self._path(snapshot))[0]

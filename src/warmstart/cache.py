@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from warmstart.entries.keys import encode_key
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, Policy
-from warmstart.entries.table import Table
+from warmstart.entries.tiered import Entries
 
 V = TypeVar("V")
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class Cache(Generic[V]):
             sign=Path(sign) if sign else None,
             trust=[Path(trust)] if isinstance(trust, str | os.PathLike) else [*map(Path, trust)],
         )
-        self._table = Table(name, policy, size_limit)
+        self._entries = Entries(name, policy, size_limit)
 
     @overload
     def get(self, key: object) -> V | None: ...
@@ -69,7 +69,7 @@ class Cache(Generic[V]):
     def get(self, key: object, default: T, *, retry: bool = False) -> V | T: ...
     def get(self, key: object, default: Any = None, *, retry: bool = False) -> Any:
         """The value, or `default`. `retry` is accepted, as in diskcache, and has no effect."""
-        entry = self._table.get(encode_key(key))
+        entry = self._entries.get(encode_key(key))
         if entry is None:
             return default
         if not entry.pickled:
@@ -85,7 +85,7 @@ class Cache(Generic[V]):
         """Keep it, for `expire` seconds if given. False if it is too large, or has no room."""
         pickled = type(value) is not bytes
         content = pickle.dumps(value, 5) if pickled else cast(bytes, value)
-        return self._table.set(encode_key(key), content, pickled=pickled, expire=expire)
+        return self._entries.set(encode_key(key), content, pickled=pickled, expire=expire)
 
     def __getitem__(self, key: object) -> V:
         if (value := self.get(key, _MISSING)) is _MISSING:
@@ -99,14 +99,14 @@ class Cache(Generic[V]):
         return self.get(key, _MISSING) is not _MISSING
 
     def __delitem__(self, key: object) -> None:
-        if not self._table.delete(encode_key(key)):
+        if not self._entries.delete(encode_key(key)):
             raise KeyError(key)
 
     __iter__ = None  # only hashes of keys are kept; without this Python would try cache[0], [1]...
 
     def clear(self) -> int:
         """Remove every entry, here and in the store. Returns how many there were."""
-        return self._table.clear()
+        return self._entries.clear()
 
     def memoize(
         self, name: str | None = None, typed: bool = False, expire: float | None = None
@@ -136,7 +136,7 @@ class Cache(Generic[V]):
 
     def close(self) -> None:
         """Wait for writes to reach the store, unless it fails. The cache can still be used."""
-        self._table.flush()
+        self._entries.flush()
 
     def __enter__(self) -> "Cache[V]":
         return self

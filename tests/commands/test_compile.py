@@ -5,15 +5,20 @@ import sys
 import pytest
 
 from cluster import WARMSTART, WORKLOADS, free_port
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 
 
 def manifests(cluster):
-    shelves = [
-        Shelf(open_store(str(cluster.store)), p.name) for p in cluster.store.glob("v1/snapshots/*")
+    of_each_key = [
+        Snapshots(open_store(str(cluster.store)), p.name)
+        for p in cluster.store.glob("v1/snapshots/*")
     ]
-    return [shelf.open(snapshot).manifest for shelf in shelves for snapshot in shelf.list()]
+    return [
+        snapshots.open(snapshot).manifest
+        for snapshots in of_each_key
+        for snapshot in snapshots.list()
+    ]
 
 
 def passes(job):

@@ -19,8 +19,8 @@ from warmstart.snapshot.ahead import PART
 from warmstart.snapshot.contents import scan
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.pack import Body, pack
-from warmstart.snapshot.shelf import Shelf
-from warmstart.snapshot.tar import Members
+from warmstart.snapshot.stored import Snapshots
+from warmstart.snapshot.tar import TarReader
 from warmstart.store import open_store
 from warmstart.store.interface import CHUNK
 
@@ -28,10 +28,12 @@ KEY = "0" * 32
 
 
 def add(folder, body, file, generation=1, key=KEY):
-    shelf = Shelf(open_store(f"{folder}/store"), KEY)
+    snapshots = Snapshots(open_store(f"{folder}/store"), KEY)
     details = {"build": "b", "factors": {}, "created": "", "compiles": [], "compile_seconds": 0}
     sizes = {"files": body.files, "size": body.size, "body": body.digest}
-    return shelf, shelf.add(Manifest(key=key, generation=generation, **details, **sizes), file)
+    return snapshots, snapshots.add(
+        Manifest(key=key, generation=generation, **details, **sizes), file
+    )
 
 
 def publish(folder, files, **options):
@@ -43,9 +45,9 @@ def publish(folder, files, **options):
         return add(folder, pack(source, files, {}, file), file, **options)
 
 
-def restore(folder, shelf):
+def restore(folder, snapshots):
     staging = Path(tempfile.mkdtemp(dir=folder))
-    shelf.open(shelf.list()[0]).unpack(staging)
+    snapshots.open(snapshots.list()[0]).unpack(staging)
     return staging
 
 
@@ -79,7 +81,7 @@ def test_links_modes_and_times_come_back(tmp_path):
 
 
 def test_every_flipped_bit_and_every_truncation_is_caught(tmp_path):
-    shelf, _ = publish(tmp_path, {"a/kernel.so": b"code" * 100, "b": b"more"})
+    snapshots, _ = publish(tmp_path, {"a/kernel.so": b"code" * 100, "b": b"more"})
     [path] = tmp_path.glob("store/v1/snapshots/*/*")
     whole = path.read_bytes()
     damaged = [whole[:length] for length in range(len(whole))] + [whole + b"\0"]
@@ -90,7 +92,7 @@ def test_every_flipped_bit_and_every_truncation_is_caught(tmp_path):
     for content in damaged:
         path.write_bytes(content)
         with pytest.raises(Unusable):
-            restore(tmp_path, shelf)
+            restore(tmp_path, snapshots)
 
 
 @pytest.mark.parametrize(
@@ -120,41 +122,41 @@ def test_nothing_but_plain_files_and_sibling_links_is_unpacked(tmp_path, members
     content = zstandard.compress(buffer.getvalue())
     with tempfile.TemporaryFile() as file:
         file.write(content)
-        shelf, _ = add(tmp_path, Body(blake3(content).hexdigest(), len(members), 0), file)
+        snapshots, _ = add(tmp_path, Body(blake3(content).hexdigest(), len(members), 0), file)
 
     with pytest.raises(Unusable):
-        restore(tmp_path, shelf)
+        restore(tmp_path, snapshots)
     assert not (tmp_path / "outside").exists()
 
 
 @pytest.mark.parametrize(("files", "size"), [(1_000_001, 0), (1, 64 * 10**9 + 1)])
 def test_a_snapshot_past_a_limit_is_refused_by_its_head_alone(tmp_path, files, size):
     with tempfile.TemporaryFile() as empty:
-        shelf, snapshot = add(tmp_path, Body("", files, size), empty)
+        snapshots, snapshot = add(tmp_path, Body("", files, size), empty)
     with pytest.raises(Unusable, match="pass the limit"):
-        shelf.open(snapshot)
+        snapshots.open(snapshot)
 
 
 def test_a_body_cannot_unpack_to_more_than_its_manifest_says(tmp_path):
     (tmp_path / "zeros").write_bytes(bytes(10 * CHUNK))
     with tempfile.TemporaryFile() as file:
-        shelf, _ = add(tmp_path, Body(pack(tmp_path, ["zeros"], {}, file).digest, 1, 10), file)
+        snapshots, _ = add(tmp_path, Body(pack(tmp_path, ["zeros"], {}, file).digest, 1, 10), file)
     with pytest.raises(Unusable, match="more than its manifest says"):
-        restore(tmp_path, shelf)
+        restore(tmp_path, snapshots)
     assert list(tmp_path.glob("*/zeros")) == []
 
 
 def test_a_store_that_trickles_is_given_up_on(tmp_path, monkeypatch):
-    shelf, snapshot = publish(tmp_path, {"a": b"1"})
-    monkeypatch.setattr("warmstart.snapshot.shelf.time", Mock(monotonic=count(step=11).__next__))
+    snapshots, snapshot = publish(tmp_path, {"a": b"1"})
+    monkeypatch.setattr("warmstart.snapshot.stored.time", Mock(monotonic=count(step=11).__next__))
     with pytest.raises(WarmstartError, match="the store sends only"):
-        shelf.open(snapshot).unpack(None, slowest=500e3)
+        snapshots.open(snapshot).unpack(None, slowest=500e3)
 
 
 def test_a_snapshot_of_another_key_is_refused(tmp_path):
-    shelf, _ = publish(tmp_path, {"a": b"1"}, key="1" * 32)
+    snapshots, _ = publish(tmp_path, {"a": b"1"}, key="1" * 32)
     with pytest.raises(Unusable, match="another key"):
-        restore(tmp_path, shelf)
+        restore(tmp_path, snapshots)
 
 
 def test_readers_pick_the_highest_generation_then_the_lowest_hash(tmp_path):
@@ -195,25 +197,25 @@ def test_a_secret_is_found_across_two_chunks(tmp_path):
 
 def test_a_large_snapshot_comes_in_ranges_and_each_is_checked(tmp_path):
     content = os.urandom(4 * PART + 5)
-    shelf, _ = publish(tmp_path, {"large": content})
-    before = shelf.store.requests
+    snapshots, _ = publish(tmp_path, {"large": content})
+    before = snapshots.store.requests
 
-    assert (restore(tmp_path, shelf) / "large").read_bytes() == content
-    assert shelf.store.requests - before == 1 + 5
+    assert (restore(tmp_path, snapshots) / "large").read_bytes() == content
+    assert snapshots.store.requests - before == 1 + 5
 
     [path] = tmp_path.glob("store/v1/snapshots/*/*")
     with path.open("r+b") as file:
         file.seek(3 * PART)
         file.write(b"damage")
     with pytest.raises(Unusable):
-        restore(tmp_path, shelf)
+        restore(tmp_path, snapshots)
 
 
 @given(
     st.lists(st.tuples(names, st.binary(max_size=600), st.integers(-(10**9), 10**11)), max_size=4),
     st.integers(1, 2000),
 )
-def test_members_reads_what_tarfile_writes_however_it_is_cut(files, cut):
+def test_the_reader_reads_what_tarfile_writes_however_it_is_cut(files, cut):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content, mtime in files:
@@ -222,7 +224,7 @@ def test_members_reads_what_tarfile_writes_however_it_is_cut(files, cut):
             archive.addfile(member, io.BytesIO(content))
     whole = buffer.getvalue()
 
-    members = Members(whole[at : at + cut] for at in range(0, len(whole), cut))
+    members = TarReader(whole[at : at + cut] for at in range(0, len(whole), cut))
 
     assert [(m.name, b"".join(members.content()), m.mtime) for m in members] == files
 
@@ -233,4 +235,4 @@ def test_a_malformed_header_is_only_ever_a_value_error(changes):
     for at, byte in changes:
         whole[at] = byte
     with contextlib.suppress(ValueError):
-        assert all(member.size >= 0 for member in Members(iter([bytes(whole)])))
+        assert all(member.size >= 0 for member in TarReader(iter([bytes(whole)])))

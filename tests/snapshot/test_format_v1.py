@@ -4,7 +4,7 @@ import shutil
 
 from cluster import ROOT
 from warmstart.identity.key import Key
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 from warmstart.store.lease import Claim, Lease
 
@@ -13,10 +13,10 @@ KEY = Key.of({"command": "python toy.py", "probe": "1"})
 
 def test_a_v1_store_opens(tmp_path):
     store = open_store(str(shutil.copytree(ROOT / "tests/fixtures/store-v1", tmp_path / "store")))
-    shelf, lease = Shelf(store, KEY.digest), Lease(store, KEY.digest, "test")
+    snapshots, lease = Snapshots(store, KEY.digest), Lease(store, KEY.digest, "test")
 
-    [snapshot] = shelf.list()
-    download = shelf.open(snapshot)
+    [snapshot] = snapshots.list()
+    download = snapshots.open(snapshot)
     download.unpack(tmp_path / "staging")
 
     assert download.manifest.factors == KEY.factors

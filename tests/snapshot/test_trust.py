@@ -7,8 +7,8 @@ import tarfile
 import pytest
 
 from cluster import WARMSTART
-from warmstart.snapshot.shelf import Shelf
 from warmstart.snapshot.signing import Signer, read_signer, read_trusted
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 
 
@@ -51,12 +51,12 @@ def test_an_altered_snapshot_is_refused_though_all_its_hashes_are_right(cluster,
     _, trust = key()
     toy(MARK="altered").finish()
     [path] = cluster.snapshots()
-    shelf = Shelf(open_store(str(cluster.store)), path.parent.name)
-    download = shelf.open(shelf.list()[0])
+    snapshots = Snapshots(open_store(str(cluster.store)), path.parent.name)
+    download = snapshots.open(snapshots.list()[0])
     real = read_signer(cluster.shared / "ours")
     with (cluster.shared / "body").open("w+b") as body:
         body.writelines(list(download.verified_bytes())[1:])
-        shelf.add(download.manifest, body, Signer(real.public, lambda _: real.sign(b"another")))
+        snapshots.add(download.manifest, body, Signer(real.public, lambda _: real.sign(b"another")))
     path.unlink()
 
     reader = toy(trust, MARK="own")

@@ -7,12 +7,12 @@ import click
 from warmstart.cli import options
 from warmstart.cli.tables import print_json, print_table
 from warmstart.errors import WarmstartError
-from warmstart.snapshot.shelf import Shelf, Snapshot
+from warmstart.snapshot.stored import Snapshot, Snapshots
 from warmstart.store import open_store
 
 
 def _command(
-    name: str, done: str, act: Callable[[Shelf, Snapshot], None], job: str
+    name: str, done: str, act: Callable[[Snapshots, Snapshot], None], job: str
 ) -> click.Command:
     @click.command(name, help=f"{job}\n\n\b\nExample:\n  warmstart {name} 3f9c")
     @options.store
@@ -25,7 +25,7 @@ def _command(
         listed = catalogue(opened)
         named = list(dict.fromkeys(find(listed, prefix) for prefix in ids))
         for each in named:
-            act(Shelf(opened, each.key), each.snapshot)
+            act(Snapshots(opened, each.key), each.snapshot)
         if json:
             print_json({done: [each.id for each in named]})
         else:
@@ -34,11 +34,13 @@ def _command(
     return command
 
 
-def _remove(shelf: Shelf, snapshot: Snapshot) -> None:
-    if not shelf.remove(snapshot):
+def _remove(snapshots: Snapshots, snapshot: Snapshot) -> None:
+    if not snapshots.remove(snapshot):
         raise WarmstartError(f"{snapshot.digest[:12]} is pinned; `warmstart unpin` it first")
 
 
-pin = _command("pin", "pinned", Shelf.pin, "Keep snapshots from `gc`, and from later generations.")
-unpin = _command("unpin", "unpinned", Shelf.unpin, "Let pinned snapshots be removed again.")
+pin = _command(
+    "pin", "pinned", Snapshots.pin, "Keep snapshots from `gc`, and from later generations."
+)
+unpin = _command("unpin", "unpinned", Snapshots.unpin, "Let pinned snapshots be removed again.")
 rm = _command("rm", "removed", _remove, "Remove snapshots. Hosts keep using the copies they have.")

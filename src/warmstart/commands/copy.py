@@ -7,7 +7,7 @@ import msgspec
 from warmstart.errors import WarmstartError
 from warmstart.snapshot.catalogue import catalogue, list_all
 from warmstart.snapshot.manifest import Unusable
-from warmstart.snapshot.shelf import SNAPSHOTS, Shelf, Snapshot
+from warmstart.snapshot.stored import SNAPSHOTS, Snapshot, Snapshots
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import Missing
 
@@ -23,8 +23,8 @@ class Result(msgspec.Struct):
 
 
 def verify(store: Bounded, keys: Sequence[str], trusted: Collection[str]) -> Iterator[Result]:
-    def check(shelf: Shelf, snapshot: Snapshot) -> str:
-        shelf.open(snapshot).unpack(None)
+    def check(snapshots: Snapshots, snapshot: Snapshot) -> str:
+        snapshots.open(snapshot).unpack(None)
         return "ok"
 
     return _each(store, keys, trusted, check)
@@ -36,10 +36,10 @@ def copy(
     """Byte for byte, so names and signatures hold. A bad snapshot never arrives."""
     present = {(item.name, item.size) for item in list_all(target, SNAPSHOTS)}
 
-    def transfer(shelf: Shelf, snapshot: Snapshot) -> str:
-        if (f"{shelf.key}/{snapshot.name}", snapshot.size) in present:
+    def transfer(snapshots: Snapshots, snapshot: Snapshot) -> str:
+        if (f"{snapshots.key}/{snapshot.name}", snapshot.size) in present:
             return "present"
-        shelf.copy(snapshot, target)
+        snapshots.copy(snapshot, target)
         return "copied"
 
     return _each(source, keys, trusted, transfer)
@@ -49,7 +49,7 @@ def _each(
     store: Bounded,
     keys: Sequence[str],
     trusted: Collection[str],
-    action: Callable[[Shelf, Snapshot], str],
+    action: Callable[[Snapshots, Snapshot], str],
 ) -> Iterator[Result]:
     """`keys` are prefixes. With none, every key is taken."""
     found = sorted(((e.key, e.snapshot) for e in catalogue(store)), key=lambda e: (e[0], e[1].name))
@@ -61,7 +61,7 @@ def _each(
         if key.startswith(tuple(keys) or ""):
             result = Result(key, snapshot.name, snapshot.size, "bad")
             try:
-                result.status = action(Shelf(store, key, trusted), snapshot)
+                result.status = action(Snapshots(store, key, trusted), snapshot)
             except Missing:
                 result.status = "gone"  # superseded since the listing
             except Unusable as reason:

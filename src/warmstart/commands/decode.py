@@ -16,7 +16,7 @@ from warmstart.snapshot.artifacts import NotAnArtifact
 from warmstart.snapshot.catalogue import catalogue, find
 from warmstart.snapshot.contents import scan
 from warmstart.snapshot.manifest import SNAPSHOT_MAGIC, Unusable, read_head
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.snapshot.unpack import unpack
 from warmstart.store.bounded import Bounded
 
@@ -61,7 +61,7 @@ def decode(source: str, store: Bounded, out: Path) -> list[Decoded]:
 def _sources(source: str, store: Bounded) -> Iterator[tuple[str, str, str, str]]:
     if not os.path.lexists(source) and not set(source) - set("0123456789abcdef-/"):
         listed = find(catalogue(store), source)
-        yield from _in_snapshot(Shelf(store, listed.key).open(listed.snapshot).unpack)
+        yield from _in_snapshot(Snapshots(store, listed.key).open(listed.snapshot).unpack)
         return
     with open(source, "rb") as file:
         if file.peek(4).startswith(SNAPSHOT_MAGIC):

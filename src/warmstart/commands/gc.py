@@ -11,10 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from warmstart.entries.far import ENTRIES
+from warmstart.entries.stored import ENTRIES
 from warmstart.jobs.rendezvous import JOBS
 from warmstart.snapshot.catalogue import Listed, catalogue, is_key, list_all, manifests
-from warmstart.snapshot.shelf import PINS, SNAPSHOTS, USED, Shelf, supersedes
+from warmstart.snapshot.stored import PINS, SNAPSHOTS, USED, Snapshots, supersedes
 from warmstart.store import aws
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Item, StoreError
@@ -120,7 +120,9 @@ class Collector:
     def _remove(self, each: Listed | Item, reason: str) -> Removal | None:
         if isinstance(each, Item):
             return self._delete(f"{ENTRIES}/{each.name}", reason, each.size)
-        if each.pinned or not (self._dry_run or Shelf(self._store, each.key).remove(each.snapshot)):
+        if each.pinned or not (
+            self._dry_run or Snapshots(self._store, each.key).remove(each.snapshot)
+        ):
             return None
         return Removal(f"{SNAPSHOTS}/{each.key}/{each.snapshot.name}", reason, each.snapshot.size)
 

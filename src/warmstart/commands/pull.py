@@ -11,7 +11,7 @@ from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
 from warmstart.snapshot.builds import best_build
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 from warmstart.transfer.bytecode import Bytecode
 from warmstart.transfer.restore import Restorer
@@ -29,7 +29,9 @@ def pull(plan: Plan) -> None:
             dict(key.factors),
             str(workspace.path),
         )
-        restorer = Restorer(Shelf(store, key.digest, settings.trusted), ledger, settings, report)
+        restorer = Restorer(
+            Snapshots(store, key.digest, settings.trusted), ledger, settings, report
+        )
         try:
             with contextlib.closing(workspace):
                 ledger.recover(keeps_part=False)
@@ -57,7 +59,7 @@ def pull(plan: Plan) -> None:
 
 def _restore(plan: Plan, restorer: Restorer) -> bool:
     if plan.member.has_peers:
-        build = best_build(restorer.shelf, prefer_proven=True)
+        build = best_build(restorer.snapshots, prefer_proven=True)
         return build is not None and Part(restorer, plan.settings).take(build)
     if (outcome := restorer.restore_best(prefer_proven=True)) is Outcome.LATER:
         raise WarmstartError(f"another run is building in {restorer.ledger.workspace.path}")

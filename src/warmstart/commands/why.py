@@ -6,7 +6,7 @@ from warmstart.identity.differences import Difference, nearest
 from warmstart.plan.plan import Plan
 from warmstart.snapshot.builds import best_build
 from warmstart.snapshot.manifest import Unusable
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 from warmstart.store.interface import Missing
 
@@ -29,11 +29,11 @@ class Verdict(msgspec.Struct, kw_only=True):
 def why(plan: Plan) -> Verdict:
     store, trusted = open_store(plan.settings.store, read_only=True), plan.settings.trusted
     verdict = Verdict(key=plan.key.digest, store=store.location)
-    shelf = Shelf(store, plan.key.digest, trusted)
-    build = best_build(shelf, prefer_proven=False) if plan.member.has_peers else None
-    for snapshot in shelf.list():
+    snapshots = Snapshots(store, plan.key.digest, trusted)
+    build = best_build(snapshots, prefer_proven=False) if plan.member.has_peers else None
+    for snapshot in snapshots.list():
         try:
-            manifest = shelf.manifest(snapshot)
+            manifest = snapshots.manifest(snapshot)
             if manifest.members and manifest.build != build:
                 raise Unusable("another member's part of its build is missing")
         except (Missing, Unusable) as reason:

@@ -28,9 +28,9 @@ class Entry(NamedTuple):
         return self.expires != 0 and self.expires <= time.time()
 
 
-def entry_id(table: str, key: bytes) -> str:
-    """It covers the table's name, so an entry moved to another table is no longer valid."""
-    return blake3(b"%b\0%b" % (table.encode(), key)).hexdigest(16)
+def entry_id(cache: str, key: bytes) -> str:
+    """It covers the cache's name, so an entry moved to another cache is no longer valid."""
+    return blake3(b"%b\0%b" % (cache.encode(), key)).hexdigest(16)
 
 
 def encode_header(id: str, entry: Entry, signer: Signer | None) -> bytes:

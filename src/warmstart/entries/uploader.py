@@ -1,4 +1,4 @@
-"""Sends a table's writes to the store in the background."""
+"""Sends a cache's writes to the store in the background."""
 
 import atexit
 import contextlib

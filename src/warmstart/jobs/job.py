@@ -41,9 +41,9 @@ class Job:
         self._is_confirmed = self._is_apart = False
         self._rendezvous: Rendezvous | None = None
         if member.rank is not None and not settings.plain:
-            shelf, job = restorer.shelf, blake3(os.fsencode(f"{member.job} {member.size}"))
-            seat = member.rank, member.span, shelf.key
-            self._rendezvous = Rendezvous(shelf.store, job.hexdigest(16), *seat)
+            snapshots, job = restorer.snapshots, blake3(os.fsencode(f"{member.job} {member.size}"))
+            seat = member.rank, member.span, snapshots.key
+            self._rendezvous = Rendezvous(snapshots.store, job.hexdigest(16), *seat)
 
     def join(self) -> bool:
         """False if another job is in this workspace. Then this run needs one apart."""
@@ -114,11 +114,11 @@ class Job:
         return None if self._rendezvous and VETO in self._rendezvous.names else self._choice.warm
 
     def _choose(self) -> Choice:
-        shelf, settings, warm = self._restorer.shelf, self._settings, None
+        snapshots, settings, warm = self._restorer.snapshots, self._settings, None
         if not settings.force:
             among = None if settings.strict or settings.read_only else _MOST_CHECKED
-            warm = best_build(shelf, prefer_proven=settings.strict, among=among)
-        return Choice.make(warm, max((each.generation for each in shelf.list()), default=0) + 1)
+            warm = best_build(snapshots, prefer_proven=settings.strict, among=among)
+        return Choice.make(warm, max((each.generation for each in snapshots.list()), default=0) + 1)
 
     def _sit(self, rendezvous: Rendezvous) -> None:
         rendezvous.sit()

@@ -4,7 +4,7 @@ import contextlib
 
 from warmstart.plan.settings import Settings
 from warmstart.snapshot.builds import parts
-from warmstart.snapshot.shelf import Snapshot
+from warmstart.snapshot.stored import Snapshot
 from warmstart.store.interface import StoreError
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.ledger import Outcome
@@ -23,7 +23,7 @@ class Part:
 
     def take(self, build: str | None) -> bool:
         """None makes it cold. False if there is no such part, or another job needs what is here."""
-        own = parts(self._restorer.shelf) if build else []
+        own = parts(self._restorer.snapshots) if build else []
         snapshot, chosen = next((each for each in own if each[1].build == build), (None, None))
         if build and not snapshot:
             return False
@@ -41,7 +41,7 @@ class Part:
                 is_outdone = each.signer == chosen.signer and chosen.proven >= each.proven
                 if each.build < chosen.build and is_outdone:
                     with contextlib.suppress(StoreError):
-                        self._restorer.shelf.remove(older)
+                        self._restorer.snapshots.remove(older)
         return True
 
     def _make_room(self, snapshot: Snapshot | None) -> bool:

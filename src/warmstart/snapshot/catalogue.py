@@ -8,7 +8,7 @@ import msgspec
 
 from warmstart.errors import WarmstartError
 from warmstart.snapshot.manifest import Manifest, Unusable
-from warmstart.snapshot.shelf import PINS, SNAPSHOTS, USED, Shelf, Snapshot
+from warmstart.snapshot.stored import PINS, SNAPSHOTS, USED, Snapshot, Snapshots
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import Item, Missing
 
@@ -58,7 +58,7 @@ def manifests(
 
     def read(each: Listed) -> Manifest | None:
         try:
-            return Shelf(store, each.key, trusted).manifest(each.snapshot)
+            return Snapshots(store, each.key, trusted).manifest(each.snapshot)
         except (Missing, Unusable):
             return None
 

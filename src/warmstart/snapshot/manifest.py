@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from warmstart.errors import WarmstartError, cause
 from warmstart.snapshot.signing import Signer, is_valid
-from warmstart.snapshot.tar import BLOCK, Members
+from warmstart.snapshot.tar import BLOCK, TarReader
 
 # A frame that zstd skips: its magic number, its size, and in it the length of the next frame.
 _PREAMBLE = struct.Struct("<III")
@@ -24,7 +24,7 @@ MAX_SIZE, MAX_FILES = 64 * 10**9, 1_000_000
 _MANIFEST, _SIGNATURE = "manifest.json", "manifest.sig"
 _MOST_MEMBERS = 16  # room for later releases to add some
 
-# What zstd, `Members` and msgspec raise on bytes that someone else has chosen.
+# What zstd, `TarReader` and msgspec raise on bytes that someone else has chosen.
 MALFORMED = (zstandard.ZstdError, ValueError, OverflowError, RecursionError)
 
 
@@ -72,8 +72,8 @@ def check_limits(files: int, size: int) -> None:
 def encode_head(manifest: Manifest, signer: Signer | None) -> bytes:
     manifest = msgspec.structs.replace(manifest, signer=signer.public if signer else None)
     content = msgspec.json.format(msgspec.json.encode(manifest))
-    signature = _member(_SIGNATURE, signer.sign(content)) if signer else b""
-    frame = zstandard.compress(_member(_MANIFEST, content) + signature)
+    signature = _tar_file(_SIGNATURE, signer.sign(content)) if signer else b""
+    frame = zstandard.compress(_tar_file(_MANIFEST, content) + signature)
     return _PREAMBLE.pack(_SKIPPABLE, 4, len(frame)) + frame
 
 
@@ -94,12 +94,12 @@ def read_head(
         raise Damaged("its manifest does not match its name")
     try:
         head = zstandard.ZstdDecompressor().stream_reader(frame).read(MAX_HEAD)
-        archive = Members(iter([head]))
-        members = {
+        archive = TarReader(iter([head]))
+        files = {
             each.name: b"".join(archive.content())
             for each in itertools.islice(archive, _MOST_MEMBERS)
         }
-        manifest = msgspec.json.decode(members[_MANIFEST], type=Manifest)
+        manifest = msgspec.json.decode(files[_MANIFEST], type=Manifest)
     except (*MALFORMED, KeyError) as error:
         raise Damaged(f"its manifest is unreadable: {cause(error)}") from error
     if trusted:
@@ -107,15 +107,15 @@ def read_head(
             raise Unusable("it is not signed")
         if manifest.signer not in trusted:
             raise Unusable("it is signed with a key that is not trusted")
-        if not is_valid(manifest.signer, members[_MANIFEST], members.get(_SIGNATURE, b"")):
+        if not is_valid(manifest.signer, files[_MANIFEST], files.get(_SIGNATURE, b"")):
             raise Damaged("its signature is not valid")
     check_limits(manifest.files, manifest.size)
     return manifest
 
 
-def _member(name: str, content: bytes) -> bytes:
+def _tar_file(name: str, content: bytes) -> bytes:
     import tarfile  # only a publisher needs it
 
-    member = tarfile.TarInfo(name)
-    member.size = len(content)
-    return member.tobuf() + content + bytes(-len(content) % BLOCK)
+    header = tarfile.TarInfo(name)
+    header.size = len(content)
+    return header.tobuf() + content + bytes(-len(content) % BLOCK)

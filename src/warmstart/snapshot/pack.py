@@ -42,36 +42,36 @@ def pack(root: Path, paths: Iterable[str], secrets: Mapping[str, str], out: IO[b
     size = 0
     digests: dict[str, str] = {}
     for path in sorted(paths):
-        member = tarfile.TarInfo(path)
-        for block in _blocks(root / path, member, Search(secrets), digests):
+        header = tarfile.TarInfo(path)
+        for block in _blocks(root / path, header, Search(secrets), digests):
             emit(compressor.compress(block))
-        size += member.size
+        size += header.size
         check_limits(len(digests), size)
     emit(compressor.compress(bytes(2 * tarfile.BLOCKSIZE)) + compressor.flush())
     return Body(hasher.hexdigest(), len(digests), size, digests)
 
 
 def _blocks(
-    path: Path, member: tarfile.TarInfo, search: Search, digests: dict[str, str]
+    path: Path, header: tarfile.TarInfo, search: Search, digests: dict[str, str]
 ) -> Iterator[bytes]:
-    """Fill in `member` and its digest, and yield it as tar blocks."""
+    """Fill in `header` and its digest, and yield it as tar blocks."""
     if path.is_symlink():
-        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
-        digests[member.name] = os.fsencode(member.linkname).hex()
-        yield member.tobuf()
+        header.type, header.linkname = tarfile.SYMTYPE, os.readlink(path)
+        digests[header.name] = os.fsencode(header.linkname).hex()
+        yield header.tobuf()
         return
     with path.open("rb") as file:
         status = os.fstat(file.fileno())
-        member.size, member.mtime = stamp(status)
-        member.mode = 0o755 if status.st_mode & 0o100 else 0o644
-        yield member.tobuf()
+        header.size, header.mtime = stamp(status)
+        header.mode = 0o755 if status.st_mode & 0o100 else 0o644
+        yield header.tobuf()
         hasher = xxhash.xxh3_64()
         while chunk := file.read(CHUNK):
             hasher.update(chunk)
             if names := search.feed(chunk):
-                raise HoldsSecret(member.name, names[0])
+                raise HoldsSecret(header.name, names[0])
             yield chunk
-        if (file.tell(), os.fstat(file.fileno()).st_mtime_ns) != (member.size, status.st_mtime_ns):
-            raise WarmstartError(f"{member.name} is still being written")
-    digests[member.name] = hasher.hexdigest()
-    yield bytes(-member.size % tarfile.BLOCKSIZE)
+        if (file.tell(), os.fstat(file.fileno()).st_mtime_ns) != (header.size, status.st_mtime_ns):
+            raise WarmstartError(f"{header.name} is still being written")
+    digests[header.name] = hasher.hexdigest()
+    yield bytes(-header.size % tarfile.BLOCKSIZE)

@@ -17,7 +17,7 @@ _HEADER = struct.Struct("100s8s16x12s12s8xc100s255x")
 _LARGEST_PAX = 16_384  # a path and a link, each as long as Linux allows
 
 
-class Member(NamedTuple):
+class Header(NamedTuple):
     name: str
     kind: bytes
     mode: int
@@ -26,7 +26,7 @@ class Member(NamedTuple):
     link: str
 
 
-class Members:
+class TarReader:
     """Raises ValueError for a stream that is malformed."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
@@ -34,21 +34,21 @@ class Members:
         self._view = memoryview(b"")
         self._unread = self._padding = 0
 
-    def __iter__(self) -> Iterator[Member]:
-        while member := self._header({}):
-            if member.kind == _PAX:
-                if member.size > _LARGEST_PAX:
+    def __iter__(self) -> Iterator[Header]:
+        while header := self._header({}):
+            if header.kind == _PAX:
+                if header.size > _LARGEST_PAX:
                     raise ValueError("a file's header is too large")
-                if not (member := self._header(_records(b"".join(self.content())))):
+                if not (header := self._header(_records(b"".join(self.content())))):
                     raise ValueError("it is truncated")
-            yield member
+            yield header
 
     def content(self) -> Iterator[memoryview]:
-        """Of the member that was yielded last. What is not asked for is skipped."""
+        """Of the file whose header was yielded last. What is not asked for is skipped."""
         count, self._unread = self._unread, 0
         return self._take(count)
 
-    def _header(self, pax: dict[bytes, bytes]) -> Member | None:
+    def _header(self, pax: dict[bytes, bytes]) -> Header | None:
         for _ in self._take(self._unread + self._padding):
             pass
         self._unread = self._padding = 0
@@ -62,7 +62,7 @@ class Members:
         if length < 0:
             raise ValueError("a file's size is negative")
         self._unread, self._padding = length, -length % BLOCK
-        return Member(
+        return Header(
             os.fsdecode(pax.get(b"path") or name.partition(b"\0")[0]),
             kind,
             _octal(mode),

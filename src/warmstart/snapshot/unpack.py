@@ -18,7 +18,7 @@ from warmstart.errors import cause
 from warmstart.snapshot.ahead import Ahead
 from warmstart.snapshot.contents import Stamp, is_sibling, stamp
 from warmstart.snapshot.manifest import MALFORMED, Damaged, Manifest
-from warmstart.snapshot.tar import FILE, LINK, Member, Members
+from warmstart.snapshot.tar import FILE, LINK, Header, TarReader
 from warmstart.store.interface import CHUNK
 
 # Real caches nest about ten deep.
@@ -33,7 +33,7 @@ def unpack(
     try:
         with contextlib.closing(Ahead(_decompress(read, manifest), _CHUNKS_AHEAD)) as ahead:
             chunks = iter(ahead)
-            files = _extract(Members(chunks), manifest, staging)
+            files = _extract(TarReader(chunks), manifest, staging)
             for count, _ in enumerate(chunks):  # the verdict on the hash comes last
                 if count:
                     raise Damaged("it holds more than its manifest says")
@@ -57,52 +57,52 @@ def _decompress(read: Callable[[int], bytes], manifest: Manifest) -> Iterator[by
         raise Damaged("its content does not match its hash")
 
 
-def _extract(members: Members, manifest: Manifest, staging: Path | None) -> dict[str, Stamp]:
+def _extract(archive: TarReader, manifest: Manifest, staging: Path | None) -> dict[str, Stamp]:
     count = size = 0
     files: dict[str, Stamp] = {}
-    links: list[Member] = []
+    links: list[Header] = []
     made = None
-    for member in members:
-        count, size = count + 1, size + member.size
+    for header in archive:
+        count, size = count + 1, size + header.size
         if count > manifest.files or size > manifest.size:
             raise Damaged("it holds more than its manifest says")
-        _check(member)
+        _check(header)
         if staging is None:
             continue
-        if (folder := member.name.rpartition("/")[0]) != made:
+        if (folder := header.name.rpartition("/")[0]) != made:
             os.makedirs(f"{staging}/{folder}", exist_ok=True)
             made = folder
-        if member.kind == FILE:
-            _write(f"{staging}/{member.name}", member, members.content())
-            files[member.name] = member.size, member.mtime
+        if header.kind == FILE:
+            _write(f"{staging}/{header.name}", header, archive.content())
+            files[header.name] = header.size, header.mtime
         else:
-            links.append(member)
+            links.append(header)
     if (count, size) != (manifest.files, manifest.size):
         raise Damaged("it is truncated")
-    for member in links:
-        os.symlink(member.link, path := f"{staging}/{member.name}")
-        files[member.name] = stamp(os.lstat(path))
+    for header in links:
+        os.symlink(header.link, path := f"{staging}/{header.name}")
+        files[header.name] = stamp(os.lstat(path))
     return files
 
 
-def _check(member: Member) -> None:
-    parts = member.name.split("/")
+def _check(header: Header) -> None:
+    parts = header.name.split("/")
     if not all(map(is_sibling, parts)):
-        raise Damaged(f"the path {member.name!r} leads outside the workspace")
+        raise Damaged(f"the path {header.name!r} leads outside the workspace")
     if len(parts) > _DEEPEST:
         raise Damaged(f"a path is more than {_DEEPEST} directories deep")
-    if not (member.kind == FILE or (member.kind == LINK and is_sibling(member.link))):
-        raise Damaged(f"{member.name!r} is neither a file nor a link to its sibling")
+    if not (header.kind == FILE or (header.kind == LINK and is_sibling(header.link))):
+        raise Damaged(f"{header.name!r} is neither a file nor a link to its sibling")
 
 
-def _write(path: str, member: Member, content: Iterable[memoryview]) -> None:
-    mode = 0o755 if member.mode & 0o100 else 0o644
+def _write(path: str, header: Header, content: Iterable[memoryview]) -> None:
+    mode = 0o755 if header.mode & 0o100 else 0o644
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         for part in content:
             while part:
                 part = part[os.write(descriptor, part) :]
-        os.utime(descriptor, (member.mtime, member.mtime))  # ninja compares them
+        os.utime(descriptor, (header.mtime, header.mtime))  # ninja compares them
     finally:
         os.close(descriptor)
 

@@ -24,7 +24,7 @@ from warmstart.transfer import bytecode
 from warmstart.workspace.directory import Workspace
 
 if TYPE_CHECKING:
-    from warmstart.entries.table import Table
+    from warmstart.entries.tiered import Entries
 
 # Seconds between looks at the command: in a run that must see every compile, and in any other. No
 # framework is imported and used in less than the first. On a host with many processes a search is
@@ -45,9 +45,9 @@ class Chores:
         self._plan, self._store, self._report, self._post = plan, store, report, post
         self._over = threading.Event()
         self._threads: list[threading.Thread] = []
-        self._tables: dict[str, Table] = {}
+        self._caches: dict[str, Entries] = {}
         self._bytecode: bytecode.Bytecode | None = None
-        self._tables_lock, self._bytecode_lock = threading.Lock(), threading.Lock()
+        self._caches_lock, self._bytecode_lock = threading.Lock(), threading.Lock()
 
     def start(
         self,
@@ -75,8 +75,8 @@ class Chores:
 
     def finish(self) -> None:
         self._over.set()
-        for table in list(self._tables.values()):
-            table.flush()
+        for entries in list(self._caches.values()):
+            entries.flush()
         if self._bytecode:
             with self._bytecode_lock:  # whoever has it is bound by the store's deadlines
                 self._bytecode.tend(is_last=True)
@@ -143,7 +143,7 @@ class Chores:
             self._bytecode = own
         if own.restorer.has_hit and not self._plan.settings.read_only:
             with contextlib.suppress(WarmstartError):
-                own.restorer.shelf.note_use()
+                own.restorer.snapshots.note_use()
         while not self._over.wait(bytecode.LOOK_EVERY):
             with self._bytecode_lock:
                 own.tend()
@@ -152,24 +152,27 @@ class Chores:
         """The probe does no store I/O. Values travel in base 64, and are never unpickled here."""
         import base64
 
-        from warmstart.entries.table import Table
+        from warmstart.entries.tiered import Entries
 
         with connection:
-            with self._tables_lock:
-                if (name := message.what) not in self._tables:
+            with self._caches_lock:
+                if (name := message.what) not in self._caches:
                     policy = self._plan.settings.for_entries
-                    self._tables[name] = Table(name, policy, DEFAULT_SIZE_LIMIT, self._report.warn)
-            table, key = self._tables[name], message.key.encode()
+                    self._caches[name] = Entries(
+                        name, policy, DEFAULT_SIZE_LIMIT, self._report.warn
+                    )
+            entries, key = self._caches[name], message.key.encode()
             if message.event == "get":
                 connection.settimeout(_SILENT_PYTHON)
                 send(
-                    connection, (entry := table.get(key)) and base64.b64encode(entry.value).decode()
+                    connection,
+                    (entry := entries.get(key)) and base64.b64encode(entry.value).decode(),
                 )
             elif message.event == "set":
-                table.set(
+                entries.set(
                     key, base64.b64decode(message.value), pickled=False, expire=message.expire
                 )
             elif message.event == "delete":
-                table.delete(key)
+                entries.delete(key)
             else:
-                table.clear()
+                entries.clear()

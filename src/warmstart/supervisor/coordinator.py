@@ -243,7 +243,7 @@ class Coordinator:
         """For `ls` and `gc`, and for whoever wonders why it compiles."""
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
-            self._has_noted = self._chores.start(restorer.shelf.note_use)
+            self._has_noted = self._chores.start(restorer.snapshots.note_use)
         is_elected = isinstance(task, e.Contend) and task.may_wait and done.is_elected
         has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
         if is_elected and not (done.version or has_no_use):

@@ -12,7 +12,7 @@ from warmstart.identity.key import Key
 from warmstart.jobs.job import Job
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store.interface import Store, StoreError
 from warmstart.store.lease import Lease, this_run
 from warmstart.supervisor import events as e
@@ -26,7 +26,7 @@ from warmstart.workspace.ledger import Ledger, Outcome, Work
 
 
 class Tasks:
-    shelf_type = Shelf
+    snapshots_type = Snapshots
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Tasks:
     ) -> None:
         self._plan, self._policy, self._settings = plan, policy, plan.settings
         self._store, self._report, self._enter, self._clock = store, report, enter, clock
-        self._uses_shelf = not (plan.settings.plain or plan.member.has_peers)
+        self._uses_store = not (plan.settings.plain or plan.member.has_peers)
         self._repair_at = -math.inf
         self.is_ready: Callable[[], bool] = bool
         self.models: dict[str, str] = {}  # that the command has asked the hub for, and revisions
@@ -84,18 +84,18 @@ class Tasks:
         if settings.proving:
             self.ledger.start_afresh()
         self.ledger.recover(keeps_part=settings.strict)
-        shelf = self.shelf_type(self._store, key.digest, settings.trusted)
+        snapshots = self.snapshots_type(self._store, key.digest, settings.trusted)
         self._lease = Lease(
             self._store, key.digest, this_run(), read_only=not settings.publishes, clock=self._clock
         )
-        self.restorer = Restorer(shelf, self.ledger, settings, self._report)
+        self.restorer = Restorer(snapshots, self.ledger, settings, self._report)
         self._publisher = Publisher(self.restorer, self._lease, settings, self._plan.secrets)
         self._election = Election(
-            self.restorer, self._lease, self._report, self._clock, uses_store=self._uses_shelf
+            self.restorer, self._lease, self._report, self._clock, uses_store=self._uses_store
         )
 
     def _restore(self, task: e.Restore) -> e.Done:
-        outcome = self.restorer.refresh() if self._uses_shelf else Outcome.NEVER
+        outcome = self.restorer.refresh() if self._uses_store else Outcome.NEVER
         if not (self.restorer.store_failed or self._settings.plain):
             with contextlib.suppress(StoreError):
                 if not self._settings.trusted and self._store.is_world_writable():
@@ -124,7 +124,7 @@ class Tasks:
         contents = self.ledger.read()
         found = (
             self._store.identity()
-            if self._uses_shelf and contents.store == self._store.location
+            if self._uses_store and contents.store == self._store.location
             else ""
         )
         if found not in ("", contents.store_id):
@@ -183,7 +183,7 @@ class Tasks:
             secrets=self._plan.secrets,
         )
         outcome, owes = self.ledger.seal(work), self._publisher.owes()
-        if self._settings.publishes and self._uses_shelf and not owes:
+        if self._settings.publishes and self._uses_store and not owes:
             self._publisher.remove_damaged()
         return e.Done(task, self.ledger.version, outcome, owes=owes)
 

@@ -16,7 +16,7 @@ from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.plan.settings import OnCompile
 from warmstart.report.report import Report
-from warmstart.snapshot.shelf import Shelf
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store.interface import NotExclusive, Store
 from warmstart.store.lease import Claim, Lease, this_run
 from warmstart.transfer.publish import Publisher
@@ -42,7 +42,7 @@ class Bytecode:
         self.workspace.flag(SOCKET)
         self._report, self._lease = report, Lease(store, digest, this_run())
         self.restorer = Restorer(
-            Shelf(store, digest, settings.trusted), self.ledger, settings, report
+            Snapshots(store, digest, settings.trusted), self.ledger, settings, report
         )
         self._publisher = Publisher(self.restorer, self._lease, settings, plan.secrets)
         self._began = time.time()  # two processes may each save a file, with unlike bytes
@@ -78,6 +78,6 @@ class Bytecode:
 
     def _has_enough(self) -> bool:
         contents = self.ledger.read()
-        is_there = contents.store == self.restorer.shelf.store.location
+        is_there = contents.store == self.restorer.snapshots.store.location
         new = contents.files.keys() & contents.new_files if is_there else contents.files
         return sum(contents.files[path][0] for path in new) >= _WORTH_PUBLISHING

@@ -14,7 +14,7 @@ from warmstart.plan.settings import Settings
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.secrets import HoldsSecret
-from warmstart.snapshot.shelf import supersedes
+from warmstart.snapshot.stored import supersedes
 from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim, Lease
 from warmstart.transfer.restore import Restorer
@@ -28,9 +28,13 @@ class Publisher:
     def __init__(
         self, restorer: Restorer, lease: Lease, settings: Settings, secrets: Mapping[str, str]
     ) -> None:
-        self._restorer, self._shelf, self._ledger = restorer, restorer.shelf, restorer.ledger
+        self._restorer, self._snapshots, self._ledger = (
+            restorer,
+            restorer.snapshots,
+            restorer.ledger,
+        )
         self._lease, self._settings, self._secrets = lease, settings, secrets
-        self._location = restorer.shelf.store.location
+        self._location = restorer.snapshots.store.location
 
     def owes(self) -> bool:
         """A snapshot that was removed from this store is not put back; another store gets it."""
@@ -77,7 +81,7 @@ class Publisher:
             }:
                 files.forget()
                 return Outcome.LATER
-            older, key = self._shelf.list(), self._ledger.workspace.key
+            older, key = self._snapshots.list(), self._ledger.workspace.key
             manifest = Manifest(
                 key=key.digest,
                 generation=older[0].generation + 1 if older else 1,
@@ -96,7 +100,7 @@ class Publisher:
                 size=body.size,
                 body=body.digest,
             )
-            snapshot = self._shelf.add(manifest, file, signer)
+            snapshot = self._snapshots.add(manifest, file, signer)
         self._ledger.settle(contents, snapshot.name, self._location)
         self._restorer.tell("published", snapshot, body.files, started)
         self.remove_damaged()
@@ -104,16 +108,16 @@ class Publisher:
         for each in older:
             with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
                 if each not in self._restorer.unusable and supersedes(
-                    manifest, self._shelf.manifest(each)
+                    manifest, self._snapshots.manifest(each)
                 ):
-                    self._shelf.remove(each)
+                    self._snapshots.remove(each)
         return Outcome.DONE
 
     def remove_damaged(self) -> None:
         """Call it once the store has a good snapshot, so that no one else downloads these."""
         while self._restorer.damaged:
             with contextlib.suppress(StoreError):
-                self._shelf.remove(self._restorer.damaged.pop())
+                self._snapshots.remove(self._restorer.damaged.pop())
 
     def _refuse_secrets(self, contents: Contents) -> None:
         for path, names in sorted(contents.secrets.items()):
@@ -129,7 +133,7 @@ class Publisher:
             return len(listed) >= MOST_RIVALS or contents.snapshot in names
         with contextlib.suppress(Missing, Unusable):
             if listed and names[0] != contents.snapshot:
-                best = self._shelf.manifest(listed[0])
+                best = self._snapshots.manifest(listed[0])
                 return best.build != contents.build or contents.new_compiles <= set(best.compiles)
         return False
 

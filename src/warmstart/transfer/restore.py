@@ -11,7 +11,7 @@ from warmstart.plan.settings import Settings
 from warmstart.process import memory
 from warmstart.report.report import Report, Transfer
 from warmstart.snapshot.manifest import Damaged, Unusable
-from warmstart.snapshot.shelf import Shelf, Snapshot
+from warmstart.snapshot.stored import Snapshot, Snapshots
 from warmstart.store.interface import Missing, StoreError
 from warmstart.workspace.ledger import Ledger, Outcome
 
@@ -24,8 +24,10 @@ _NEIGHBOUR_PATIENCE = 60.0
 
 
 class Restorer:
-    def __init__(self, shelf: Shelf, ledger: Ledger, settings: Settings, report: Report) -> None:
-        self.shelf, self.ledger = shelf, ledger
+    def __init__(
+        self, snapshots: Snapshots, ledger: Ledger, settings: Settings, report: Report
+    ) -> None:
+        self.snapshots, self.ledger = snapshots, ledger
         self._settings, self._report = settings, report
         self.noun = "bytecode" if is_bytecode(ledger.workspace.key.factors) else "snapshot"
         self.unusable: set[Snapshot] = set()
@@ -75,7 +77,7 @@ class Restorer:
                 continue
             with contextlib.suppress(Missing, Unusable):
                 if snapshot.name != own:
-                    manifest = self.shelf.manifest(snapshot)
+                    manifest = self.snapshots.manifest(snapshot)
                     has_more = snapshot == listed[0] or not contents.compiles >= {
                         *manifest.compiles
                     }
@@ -86,11 +88,11 @@ class Restorer:
         return True
 
     def list(self) -> list[Snapshot]:
-        return [each for each in self.shelf.list() if each not in self.unusable]
+        return [each for each in self.snapshots.list() if each not in self.unusable]
 
     def restore(self, snapshot: Snapshot, *, only_proven: bool = False) -> Outcome | None:
         """None if it is of no use, and the next best should be tried."""
-        started, ledger, location = time.monotonic(), self.ledger, self.shelf.store.location
+        started, ledger, location = time.monotonic(), self.ledger, self.snapshots.store.location
         with ledger.workspace.locked("restore.lock", _NEIGHBOUR_PATIENCE):
             contents = ledger.read()
             if contents.snapshot == snapshot.name and not contents.lost:
@@ -101,7 +103,7 @@ class Restorer:
             try:
                 if snapshot in self.unusable:
                     return None
-                manifest = (download := self.shelf.open(snapshot)).manifest
+                manifest = (download := self.snapshots.open(snapshot)).manifest
                 if only_proven and not manifest.proven:
                     return None
                 if (outcome := ledger.accepts(manifest, snapshot.name)) is Outcome.DONE:

@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from warmstart.console import size
 from warmstart.snapshot import contents, secrets
 from warmstart.snapshot.contents import Stamp
-from warmstart.snapshot.shelf import Download
+from warmstart.snapshot.stored import Download
 
 if TYPE_CHECKING:
     from warmstart.snapshot.pack import Body

@@ -1,11 +1,11 @@
-"""A table's entries in the store, within a budget."""
+"""A cache's entries in the store, within a budget."""
 
 import random
 import re
 import time
 
 from warmstart.entries.entry import HEADER
-from warmstart.entries.near import charge
+from warmstart.entries.local import charge
 from warmstart.store.interface import Missing, Store, StoreError
 
 ENTRIES = "v1/entries"
@@ -23,10 +23,10 @@ def _escape(found: re.Match[bytes]) -> bytes:
     return b"_%02x" % found[0][0]
 
 
-class Far:
-    def __init__(self, store: Store, table: str, size_limit: int) -> None:
+class StoredEntries:
+    def __init__(self, store: Store, cache: str, size_limit: int) -> None:
         self._store = store
-        self._folder = f"{ENTRIES}/" + _NOT_PLAIN.sub(_escape, table.encode()).decode()
+        self._folder = f"{ENTRIES}/" + _NOT_PLAIN.sub(_escape, cache.encode()).decode()
         self._budget = size_limit // SHARDS
         self._tallies: dict[str, tuple[float, int]] = {}
 

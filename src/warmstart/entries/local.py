@@ -1,4 +1,4 @@
-"""This host's copy of a table: a private directory, bounded in size, least recently used out first.
+"""This host's copy of a cache: a private directory, bounded in size, least recently used out first.
 
 A file's times and mode are its only metadata. Its access time is its last use. If its owner's
 write bit is off it is in the store too, and its modification time is when that was last seen.
@@ -44,7 +44,7 @@ def charge(size: int) -> int:
     return -(-size // BLOCK) * BLOCK
 
 
-class Near:
+class LocalEntries:
     def __init__(self, work_dir: str, name: str, size_limit: int) -> None:
         self._limit = size_limit
         self._lock = threading.Lock()

@@ -11,9 +11,9 @@ from pathlib import Path
 from blake3 import blake3
 
 from warmstart.entries.entry import HEADER, Entry, decode, encode_header, entry_id
-from warmstart.entries.far import SHARDS, Far
-from warmstart.entries.near import BLOCK, Copy, Near
+from warmstart.entries.local import BLOCK, Copy, LocalEntries
 from warmstart.entries.policy import Policy
+from warmstart.entries.stored import SHARDS, StoredEntries
 from warmstart.entries.uploader import REST, Uploader
 from warmstart.errors import cause
 from warmstart.snapshot.signing import read_signer
@@ -30,10 +30,10 @@ LARGEST_VALUE = 32_000_000
 _LONGEST_NAME = 64  # bytes; escaped, it must still fit in a file name
 
 _log = logging.getLogger("warmstart")
-_open: "weakref.WeakSet[Table]" = weakref.WeakSet()
+_open: "weakref.WeakSet[Entries]" = weakref.WeakSet()
 
 
-class Table:
+class Entries:
     def __init__(
         self,
         name: str,
@@ -62,13 +62,13 @@ class Table:
         for_lookups = open_store(
             policy.store, read_only=not policy.shares, deadline=LOOKUP_DEADLINE
         )
-        self._reader = Far(for_lookups, self._name, self._size_limit)
-        self._eraser = Far(for_lookups.within(DEADLINE), self._name, self._size_limit)
-        self._writer = Far(for_lookups.within(None), self._name, self._size_limit)
+        self._reader = StoredEntries(for_lookups, self._name, self._size_limit)
+        self._eraser = StoredEntries(for_lookups.within(DEADLINE), self._name, self._size_limit)
+        self._writer = StoredEntries(for_lookups.within(None), self._name, self._size_limit)
         self._uploader = Uploader(self._send, self._complain)
         # What was taken from one store, or under weaker trust, is never served for another.
         identity = ascii([self._name, for_lookups.location, policy.local, sorted(policy.trusted)])
-        self._near = Near(
+        self._local = LocalEntries(
             policy.work_dir, blake3(identity.encode()).hexdigest(16), self._size_limit
         )
 
@@ -76,7 +76,7 @@ class Table:
         id = entry_id(self._name, key)
         copy = entry = None
         try:
-            if copy := self._near.read(id):
+            if copy := self._local.read(id):
                 entry = decode(id, copy.header, copy.value)
         except OSError as error:
             self._complain(error)
@@ -92,7 +92,7 @@ class Table:
             return False
         entry = Entry(value, pickled, 0.0 if expire is None else time.time() + expire)
         try:
-            self._near.write(id, encode_header(id, entry, self._signer), value)
+            self._local.write(id, encode_header(id, entry, self._signer), value)
         except OSError as error:
             self._complain(error)
             self.delete(key)
@@ -106,7 +106,7 @@ class Table:
             return False
         id = entry_id(self._name, key)
         with self._trying():
-            self._near.remove(id)
+            self._local.remove(id)
         if self._policy.shares and time.monotonic() >= self._rest_until:
             with self._trying(), self._uploader.paused(LOOKUP_DEADLINE):
                 self._reader.delete(id)
@@ -115,7 +115,7 @@ class Table:
     def clear(self) -> int:
         ids: set[str] = set()
         with self._trying():
-            ids = self._near.clear()
+            ids = self._local.clear()
         if self._policy.shares:
             with self._trying(), self._uploader.paused(DEADLINE):
                 for id in self._eraser.ids():
@@ -133,18 +133,18 @@ class Table:
             found = self._reader.fetch(id, self._largest, LOOKUP_DEADLINE)
             if found and (entry := decode(id, *found, self._policy.trusted)):
                 with contextlib.suppress(OSError):  # with no room for a copy it is still a hit
-                    self._near.fill(id, *found, copy)
+                    self._local.fill(id, *found, copy)
                 return entry
             if copy:
-                self._near.remove(id, only=copy)
+                self._local.remove(id, only=copy)
             return None
         return fallback
 
     def _send(self, id: str) -> None:
-        copy = self._near.read(id, is_use=False)  # its latest value; none if it has been deleted
+        copy = self._local.read(id, is_use=False)  # its latest value; none if it has been deleted
         if copy and not copy.is_shared and decode(id, copy.header, copy.value):
             self._writer.put(id, copy.header, copy.value)
-            self._near.mark_shared(id, copy)
+            self._local.mark_shared(id, copy)
 
     @contextlib.contextmanager
     def _trying(self) -> Iterator[None]:
@@ -170,8 +170,8 @@ def _is_stale(copy: Copy) -> bool:
 
 
 def _after_fork() -> None:
-    for table in list(_open):
-        table._connect()
+    for entries in list(_open):
+        entries._connect()
 
 
 os.register_at_fork(after_in_child=_after_fork)

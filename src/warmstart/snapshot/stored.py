@@ -57,7 +57,7 @@ def supersedes(newer: Manifest, older: Manifest) -> bool:
     return older.build == newer.build and not older.proven  # strict runs prefer a proven one
 
 
-class Shelf:
+class Snapshots:
     """If any keys are `trusted`, it opens only what one of them has signed."""
 
     def __init__(self, store: Store, key: str, trusted: Collection[str] = ()) -> None:
@@ -65,9 +65,9 @@ class Shelf:
         self.key = key
         self._trusted = trusted
 
-    def of(self, key: str) -> "Shelf":
+    def of(self, key: str) -> "Snapshots":
         """Another key's, which a manifest has named."""
-        return Shelf(self.store, key if key.isalnum() else "0", self._trusted)
+        return Snapshots(self.store, key if key.isalnum() else "0", self._trusted)
 
     def list(self) -> list[Snapshot]:
         """Best first, the same for every reader: the highest generation, then the lowest hash."""
