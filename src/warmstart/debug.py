@@ -19,8 +19,13 @@ def log(*parts: object) -> None:
     """Runs may share a file: each line is one write, and names its process."""
     if _path:
         line = f"{time.time():.3f} {os.getpid()} {' '.join(map(str, parts))}\n"
-        with contextlib.suppress(OSError), _path.open("ab", buffering=0) as file:
+        with contextlib.suppress(OSError), open(_path, "ab", 0, opener=_at_once) as file:
             file.write(line.encode(errors="backslashreplace"))
+
+
+def _at_once(path: str, flags: int) -> int:
+    """A pipe that no one reads loses the line, and holds up nothing."""
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
 def describe(error: BaseException) -> str:

@@ -111,6 +111,13 @@ def test_odd_paths_end_in_no_traceback(cluster):
     assert cluster.run(sys.executable, "-c", PROBED + name).finish().report["published"]
 
 
+@pytest.mark.parametrize("option", ["--report", "--debug-log"])
+def test_an_output_that_no_one_reads_holds_up_no_run(cluster, toy, option):
+    os.mkfifo(pipe := cluster.shared / "pipe")
+
+    toy(option, pipe, STATUS=7).finish(7, timeout=120)
+
+
 def test_a_stopped_builder_holds_up_no_run_on_its_host(cluster, toy, go):
     host = cluster.host()
     env = {"TOY_HOLD": str(go), "TOY_MARK": "stopped"}

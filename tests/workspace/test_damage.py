@@ -122,8 +122,15 @@ def test_a_daemons_workspace_is_not_idle(cluster, toy, go):
         go.touch()
 
 
-def test_a_command_does_without_a_work_directory_that_is_full(cluster):
-    fill = 'mount -t tmpfs -o size=1m tmpfs "$0/work" && ! head -c 2M /dev/zero >"$0/work/x" 2>&-'
+@pytest.mark.parametrize(
+    "fill",
+    [
+        'mount -t tmpfs -o size=1m tmpfs "$0/work" && ! head -c 2M /dev/zero >"$0/work/x" 2>&-',
+        'mount -t tmpfs -o nr_inodes=8 tmpfs "$0/work"',
+    ],
+    ids=["bytes", "inodes"],
+)
+def test_a_command_does_without_a_work_directory_that_is_full(cluster, fill):
     script = 'folder=${TRITON_CACHE_DIR-$TMPDIR/triton}; mkdir -p "$folder"; echo code >"$folder/k"'
 
     job = cluster.run("sh", "-c", script, on=cluster.host(setup=fill)).finish()

@@ -1,13 +1,15 @@
 """The files that `--report` and `--metrics` ask for."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
+from warmstart.console import say
 from warmstart.errors import Refused, WarmstartError, cause
 from warmstart.plan.settings import Settings
 from warmstart.report.metrics import write_metrics
 from warmstart.report.report import Report
-from warmstart.store.bounded import Bounded
+from warmstart.store.bounded import DEADLINE, Bounded
 
 
 def write_outputs(report: Report, settings: Settings, store: Bounded) -> None:
@@ -31,4 +33,18 @@ def reporting(settings: Settings, store: Bounded) -> Iterator[Report]:
         raise
     finally:
         report.note("ended")
-        write_outputs(report, settings, store)
+        if settings.report or settings.metrics:
+            _write_in_time(report, settings, store)
+
+
+def _write_in_time(report: Report, settings: Settings, store: Bounded) -> None:
+    """A hung mount, or a pipe that no one reads, must not withhold the command's status."""
+    writer = threading.Thread(target=write_outputs, args=(report, settings, store), daemon=True)
+    try:
+        writer.start()
+    except RuntimeError:  # there is no thread to be had
+        writer.run()
+        return
+    writer.join(DEADLINE)
+    if writer.is_alive():
+        say(f"gave up on writing the report or the metrics after {DEADLINE:g} s")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Less than this, or than a tenth of a small disk, is no room to compile in.
 _RESERVE = 64_000_000
+_RESERVED_INODES = 1000
 
 
 class File(NamedTuple):
@@ -93,7 +94,7 @@ class Files:
 def room(folder: Path) -> int:
     """The bytes that warmstart may use, and still leave the command some."""
     usage, status = shutil.disk_usage(folder), os.statvfs(folder)
-    has_inodes = not status.f_files or status.f_favail > min(1000, status.f_files // 10)
+    has_inodes = not status.f_files or status.f_favail > _RESERVED_INODES
     return usage.free - min(_RESERVE, usage.total // 10) if has_inodes else -1
 
 
