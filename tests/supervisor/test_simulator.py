@@ -33,6 +33,10 @@ def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease(seed):
     assert trace.splitlines()[-1].startswith("0 failed")
 
 
+def test_a_compile_that_a_neighbour_sealed_is_in_the_next_generation():
+    assert simulate("--first=57775", "--seeds=1").stdout.startswith("0 failed")
+
+
 def test_a_seed_replays_exactly():
     first, second = (simulate("--seeds=5", "--trace").stdout.splitlines()[:-1] for _ in range(2))
     assert first == second

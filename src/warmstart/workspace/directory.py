@@ -4,6 +4,7 @@ cache/      the compilers' caches, which a snapshot holds; `ledger.py` vouches f
 local/      caches that stay on this host
 runs/<id>/  one run's socket, flags and scratch files; it locks this directory while it lives
 writes/     a file for each write that a compiler has begun and not ended
+unsealed    a run has ended, and left its compiles for a neighbour to seal
 trusted     the keys whose signatures let a snapshot in; if there are none, any snapshot
 """
 
@@ -93,6 +94,8 @@ class Workspace:
         """If it `vouches` for what it has not sealed, a neighbour may do that."""
         self.turn.release()
         with contextlib.suppress(OSError), self.exclusively():
+            if vouches and self.has_flag(UNSEALED):
+                self.disk.touch(UNSEALED)
             if vouches or not self.has_flag(UNSEALED):
                 self.disk.remove(self._own)
             is_needed = self.disk.names("runs") or self.disk.modified("state.json")
@@ -158,7 +161,7 @@ class Workspace:
 
     def empty(self) -> None:
         """As on a fresh host. Call it `exclusively`, and alone."""
-        for name in ("version", "state.json", "cache", "local", WRITES):
+        for name in ("version", "state.json", "cache", "local", WRITES, UNSEALED):
             self.disk.remove(name)
         for folder in ("cache", WRITES):
             self.disk.make(folder)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import msgspec
+from blake3 import blake3
 
 from warmstart.errors import WarmstartError
 from warmstart.probe.supervisor import WRITES
@@ -170,10 +171,13 @@ class Ledger:
                 return Outcome.LATER
             before, contents = self.read(), self.read()
             self._drop_damaged(contents, work.explains)
-            is_news = self._take_in(contents, work)
+            is_mixed = any(UNSEALED in each.flags for each in neighbours)
+            is_mixed |= self._disk.modified(UNSEALED) is not None
+            is_news = self._take_in(contents, work, is_mixed=is_mixed)
             if contents != before:
                 self._write(contents, is_news=is_news)
             workspace.flag(UNSEALED, False)
+            self._disk.remove(UNSEALED)
             for each in neighbours:
                 self._disk.remove(f"{each.folder}/{UNSEALED}")
             return Outcome.DONE
@@ -304,8 +308,8 @@ class Ledger:
                 record.pop(path, None)
         return bool(lost)
 
-    def _take_in(self, contents: Contents, work: Work) -> bool:
-        """Returns whether there is more to publish."""
+    def _take_in(self, contents: Contents, work: Work, *, is_mixed: bool) -> bool:
+        """Returns whether there is more to publish. If it `is_mixed`, some is other runs' work."""
         found = {path: file for path in self._files.paths() if (file := self._files.look(path))}
         new = found.keys() - contents.files.keys()
         contents.unshared = {p for p in new if p in contents.unshared or not work.is_shareable(p)}
@@ -330,8 +334,10 @@ class Ledger:
         contents.unpublished, contents.proven = True, work.proven
         contents.new_files |= written
         contents.models |= work.models
-        contents.compiles |= work.compiles
-        contents.new_compiles |= work.compiles
+        # Generations are compared by their compiles, so the files stand in for unknown ones.
+        others = {blake3(ascii(sorted(written)).encode()).hexdigest(8)} if is_mixed else set()
+        contents.compiles |= work.compiles | others
+        contents.new_compiles |= work.compiles | others
         contents.compile_seconds += work.seconds
         return True
 
