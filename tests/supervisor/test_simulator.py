@@ -33,8 +33,15 @@ def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease(seed):
     assert trace.splitlines()[-1].startswith("0 failed")
 
 
-def test_a_compile_that_a_neighbour_sealed_is_in_the_next_generation():
-    assert simulate("--first=57775", "--seeds=1").stdout.startswith("0 failed")
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(57775, id="a compile that a neighbour seals"),
+        pytest.param(71173, id="a run that arrives amid a compile, behind a cleaner"),
+    ],
+)
+def test_a_rare_order_of_events_keeps_the_invariants(seed):
+    assert simulate(f"--first={seed}", "--seeds=1").stdout.startswith("0 failed")
 
 
 def test_a_seed_replays_exactly():

@@ -355,8 +355,8 @@ class Ledger:
         return Outcome.NEVER if is_begun else Outcome.DONE
 
     def _is_idle(self, neighbours: list[Neighbour]) -> bool:
-        """Whether no command is using the workspace."""
-        has_user = any(each.is_alive and SOCKET in each.flags for each in neighbours)
+        """Whether no command is using the workspace. A cleaner may just have taken a socket."""
+        has_user = any(each.is_alive and {SOCKET, UNSEALED} & {*each.flags} for each in neighbours)
         return not (has_user or self._disk.has_daemon())
 
     def _taint(self) -> None:
