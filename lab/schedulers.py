@@ -13,6 +13,7 @@ def ray(cluster, *, unlike=False):
     programs = environment("ray")
     cluster.env |= {"RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo"}
     cluster.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
+    cluster.env["RAY_worker_niceness"] = "0"  # at Ray's own 15 they starve beside other tests
     cluster.env["PATH"] = f"{programs}:{cluster.env['PATH']}"
     host = cluster.host(network=False)
     addresses = "ip addr add 10.99.0.1 dev lo && ip addr add 10.99.0.2 dev lo"
