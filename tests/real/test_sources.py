@@ -121,6 +121,7 @@ print(torch.compile(lambda x: torch.ops.shop.scale(x), backend=backend)(torch.on
 """
 
 
+@pytest.mark.long
 def test_an_operator_that_reads_a_file_is_traced_again_and_can_still_be_saved(cluster, python):
     for factor in (2, 3):
         (cluster.shared / "factor").write_text(str(factor))
@@ -138,6 +139,7 @@ print(torch.compile(lambda x: torch.ops.shop.scale(x))(torch.ones(4))[0].item())
 """
 
 
+@pytest.mark.long
 def test_a_composite_operator_in_cpp(cluster, python):
     (cluster.shared / "scale.cpp").write_text(OPERATOR)
 
