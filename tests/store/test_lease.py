@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from warmstart.store import open_store
-from warmstart.store.lease import ONE_IN, TAKEOVER_AFTER, Claim, Lease
+from warmstart.store.lease import ONE_IN, TAKEOVER_AFTER, Claim, Ending, Lease
 
 
 @pytest.fixture
@@ -55,12 +55,14 @@ def test_a_holder_that_renews_keeps_it(store):
         assert (waiter.claim(), waiter.holder) == (Claim.BUSY, "alive")
 
 
-@pytest.mark.parametrize(("how", "claim"), [("failed", Claim.FAILED), ("idle", Claim.IDLE)])
-def test_a_failure_frees_those_who_waited_and_not_those_who_come_later(store, how, claim):
+@pytest.mark.parametrize(
+    ("ending", "claim"), [(Ending.FAILED, Claim.FAILED), (Ending.IDLE, Claim.IDLE)]
+)
+def test_a_failure_frees_those_who_waited_and_not_those_who_come_later(store, ending, claim):
     builder, waiter, later = (Lease(store, "key", name) for name in "abc")
     assert (builder.claim(), waiter.claim()) == (Claim.WON, Claim.BUSY)
 
-    builder.release(**{how: True})
+    builder.release(ending)
 
     assert (waiter.claim(), later.claim()) == (claim, Claim.WON)
     later.release()

@@ -12,6 +12,7 @@ from simulator.clock import Violation
 from simulator.fleet import Fleet
 from warmstart.store import lease
 from warmstart.supervisor import sealing
+from warmstart.workspace import damage
 from warmstart.workspace.directory import BUILDING, Workspace
 from warmstart.workspace.ledger import Ledger
 
@@ -51,7 +52,7 @@ def test_a_seed_replays_exactly():
 
 
 def publish_without_checking(patch):
-    patch.setattr(Ledger, "_changed", lambda *_: {})
+    patch.setattr(damage, "changed", lambda *_: {})
 
 
 def give_up_the_election_for_good(patch):

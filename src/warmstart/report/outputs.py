@@ -1,12 +1,12 @@
 """The files that `--report` and `--metrics` ask for."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
 from warmstart.console import say
 from warmstart.errors import Refused, WarmstartError, cause
 from warmstart.plan.settings import Settings
+from warmstart.process.threads import start_or_run
 from warmstart.report.metrics import write_metrics
 from warmstart.report.report import Report
 from warmstart.store.bounded import DEADLINE, Bounded
@@ -39,12 +39,5 @@ def reporting(settings: Settings, store: Bounded) -> Iterator[Report]:
 
 def _write_in_time(report: Report, settings: Settings, store: Bounded) -> None:
     """A hung mount, or a pipe that no one reads, must not withhold the command's status."""
-    writer = threading.Thread(target=write_outputs, args=(report, settings, store), daemon=True)
-    try:
-        writer.start()
-    except RuntimeError:  # there is no thread to be had
-        writer.run()
-        return
-    writer.join(DEADLINE)
-    if writer.is_alive():
+    if not start_or_run(lambda: write_outputs(report, settings, store), DEADLINE):
         say(f"gave up on writing the report or the metrics after {DEADLINE:g} s")

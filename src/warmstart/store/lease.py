@@ -38,13 +38,29 @@ class Claim(enum.Enum):
     FAILED = enum.auto()  # the builder that this run waited for had nothing to hand over
     IDLE = enum.auto()  # that builder found nothing to build
 
+    @property
+    def may_build(self) -> bool:
+        return self not in (Claim.BUSY, Claim.IDLE)
+
+
+class Ending(enum.Enum):
+    """What a holder tells its waiters as it lets go. The values are in the store."""
+
+    RELEASED = "released"
+    FAILED = "failed"  # it has handed nothing over, so they all go at once
+    IDLE = "idle"  # it never missed, so only a waiter that does miss contends again
+
+
+# Without these, waiters would take the lease one after another.
+_FOR_WAITERS = {Ending.FAILED.value: Claim.FAILED, Ending.IDLE.value: Claim.IDLE}
+
 
 class _Record(msgspec.Struct):
     holder: str = "another run"
     token: str = ""  # tells apart two holders with one host name and process id
     renewals: int = 0
     published: int = 0  # snapshots, which a builder may hand over before it is done
-    state: str = "held"  # then "released", "failed" or "idle"
+    state: str = "held"  # then an `Ending`
 
 
 class Lease:
@@ -126,9 +142,8 @@ class Lease:
         except Missing:  # tidied away by its successor
             return Claim.BUSY
 
-    def release(self, *, failed: bool = False, idle: bool = False) -> None:
-        """With either, its waiters are told so, rather than take the lease one after another."""
-        self._mine.state = "idle" if idle else "failed" if failed else "released"
+    def release(self, ending: Ending = Ending.RELEASED) -> None:
+        self._mine.state = ending.value
         self.renew()
         self._name = None
 
@@ -139,9 +154,9 @@ class Lease:
         if number:
             record = self._read(number)
             watched = self._seen is not None and self._seen[0] == number
-            if record.state in ("failed", "idle") and watched:
+            if watched and record.state in _FOR_WAITERS:
                 self._seen = None
-                return Claim.FAILED if record.state == "failed" else Claim.IDLE
+                return _FOR_WAITERS[record.state]
             if record.state == "held" and not self._expired(number, record):
                 self._be_counted(number)
                 return Claim.BUSY

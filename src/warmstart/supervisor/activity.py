@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from warmstart.console import plural
 from warmstart.report.report import Compile
-from warmstart.workspace.ledger import SAVING
+from warmstart.workspace.damage import SAVING
 
 _SLACK = 0.05  # for the coarse clock by which files are stamped
 _MOST_SPELLS = 1000

@@ -18,6 +18,7 @@ from warmstart.identity.secrets import unless_secret
 from warmstart.plan.plan import Plan
 from warmstart.probe import variables
 from warmstart.probe.hooks import Kind
+from warmstart.process.threads import start_or_run
 from warmstart.report.outputs import write_outputs
 from warmstart.report.report import Compile, Report
 from warmstart.store.bounded import Bounded
@@ -212,14 +213,8 @@ class Coordinator:
                 self._start(uses_digests)
             case e.Kill(failure):
                 self._command.kill(failure)
-            case _:
-                work = threading.Thread(
-                    target=lambda: self.post(self.tasks.perform(action)), daemon=True
-                )
-                try:
-                    work.start()
-                except RuntimeError:  # there is no thread to be had, and every task has a deadline
-                    work.run()
+            case _:  # a task has a deadline, so at worst it can run in this thread
+                start_or_run(lambda: self.post(self.tasks.perform(action)))
 
     def _start(self, uses_digests: bool) -> None:
         plan, command, workspace = self._plan, self._command, self.tasks.ledger.workspace
@@ -244,7 +239,7 @@ class Coordinator:
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.snapshots.note_use)
-        is_elected = isinstance(task, e.Contend) and task.may_wait and done.is_elected
+        is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim.may_build
         has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
         if is_elected and not (done.version or has_no_use):
             self._chores.start(self._chores.explain_miss, restorer.ledger.workspace.key)

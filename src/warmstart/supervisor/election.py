@@ -72,7 +72,7 @@ class Election:
     def release(self, task: Release) -> None:
         self._list_at, self._looks = -math.inf, 0
         try:
-            self._lease.release(failed=task.failed, idle=task.idle)
+            self._lease.release(task.ending)
         finally:
             self._workspace.turn.release()
 

@@ -4,7 +4,7 @@ import msgspec
 
 from warmstart.errors import WarmstartError
 from warmstart.report.report import Compile
-from warmstart.store.lease import Claim
+from warmstart.store.lease import Claim, Ending
 from warmstart.supervisor.activity import Activity
 from warmstart.supervisor.policy import Finding, Verdict
 from warmstart.workspace.ledger import Outcome
@@ -73,8 +73,7 @@ class Renew(_Value, frozen=True):
 class Release(_Value, frozen=True):
     """Of the lease and the host's turn."""
 
-    failed: bool  # it has handed nothing over, so all waiters go at once
-    idle: bool  # but only since it never missed, so a waiter that does miss contends again
+    ending: Ending
 
 
 class AskReady(_Value, frozen=True):
@@ -139,10 +138,6 @@ class Done(_Value, frozen=True):
     owes: bool = False  # the workspace has what the store lacks
     repair: Repair | None = None  # that a check calls for
     findings: tuple[Finding, ...] = ()
-
-    @property
-    def is_elected(self) -> bool:
-        return isinstance(self.task, Contend) and self.claim not in (Claim.BUSY, Claim.IDLE)
 
 
 class Failed(_Value, frozen=True):

@@ -8,7 +8,8 @@ from warmstart.probe.catalogue import CACHES, of_all
 from warmstart.report.report import Compile
 from warmstart.supervisor.activity import Activity
 from warmstart.supervisor.policy import Gained, Policy
-from warmstart.workspace.ledger import Explains, Ledger
+from warmstart.workspace.damage import Explains
+from warmstart.workspace.ledger import Ledger
 
 # The kernel stamps files by a clock that lags by up to a tick.
 _TICK = 0.02

@@ -57,12 +57,12 @@ def refuse_held(c: Change) -> None:
 
 def contended(c: Change, task: e.Contend, done: e.Done) -> None:
     s, wait = c.state, c.state.wait
-    s.is_flagged |= done.is_elected  # by the task, with no restore in between
+    s.is_flagged |= done.claim.may_build  # by the task, with no restore in between
     s.needs_miss |= done.claim is Claim.IDLE
     if s.version != task.version or not s.held or done.claim is Claim.IDLE:
         c.become(Role.READER)
         return
-    if done.is_elected:
+    if done.claim.may_build:
         c.become(Role.BUILDER)
         s.owes_waiters = True
         return

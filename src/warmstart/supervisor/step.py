@@ -177,9 +177,7 @@ def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
         task, s.next = s.next, None
         return task
     if s.may_hold and (s.role is Role.READER or s.phase is Phase.LEAVING):
-        has_failed = s.owes_waiters and sealing.may_publish(c)
-        release = e.Release(has_failed, idle=has_failed and not s.has_missed)
-        return None if s.is_running(e.Renew) else release
+        return None if s.is_running(e.Renew) else e.Release(_ending(c))
     if s.phase is Phase.LEAVING:
         s.phase = Phase.ENDED
     elif s.phase is Phase.ENDING:
@@ -195,6 +193,12 @@ def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
     elif c.is_due(gate.check_at(s, _SOON if c.refuses or s.activity.is_compiling else _LATER)):
         return e.Check(s.activity, seeks_evidence=c.refuses)
     return None
+
+
+def _ending(c: Change) -> lease.Ending:
+    if not (c.state.owes_waiters and sealing.may_publish(c)):
+        return lease.Ending.RELEASED
+    return lease.Ending.FAILED if c.state.has_missed else lease.Ending.IDLE
 
 
 def _run(c: Change, task: e.Task) -> None:

@@ -22,7 +22,8 @@ from warmstart.supervisor.policy import Fatal, Finding, FirstRelease, Policy
 from warmstart.transfer.publish import Publisher
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import Workspace
-from warmstart.workspace.ledger import Ledger, Outcome, Work
+from warmstart.workspace.ledger import Ledger, Outcome
+from warmstart.workspace.record import Work
 
 
 class Tasks:
@@ -171,7 +172,6 @@ class Tasks:
 
     def _seal(self, task: e.Seal) -> e.Done:
         work = Work(
-            explains=self._evidence.explains(task.activity),
             compiles=frozenset(each.digest for each in task.activity.unsealed),
             seconds=task.activity.seconds,
             models=frozenset(self.models.copy().items()),
@@ -182,7 +182,8 @@ class Tasks:
             ),
             secrets=self._plan.secrets,
         )
-        outcome, owes = self.ledger.seal(work), self._publisher.owes()
+        outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
+        owes = self._publisher.owes()
         if self._settings.publishes and self._uses_store and not owes:
             self._publisher.remove_damaged()
         return e.Done(task, self.ledger.version, outcome, owes=owes)

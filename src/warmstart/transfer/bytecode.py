@@ -22,7 +22,8 @@ from warmstart.store.lease import Claim, Lease, this_run
 from warmstart.transfer.publish import Publisher
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import SOCKET, Workspace
-from warmstart.workspace.ledger import Ledger, Outcome, Work
+from warmstart.workspace.ledger import Ledger, Outcome
+from warmstart.workspace.record import Work
 
 FOLDER = "bytecode"
 # Bytecode that takes Python a third of a second to make. Less is not worth a whole upload.
@@ -67,7 +68,7 @@ class Bytecode:
 
     def _publish(self, *, may_retry: bool) -> bool:
         """False if another run is publishing. At exit it cannot wait to see whether that lives."""
-        self.ledger.seal(Work(explains=lambda _, when: when >= self._began, build=FOLDER))
+        self.ledger.seal(Work(build=FOLDER), explains=lambda _, when: when >= self._began)
         if self.restorer.store_failed or not (self._settings.publishes and self._has_enough()):
             return True
         with contextlib.suppress(NotExclusive):

@@ -18,7 +18,8 @@ from warmstart.snapshot.stored import supersedes
 from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim, Lease
 from warmstart.transfer.restore import Restorer
-from warmstart.workspace.ledger import Contents, Outcome
+from warmstart.workspace.ledger import Outcome
+from warmstart.workspace.record import Contents
 
 # Runs that would not wait each have a build of their own. The store needs only a few of them.
 MOST_RIVALS = 3
@@ -28,11 +29,8 @@ class Publisher:
     def __init__(
         self, restorer: Restorer, lease: Lease, settings: Settings, secrets: Mapping[str, str]
     ) -> None:
-        self._restorer, self._snapshots, self._ledger = (
-            restorer,
-            restorer.snapshots,
-            restorer.ledger,
-        )
+        self._restorer = restorer
+        self._snapshots, self._ledger = restorer.snapshots, restorer.ledger
         self._lease, self._settings, self._secrets = lease, settings, secrets
         self._location = restorer.snapshots.store.location
 
@@ -46,9 +44,8 @@ class Publisher:
         contents = self._ledger.read()
         is_first = contents.store != self._location
         # Others wait for the holder of the lease, and `compile` has promised a snapshot.
-        if not (self._lease.held or self._settings.proving) and self._is_needless(
-            contents, is_first
-        ):
+        is_awaited = self._lease.held or self._settings.proving
+        if not is_awaited and self._is_needless(contents, is_first):
             self._ledger.settle(contents, contents.snapshot, self._location)
             return Outcome.DONE
         if not is_first:
@@ -76,9 +73,8 @@ class Publisher:
                 raise
             except FileNotFoundError:
                 return Outcome.LATER
-            if body.digests != {
-                p: contents.seals[p][0] for p in contents.files if p in contents.seals
-            }:
+            sealed = {p: contents.seals[p][0] for p in contents.files if p in contents.seals}
+            if body.digests != sealed:
                 files.forget()
                 return Outcome.LATER
             older, key = self._snapshots.list(), self._ledger.workspace.key

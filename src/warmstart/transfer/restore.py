@@ -78,9 +78,7 @@ class Restorer:
             with contextlib.suppress(Missing, Unusable):
                 if snapshot.name != own:
                     manifest = self.snapshots.manifest(snapshot)
-                    has_more = snapshot == listed[0] or not contents.compiles >= {
-                        *manifest.compiles
-                    }
+                    has_more = snapshot == listed[0] or {*manifest.compiles} - contents.compiles
                     if manifest.build != contents.build or not (has_more or contents.lost):
                         continue
                 if self.restore(snapshot) is Outcome.LATER:

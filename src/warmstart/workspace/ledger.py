@@ -8,63 +8,22 @@ is *lost*: it is removed, and nothing is published until it is back.
 import enum
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
-from blake3 import blake3
 
 from warmstart.errors import WarmstartError
 from warmstart.probe.supervisor import WRITES
-from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest
-from warmstart.workspace.directory import ACTIVE, BUILDING, SOCKET, UNSEALED, Neighbour, Workspace
+from warmstart.workspace import damage, record
+from warmstart.workspace.damage import SAVING, Explains
+from warmstart.workspace.directory import BUILDING, SOCKET, UNSEALED, Neighbour, Workspace
 from warmstart.workspace.files import File
+from warmstart.workspace.record import Contents, Work
 
 # A killed run's processes live a moment longer, and a live run's test of the C++ compiler ends.
 _ROLLBACK_PATIENCE = 2.0
-# A compiler saves what it has built soon after its hook has seen it end.
-SAVING = 2.0
-
-# Whether this run's compilers account for a change to that path, at that time of day.
-Explains = Callable[[str, float], bool]
-
-
-class Contents(msgspec.Struct, kw_only=True):
-    """The first release reads and writes this too, and drops the fields that it does not know."""
-
-    build: str | None = None
-    snapshot: str | None = None  # the last that was restored or published
-    store: str | None = None  # and where it was
-    store_id: str = ""
-    unpublished: bool = False  # sealed files go beyond that snapshot
-    proven: bool = False
-    pulled: bool = False  # so a strict run may use it, whichever store it is given
-    source_digests: bool = False  # the compilers' keys hold them
-    models: set[tuple[str, str]] = set()
-    compiles: set[str] = set()
-    new_compiles: set[str] = set()  # those of them that are in no snapshot yet
-    compile_seconds: float = 0.0
-    files: dict[str, Stamp] = {}
-    new_files: set[str] = set()
-    unshared: set[str] = set()  # other files, which serve this host and are never published
-    seals: dict[str, tuple[str, float]] = {}  # for both kinds: a digest, and as of when
-    lost: set[str] = set()
-    secrets: dict[str, set[str]] = {}  # sealed files that hold any, and the settings' names
-
-
-class Work(msgspec.Struct, frozen=True, kw_only=True):
-    """What a run has done since it last sealed."""
-
-    explains: Explains
-    compiles: frozenset[str] = frozenset()
-    seconds: float = 0.0
-    models: frozenset[tuple[str, str]] = frozenset()
-    proven: bool = False  # it began with the snapshot alone, and compiled nothing
-    build: str | None = None  # the one that it is part of, if that is not its own
-    source_digests: bool = False
-    is_shareable: Callable[[str], bool] = bool  # which of the new files may serve other hosts
-    secrets: Mapping[str, str] = {}  # the values that only this run knows to look for
 
 
 class Outcome(enum.Enum):
@@ -120,12 +79,13 @@ class Ledger:
                 self.workspace.flag(UNSEALED)
         contents = self.read()
         has_record = not self._last or self._disk.modified("state.json")
-        if has_record and not self._changed(contents, contents.files):
+        if has_record and not damage.changed(self.workspace, contents, contents.files):
             return False
         # A neighbour may have been moving files in.
         with self.workspace.exclusively(), self.workspace.without_writers(0) as is_quiet:
             contents = self.read()
-            found = self._drop_damaged(contents, explains, is_amid_write=not (is_quiet or insists))
+            is_amid_write = not (is_quiet or insists)
+            found = damage.drop(self.workspace, contents, explains, is_amid_write=is_amid_write)
             self._write(contents, is_news=bool(contents.build and not self.version))
             return found
 
@@ -146,7 +106,7 @@ class Ledger:
                         return
                     known = contents.files.keys() | contents.unshared
                     self._files.remove(self._files.paths() - known)
-                    if self._drop_damaged(contents, None):
+                    if damage.drop(workspace, contents, None):
                         self._write(contents)
                     for name in self._disk.names(WRITES):
                         self._disk.remove(f"{WRITES}/{name}")
@@ -154,7 +114,7 @@ class Ledger:
                 if not each.is_alive:
                     self._disk.remove(each.folder)
 
-    def seal(self, work: Work) -> Outcome:
+    def seal(self, work: Work, explains: Explains) -> Outcome:
         """Vouch for the cache as it is. After a kill that is never possible, until a rollback."""
         workspace = self.workspace
         for path in self._files.paths():
@@ -170,10 +130,10 @@ class Ledger:
             if not is_quiet or self._disk.now() < self._reentered_at + SAVING:
                 return Outcome.LATER
             before, contents = self.read(), self.read()
-            self._drop_damaged(contents, work.explains)
+            damage.drop(workspace, contents, explains)
             is_mixed = any(UNSEALED in each.flags for each in neighbours)
             is_mixed |= self._disk.modified(UNSEALED) is not None
-            is_news = self._take_in(contents, work, is_mixed=is_mixed)
+            is_news = record.note_seal(contents, self._files, work, is_mixed=is_mixed)
             if contents != before:
                 self._write(contents, is_news=is_news)
             workspace.flag(UNSEALED, False)
@@ -213,28 +173,14 @@ class Ledger:
             if contents.snapshot != snapshot and contents.build not in (None, manifest.build):
                 self._write(contents := Contents(), is_news=True)
                 self._files.remove(self._files.paths())
-            is_repair = contents.snapshot == snapshot and contents.lost <= files.keys()
-            if contents.lost - files.keys():  # so the rest of that work may be half of an artifact
-                contents.unshared |= contents.files.keys() - files.keys()
-                contents.files = {p: at for p, at in contents.files.items() if p in files}
-                contents.compiles, contents.new_compiles, contents.new_files = set(), set(), set()
             whole = contents.files.keys() & files.keys() if contents.snapshot == snapshot else set()
             self._files.move_in(staging, leaving=whole)
             for path in files.keys() - whole:
-                contents.files[path] = files[path].stamp
                 contents.seals[path] = files[path].digest, self._disk.now()
+                contents.files[path] = files[path].stamp
                 contents.secrets.pop(path, None)
-            contents.build, contents.snapshot, contents.store = manifest.build, snapshot, store
-            contents.lost = set()
-            contents.unshared -= files.keys()
-            contents.new_files -= files.keys()
-            contents.models |= set(manifest.models)
-            contents.compiles |= set(manifest.compiles)
-            contents.new_compiles -= set(manifest.compiles)
-            if not is_repair:
-                contents.proven, contents.source_digests = manifest.proven, manifest.source_digests
-                contents.unpublished = bool(contents.new_compiles)
-            contents.compile_seconds = max(contents.compile_seconds, manifest.compile_seconds)
+            record.note_restore(contents, {*files}, manifest, snapshot)
+            contents.store = store
             self._write(contents, is_news=True)
             self.workspace.flag(UNSEALED, was_unsealed)
             return Outcome.DONE
@@ -245,11 +191,8 @@ class Ledger:
             contents = self.read()
             contents.snapshot, contents.store = snapshot, store
             if contents.files == published.files:
-                contents.unpublished, contents.new_compiles, contents.new_files = (
-                    False,
-                    set(),
-                    set(),
-                )
+                contents.unpublished = False
+                contents.new_compiles, contents.new_files = set(), set()
             self._write(contents)
 
     def amend(self, **fields: object) -> None:
@@ -269,77 +212,6 @@ class Ledger:
         """Call it `exclusively`, and alone."""
         self._last = b""
         self.workspace.empty()
-
-    def _changed(self, contents: Contents, paths: Iterable[str]) -> dict[str, File | None]:
-        changed = {}
-        for path in () if self.workspace.is_plain else paths:
-            file, seal = self._files.look(path), contents.seals.get(path)
-            # The first release kept no digests, so its files count by their size.
-            size = contents.files[path][0] if path in contents.files else file and file.stamp[0]
-            if not file or (file.digest != seal[0] if seal else file.stamp[0] != size):
-                changed[path] = file
-        return changed
-
-    def _drop_damaged(
-        self, contents: Contents, explains: Explains | None, *, is_amid_write: bool = False
-    ) -> bool:
-        """With None nothing is using the cache, and so unshared files can be judged too."""
-        paths = contents.files.keys() | (set() if explains else contents.unshared)
-        if not (changed := self._changed(contents, paths)):
-            return False
-        folders = [each.folder for each in self.workspace.neighbours() if each.is_alive]
-        active = [at for folder in folders if (at := self._disk.modified(f"{folder}/{ACTIVE}"))]
-
-        def is_rewritten(path: str, file: File | None) -> bool:
-            """By a compiler, as Numba does its index. Any other change is damage."""
-            sealed_at = contents.seals.get(path, ("", 0.0))[1]
-            if not (explains and file):
-                return is_amid_write
-            if file.changed <= sealed_at or not (file.stamp[0] or is_amid_write):
-                return False
-            return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
-
-        damaged = {path for path, file in changed.items() if not is_rewritten(path, file)}
-        self._files.remove(damaged)
-        contents.lost |= (lost := damaged & contents.files.keys())
-        contents.unshared -= damaged
-        for path in damaged:
-            for record in (contents.files, contents.seals, contents.secrets):
-                record.pop(path, None)
-        return bool(lost)
-
-    def _take_in(self, contents: Contents, work: Work, *, is_mixed: bool) -> bool:
-        """Returns whether there is more to publish. If it `is_mixed`, some is other runs' work."""
-        found = {path: file for path in self._files.paths() if (file := self._files.look(path))}
-        new = found.keys() - contents.files.keys()
-        contents.unshared = {p for p in new if p in contents.unshared or not work.is_shareable(p)}
-        added, shared = new - contents.unshared, found.keys() - contents.unshared
-        fresh = {p: (file.digest, file.changed) for p, file in found.items()}
-        seals = {p: seal for p, seal in contents.seals.items() if p in found}
-        rewritten = {p for p in seals if seals[p][0] != fresh[p][0]}
-        written = added | (rewritten & shared)
-        contents.seals = fresh | {p: seals[p] for p in seals.keys() - rewritten}
-        contents.files = {path: found[path].stamp for path in sorted(shared)}
-        contents.lost -= added
-        contents.secrets = {
-            path: names for path, names in contents.secrets.items() if path in shared - written
-        } | self._files.search(written, work.secrets)
-        # A warm start may rewrite a file with the same meaning; only a compile changes it.
-        is_new_proof = work.proven and not (contents.proven and contents.source_digests)
-        if not (added or (work.compiles and written) or is_new_proof):
-            return False
-        if work.compiles or work.proven or not contents.build:
-            contents.source_digests = work.source_digests
-        contents.build = work.build or contents.build or os.urandom(8).hex()
-        contents.unpublished, contents.proven = True, work.proven
-        contents.new_files |= written
-        contents.models |= work.models
-        # Generations are compared by their compiles, so the files stand in for unknown ones.
-        others = {blake3(ascii(sorted(written)).encode()).hexdigest(8)} if is_mixed else set()
-        contents.compiles |= work.compiles | others
-        contents.new_compiles |= work.compiles | others
-        contents.compile_seconds += work.seconds
-        return True
 
     def _accepts(self, manifest: Manifest, snapshot: str, contents: Contents) -> Outcome:
         """Two builds are never merged: another replaces ours only if no one has used ours yet."""

@@ -1,0 +1,63 @@
+"""Tells a sealed file that a compiler has rewritten from one that a crash or a cleaner has hurt."""
+
+from collections.abc import Callable, Iterable
+
+from warmstart.workspace.directory import ACTIVE, Workspace
+from warmstart.workspace.files import File
+from warmstart.workspace.record import Contents
+
+# A compiler saves what it has built soon after its hook has seen it end.
+SAVING = 2.0
+
+# Whether this run's compilers account for a change to that path, at that time of day.
+Explains = Callable[[str, float], bool]
+
+
+def changed(
+    workspace: Workspace, contents: Contents, paths: Iterable[str]
+) -> dict[str, File | None]:
+    """Those that are not as they were sealed, with None for one that is gone."""
+    found = {}
+    for path in () if workspace.is_plain else paths:
+        file, seal = workspace.files.look(path), contents.seals.get(path)
+        # The first release kept no digests, so its files count by their size.
+        size = contents.files[path][0] if path in contents.files else file and file.stamp[0]
+        if not file or (file.digest != seal[0] if seal else file.stamp[0] != size):
+            found[path] = file
+    return found
+
+
+def drop(
+    workspace: Workspace,
+    contents: Contents,
+    explains: Explains | None,
+    *,
+    is_amid_write: bool = False,
+) -> bool:
+    """Remove what is damaged. Returns whether any of it was for other hosts.
+
+    With None for `explains` nothing is using the cache, and so unshared files can be judged too.
+    """
+    paths = contents.files.keys() | (set() if explains else contents.unshared)
+    if not (found := changed(workspace, contents, paths)):
+        return False
+    folders = [each.folder for each in workspace.neighbours() if each.is_alive]
+    active = [at for folder in folders if (at := workspace.disk.modified(f"{folder}/{ACTIVE}"))]
+
+    def is_rewritten(path: str, file: File | None) -> bool:
+        """By a compiler, as Numba does its index. Any other change is damage."""
+        sealed_at = contents.seals.get(path, ("", 0.0))[1]
+        if not (explains and file):
+            return is_amid_write
+        if file.changed <= sealed_at or not (file.stamp[0] or is_amid_write):
+            return False
+        return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
+
+    damaged = {path for path, file in found.items() if not is_rewritten(path, file)}
+    workspace.files.remove(damaged)
+    contents.lost |= (lost := damaged & contents.files.keys())
+    contents.unshared -= damaged
+    for path in damaged:
+        for record in (contents.files, contents.seals, contents.secrets):
+            record.pop(path, None)
+    return bool(lost)
