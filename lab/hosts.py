@@ -41,13 +41,20 @@ class Host:
         return Path(f"/proc/{self._holder.pid}/root{path}")
 
     def close(self):
-        for process in self._started:
-            if process.poll() is None:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    for each in psutil.Process(process.pid).children(recursive=True):
-                        with contextlib.suppress(psutil.NoSuchProcess):
-                            each.kill()
-                process.kill()
-                process.wait()
+        """Ends all that was started on it, daemons too."""
+        if self._holder.returncode is not None:  # so its id may be another process's by now
+            return
+        running = [psutil.Process(each.pid) for each in self._started if each.poll() is None]
+        descendants = [child for each in running for child in each.children(recursive=True)]
+        for each in (*descendants, *running, *self._residents()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+        for process in (*self._started, self._holder):
+            process.wait()
         self._holder.stdin.close()
-        self._holder.wait()
+
+    def _residents(self):
+        for each in psutil.process_iter():
+            with contextlib.suppress(OSError):
+                if os.path.samefile(f"/proc/{each.pid}/ns/mnt", f"/proc/{self._holder.pid}/ns/mnt"):
+                    yield each
