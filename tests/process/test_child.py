@@ -58,6 +58,7 @@ def outcome(argv, env, **options):
         ],
         [sys.executable, "-c", "import sys; print(sys.path, sys.stdin.buffer.read())"],
         [sys.executable, "-c", "raise SystemExit('bad')"],
+        [sys.executable, "-c", "import os, pickle; pickle.dumps([os.putenv, os.posix_spawn])"],
     ],
     ids=ascii,
 )
@@ -74,6 +75,14 @@ def test_ignored_signals_and_open_files_are_inherited(env):
     alone = outcome(["sh", "-c", script, "sh"], env)
 
     assert outcome(["sh", "-c", script, "sh", WARMSTART, "run"], env) == alone
+
+
+def test_an_ignored_sigchld_is_inherited(env):
+    ignoring, command = ["env", "--ignore-signal=CHLD"], ["grep", "SigIgn", "/proc/self/status"]
+
+    alone = outcome([*ignoring, *command], env)
+
+    assert outcome([*ignoring, WARMSTART, "run", *command], env) == alone
 
 
 def test_a_command_that_cannot_start_gets_a_shells_status(env, tmp_path):

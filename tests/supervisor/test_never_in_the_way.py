@@ -91,6 +91,16 @@ toy()
     assert (len(job.report["compiles"]), job.report["warnings"]) == (61, [])
 
 
+def test_without_proc_the_command_runs(cluster):
+    argv = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /proc && exec "$@"', "sh"]
+
+    job = cluster.start([*argv, WARMSTART, "run", "sh", "-c", "exit 7"]).finish(7)
+    strict = cluster.start([*argv, WARMSTART, "run", "--error-on-compile", "true"]).finish(125)
+
+    assert job.err == "warmstart: /proc is not mounted; running without a shared cache\n"
+    assert strict.err == "warmstart: /proc is not mounted\n"
+
+
 def test_the_commands_pythonpath_is_not_ours(cluster, site):
     site({f"{name}.py": "raise ImportError('for another Python')" for name in ("click", "msgspec")})
 

@@ -97,8 +97,10 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+    for attribute in ("__name__", "__qualname__", "__doc__"):
         setattr(replacement, attribute, getattr(original, attribute))
+    # Where pickle will find it, which for a function of `os` is not where the original is from.
+    replacement.__module__ = getattr(owner, "__module__", owner.__name__)
     replacement.__wrapped__ = original  # type: ignore[attr-defined]
     if original in os.supports_fd:
         os.supports_fd.add(replacement)

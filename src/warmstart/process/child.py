@@ -22,6 +22,7 @@ _HARMLESS = {signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH}
 # What warmstart was given, and the command gets.
 _MASK = [*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, []))]
 _FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
+_INHERITED = _MASK, _FILES, signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN
 
 
 class Child:
@@ -30,6 +31,8 @@ class Child:
     latest: "Child | None" = None
 
     def __init__(self) -> None:
+        if not os.path.isdir("/proc/self"):
+            raise OSError("/proc is not mounted")
         self.has_started = self.has_ended = False
         self.interrupted_by = self._status = 0
         self._lock = threading.Lock()
@@ -49,7 +52,7 @@ class Child:
         Child.latest = self
 
     def start(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
-        content = marshal.dumps(([*argv], {**environ}, _MASK, _FILES))
+        content = marshal.dumps(([*argv], {**environ}, *_INHERITED))
         with self._lock, open(self._orders, "wb", closefd=False) as orders:
             orders.write(len(content).to_bytes(4, "little") + content)
             orders.flush()
@@ -71,10 +74,8 @@ class Child:
         if answer == keeper.NO_FORK or not self.has_started:
             self.has_started = False
             raise OSError("cannot start another process")
-        self._status, self.has_ended = (
-            os.waitstatus_to_exitcode(int(answer or signal.SIGKILL)),
-            True,
-        )
+        self._status = os.waitstatus_to_exitcode(int(answer or signal.SIGKILL))
+        self.has_ended = True
         if not answer:  # the keeper itself was killed
             keeper.kill_descendants()
         with contextlib.suppress(ChildProcessError):
@@ -139,14 +140,15 @@ def become(argv: Sequence[str], environ: Mapping[str, str]) -> int:
     """The last resort, in the main thread. It returns only if the command cannot be run."""
     keeper.kill_descendants()
     keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 0)
-    return keeper.execute([*argv], {**environ}, _MASK, _FILES)
+    return keeper.execute([*argv], {**environ}, *_INHERITED)
 
 
 def original_environment() -> dict[str, str]:
     """In the C locale Python adds LC_CTYPE to its own environment. The command must not see it."""
-    with open("/proc/self/environ", "rb") as file:
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/environ", "rb") as file:
         entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
-    return {name: value for name, equals, value in entries if name and equals}
+        return {name: value for name, equals, value in entries if name and equals}
+    return dict(os.environ)
 
 
 def exit_as(status: int) -> NoReturn:

@@ -37,16 +37,21 @@ def kill_descendants() -> None:
     """For a subreaper: as each child dies its own children become ours, until none is left."""
     with contextlib.suppress(ChildProcessError):
         while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
             for pid in filter(str.isdecimal, os.listdir("/proc")):
                 with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as f:
                     if int(f.read().rpartition(b")")[2].split()[1]) == os.getpid():
                         os.kill(int(pid), signal.SIGKILL)
-            if not os.waitpid(-1, os.WNOHANG)[0]:
-                time.sleep(0.005)
+            time.sleep(0.005)
 
 
 def execute(
-    argv: list[str], environ: dict[str, str], mask: list[int], files: tuple[int, int]
+    argv: list[str],
+    environ: dict[str, str],
+    mask: list[int],
+    files: tuple[int, int],
+    ignores_children: bool,
 ) -> int:
     """Become the command, or return the status that a shell would give."""
     resource.setrlimit(resource.RLIMIT_NOFILE, files)
@@ -54,6 +59,8 @@ def execute(
         signal.signal(number, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if ignores_children:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         os.execvpe(argv[0] or " ", argv, environ)
