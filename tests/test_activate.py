@@ -1,3 +1,6 @@
+import os
+import re
+import signal
 import sys
 
 import pytest
@@ -79,6 +82,47 @@ def test_a_strict_block_needs_what_its_message_says_to_compile(cluster, script):
     assert script(env=strict).result["compiled"] == []
     refused = script(env=strict | {"TOY_KERNELS": "other"}).finish(123)
     refused.says("refused to compile toy kernel other")
+
+
+NO_SUPERVISOR = [
+    pytest.param("sys.executable = '/nowhere'", id="it cannot start"),
+    pytest.param("sys.executable = '/bin/false'", id="it dies as it starts"),
+    pytest.param("os.system('mount -t tmpfs tmpfs /proc')", id="it cannot make a key"),
+]
+
+
+@pytest.mark.parametrize("before", NO_SUPERVISOR)
+def test_without_a_supervisor_an_ordinary_block_runs(script, before):
+    job = script("print('ran')", before=before, env={"WARMSTART_OFFLINE": "no"}).finish()
+
+    assert (job.out, job.err.count("\n")) == ("ran\n", 1)
+    assert job.err.endswith("; running without a shared cache\n")
+
+
+@pytest.mark.parametrize("before", NO_SUPERVISOR)
+def test_without_a_supervisor_a_block_with_a_guarantee_does_not(script, before):
+    for arguments, env in [
+        ("on_compile='error'", {}),
+        ("offline=True", {}),
+        ("", {"WARMSTART_ERROR_ON_COMPILE": "1"}),
+    ]:
+        job = script("print('ran')", arguments, before=before, env=env).finish(1)
+        assert (job.out, "RuntimeError: warmstart: " in job.err) == ("", True)
+
+
+def test_a_block_outlives_its_supervisor(script, go):
+    builder = script(env={"TOY_HOLD": str(go)}).says("holding")
+    holder = re.search(r"waiting for process (\d+)", script().says("which is compiling").err)
+    os.kill(int(holder[1]), signal.SIGKILL)
+    go.touch()
+
+    assert builder.result["compiled"] == ["main"]
+    assert builder.err.endswith("the supervisor has died; what was compiled may not be published\n")
+
+
+def test_the_programs_pythonpath_is_not_the_supervisors(script, site):
+    site({"click.py": "raise ImportError('another click')"})
+    assert script().finish().report["published"]
 
 
 def test_under_run_it_does_nothing(script):

@@ -18,15 +18,20 @@ from typing import Any, Literal
 from warmstart import probe
 from warmstart.console import say
 from warmstart.engines.members import of_environment, of_process_group
+from warmstart.errors import cause
 from warmstart.probe import variables
 
 _PROBE = "_warmstart_probe"
 _SUPERVISOR = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from warmstart.__main__ import prefer_own_packages; prefer_own_packages(); "
     "from warmstart.cli.attach import main; main()"
 )
 # A cache directory that no user chose: Inductor's default, or the workspace of a parent.
 _is_no_choice = re.compile(r"/torchinductor_[^/]*$|/warmstart-[0-9a-f]{32}/").search
+# The variables that ask for a guarantee, and the values with which they do not.
+_GUARANTEES = "WARMSTART_ERROR_ON_COMPILE", "WARMSTART_ON_COMPILE", "WARMSTART_OFFLINE"
+_OFF = {"", "0", "false", "f", "no", "n", "off", "allow", "warn"}
 
 StrPath = str | os.PathLike[str]
 
@@ -110,14 +115,41 @@ class Activation:
             return
         before, self._before = self._before, {}
         _probe("startup").attach(before)
-        try:
+        with self._surviving("what was compiled may not be published"):
             with contextlib.suppress(OSError):
                 self._link.sendall(f"{json.dumps(succeeded)}\n".encode(), socket.MSG_NOSIGNAL)
             self._receive()
-        finally:
             self._forget()
 
     def _begin(self, more: Sequence[str]) -> None:
+        with self._surviving("running without a shared cache"):
+            self._spawn(more)
+            changes = self._receive()["set"]
+        if not self._link:
+            return
+        self._before = {name: os.environ.get(name) for name in changes}
+        if late := ", ".join(_probe("startup").attach(changes)):
+            message = f"activate() came too late for {late}; call it earlier"
+            if variables.STRICT in os.environ:
+                self.end(succeeded=False)
+                raise RuntimeError(message)
+            say(message)
+
+    @contextlib.contextmanager
+    def _surviving(self, consequence: str) -> Iterator[None]:
+        """The loss of the supervisor fails only a block that has asked for a guarantee."""
+        try:
+            yield
+        except BaseException as error:
+            self._forget()
+            if not isinstance(error, OSError):
+                raise
+            given = {os.environ.get(name, "").strip().lower() for name in _GUARANTEES}
+            if given - _OFF or {"--offline", "--on-compile=error"} & {*self._options}:
+                raise RuntimeError(f"warmstart: {cause(error)}") from error
+            say(f"{cause(error)}; {consequence}")
+
+    def _spawn(self, more: Sequence[str]) -> None:
         self._link, theirs = socket.socketpair()
         self._link.settimeout(None)
         root = Path(__file__).parent.parent
@@ -131,23 +163,14 @@ class Activation:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # an interrupt is for the program, which then tells it
             )
-        try:
-            changes = self._receive()["set"]
-        except BaseException:
-            self._forget()
-            raise
-        self._before = {name: os.environ.get(name) for name in changes}
-        if late := ", ".join(_probe("startup").attach(changes)):
-            message = f"activate() came too late for {late}; call it earlier"
-            if variables.STRICT in os.environ:
-                self.end(succeeded=False)
-                raise RuntimeError(message)
-            say(message)
 
     def _receive(self) -> dict[str, Any]:
         assert self._link
-        with self._link.makefile("rb") as lines:
-            reply: dict[str, Any] = json.loads(lines.readline() or '{"error": "it has died"}')
+        reply: dict[str, Any] = {"fault": "the supervisor has died"}
+        with contextlib.suppress(OSError, ValueError), self._link.makefile("rb") as lines:
+            reply = json.loads(lines.readline())
+        if "fault" in reply:
+            raise OSError(reply["fault"])
         if reply.get("error"):
             raise RuntimeError(f"warmstart: {reply['error']}")
         return reply

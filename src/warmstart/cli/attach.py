@@ -10,6 +10,7 @@ import click
 from warmstart import debug
 from warmstart.cli import options
 from warmstart.commands.attach import attach
+from warmstart.errors import WarmstartError
 from warmstart.process.memory import use_one_heap
 from warmstart.supervisor.channel import send
 
@@ -47,12 +48,12 @@ def main() -> None:
     if os.fork():  # so that it is no child for the program to wait for, or for Ray to kill
         os._exit(0)
     use_one_heap()
-    link, error = socket.socket(fileno=int(sys.argv[1])), None
+    link, reply = socket.socket(fileno=int(sys.argv[1])), {}
     try:
         _attach.main([program, *sys.argv[2:]], standalone_mode=False, obj=link)
     except click.ClickException as usage:
-        error = usage.format_message()
-    except Exception as failure:
-        error = debug.describe(failure)
-    send(link, {"error": error})
+        reply["error"] = usage.format_message()
+    except Exception as error:
+        reply["error" if isinstance(error, WarmstartError) else "fault"] = debug.describe(error)
+    send(link, reply)
     os._exit(0)  # without waiting for a thread that a hung store holds
