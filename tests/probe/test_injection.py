@@ -3,6 +3,7 @@
 import json
 import sys
 
+from cluster import WARMSTART
 from warmstart.probe.catalogue import FOLDERS
 
 
@@ -45,6 +46,18 @@ def test_a_moved_function_or_module_is_a_warning(cluster, site):
     assert job.out == "imported\n<class '_frozen_importlib_external.SourceFileLoader'>\n"
     assert "cannot hook torch._inductor.compile_fx.fx_codegen_and_compile" in job.err
     assert "cannot hook torch._inductor.cpp_builder.CppBuilder.build" in job.err
+
+
+def test_an_import_goes_on_when_the_probes_files_are_gone(cluster, site):
+    site({"sglang/__init__.py": "print('imported')"})
+    code = "import _warmstart_probe as probe; probe.__path__[:] = []; import sglang"
+
+    job = python(cluster, code)
+    proof = cluster.start([WARMSTART, "compile", sys.executable, "-c", code]).finish(125)
+
+    trouble = "warmstart: cannot hook sglang here (the probe raised ImportError)"
+    assert job.err == f"{trouble}; what this run compiles is not shared\n"
+    assert (job.out, proof.out, trouble in proof.err) == ("imported\n", "", True)
 
 
 def test_the_probe_imports_only_the_standard_library(cluster, site):

@@ -20,9 +20,13 @@ if TYPE_CHECKING:
 
 _before: dict[str, Callable[[ModuleSpec], None]] = {}
 _after: dict[str, list[Callable[[ModuleType], None]]] = {}
+_failed: Callable[[str, Exception], None]
 
 
-def watch(surround: Surround) -> None:
+def watch(surround: Surround, failed: Callable[[str, Exception], None]) -> None:
+    """`failed` gets a module's name and an action's error. Unless it raises, the import goes on."""
+    global _failed
+    _failed = failed
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder(surround))
 
@@ -80,11 +84,17 @@ class _Loader:
         name = self._spec.name
         self._spec.loader = module.__loader__ = self._loader
         if name in _before:
-            _before[name](self._spec)
+            self._act(_before[name], self._spec)
         if self._context:
             with self._context:
                 self._loader.exec_module(module)
         else:
             self._loader.exec_module(module)
         for action in _after.pop(name, ()):
-            action(module)
+            self._act(action, module)
+
+    def _act(self, action: Callable[[Any], None], subject: object) -> None:
+        try:
+            action(subject)
+        except Exception as error:
+            _failed(self._spec.name, error)

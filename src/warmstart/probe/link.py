@@ -55,12 +55,13 @@ def connect(channel: str) -> _socket.socket:
     return connection
 
 
-def notify(channel: str, event: str, patience: float = 0.0) -> None:
-    """An event with no details and no reply."""
+def notify(channel: str, event: str, patience: float = 0.0, **details: str) -> None:
+    """An event with no reply. Its details are plain words, which JSON need not escape."""
+    fields = ", ".join(f'"{name}": "{text}"' for name, text in {"event": event, **details}.items())
     try:
         connection = connect(channel)
         try:
-            connection.sendall(b'{"event": "%s"}\n' % event.encode(), _socket.MSG_NOSIGNAL)
+            connection.sendall(f"{{{fields}}}\n".encode(), _socket.MSG_NOSIGNAL)
             connection.settimeout(patience)
             connection.recv(1)
         finally:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 _HERE = os.path.dirname(__file__)
+# Seconds for the supervisor to judge a failure, and so to end a run that must see every compile.
+_PATIENCE = 10.0
 
 # The packages whose import wakes the probe.
 FRAMEWORKS = (
@@ -25,14 +27,23 @@ FRAMEWORKS = (
 
 
 def begin() -> None:
-    imports.watch(garbage.pause_for)
+    channel, strict = os.environ.get(variables.CHANNEL, ""), os.environ.get(variables.STRICT)
+
+    def failed(module: str, error: Exception) -> None:
+        """It imports nothing, since warmstart may have been removed under a running server."""
+        reason = f"the probe raised {type(error).__name__}"
+        link.notify(channel, "unhooked", _PATIENCE, what=module, kind="key", reason=reason)
+        if strict == "error":
+            raise error
+
+    imports.watch(garbage.pause_for, failed)
     for name in FRAMEWORKS:
         imports.before_import(name, _before_framework)
     imports.before_import("jaxlib", _show_presence)  # it has JAX's library, and can load alone
     children.keep_probe()
     bytecode.read_variables()
-    if variables.STRICT in os.environ:
-        link.notify(os.environ.get(variables.CHANNEL, ""), "loaded")
+    if strict is not None:
+        link.notify(channel, "loaded")
 
 
 def attach(changes: dict[str, str | None]) -> list[str]:
