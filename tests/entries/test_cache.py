@@ -1,5 +1,6 @@
 import dataclasses
 import enum
+import fcntl
 import multiprocessing
 import os
 import subprocess
@@ -315,3 +316,18 @@ def test_a_write_while_another_thread_imports_multiprocessing(tmp_path, monkeypa
         cache["key"] = 1
 
     assert Cache("c", tmp_path / "store", work_dir=tmp_path / "two")["key"] == 1
+
+
+def test_a_stopped_neighbour_costs_writes_and_hangs_nothing(on, tmp_path, caplog):
+    cache = on("a", local=True)
+    cache["old"] = 1
+    [counter] = (tmp_path / "a").rglob(".used")
+
+    with counter.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert not any(cache.set(key, 2) for key in range(100))
+        assert cache["old"] == 1
+
+    assert caplog.text.count("keeps it locked") == 1
+    assert not list(counter.parent.glob(".draft-*"))
+    assert cache.set("new", 3)

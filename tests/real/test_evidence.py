@@ -146,20 +146,29 @@ print(ctypes.CDLL(path).answer())
 """
 
 
+def build_behind(number, cluster, programs, go):
+    """An extension's answer, on a host where another run's build of it has had that signal."""
+    (cluster.shared / "answer.cpp").write_text('extern "C" int answer() { return 7; }')
+    (compiler := cluster.shared / "c++").write_text(STALLING)
+    compiler.chmod(0o755)
+    cluster.env["CXX"] = str(compiler)
+    command = programs / "python", "-c", BUILD
+    options = {"on": cluster.host(), "cwd": cluster.shared}
+    first = cluster.run(*command, env={"STALL": str(go)}, start_new_session=True, **options)
+    until(go.exists, 300)
+    os.killpg(first.process.pid, number)
+    return cluster.run(*command, **options).finish(timeout=300).result
+
+
 @pytest.mark.parametrize("environment", ["vllm", "newest"])
 def test_a_killed_build_in_the_users_own_folder_does_not_hang_the_next(
     cluster, framework, environment, go
 ):
-    (cluster.shared / "answer.cpp").write_text('extern "C" int answer() { return 7; }')
-    (compiler := cluster.shared / "c++").write_text(STALLING)
-    compiler.chmod(0o755)
     (cluster.shared / "build").mkdir()
-    cluster.env |= {"CXX": str(compiler), "BUILD": str(cluster.shared / "build")}
-    command = framework(environment) / "python", "-c", BUILD
-    options = {"on": cluster.host(), "cwd": cluster.shared}
-    killed = cluster.run(*command, env={"STALL": str(go)}, start_new_session=True, **options)
-    until(go.exists, 300)
+    cluster.env["BUILD"] = str(cluster.shared / "build")
 
-    os.killpg(killed.process.pid, signal.SIGKILL)
+    assert build_behind(signal.SIGKILL, cluster, framework(environment), go) == 7
 
-    assert cluster.run(*command, **options).finish(timeout=300).result == 7
+
+def test_a_stopped_build_of_an_extension_holds_up_no_run_on_its_host(cluster, framework, go):
+    assert build_behind(signal.SIGSTOP, cluster, framework("vllm"), go) == 7

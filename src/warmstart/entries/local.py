@@ -26,6 +26,8 @@ _SWEEP_TO = 0.8
 # also remembers so many of its own uses exactly, for its own sweeps.
 _USE_PRECISION = 60 * 10**9
 _MOST_REMEMBERED = 50_000
+# Seconds. The first is far longer than a sweep, and the second about as long as a write.
+_LOCK_PATIENCE, _LOCK_PAUSE = 10.0, 0.0005
 _USED = struct.Struct("<q")
 _OURS, _SHARED = 0o600, 0o400
 
@@ -50,6 +52,7 @@ class LocalEntries:
         self._lock = threading.Lock()
         self._uses: dict[str, int] = {}
         self._used: int | None = None  # the file that counts the bytes in use, and is the lock
+        self._is_stuck = False
         self._work_dir, self._name = work_dir, name
 
     @functools.cached_property
@@ -83,14 +86,12 @@ class LocalEntries:
 
     def write(self, id: str, header: bytes, value: bytes) -> None:
         """A value set on this host."""
-        draft = self._draft(header, value, _OURS)
-        with self._locked():
+        with self._draft(header, value, _OURS) as draft, self._locked():
             self._install(draft, id, len(header) + len(value))
 
     def fill(self, id: str, header: bytes, value: bytes, old: Copy | None) -> None:
         """A value from the store. It gives way to one that was set while it was being fetched."""
-        draft = self._draft(header, value, _SHARED)
-        with self._locked():
+        with self._draft(header, value, _SHARED) as draft, self._locked():
             if self._is_still(id, old):
                 self._install(draft, id, len(header) + len(value))
             else:
@@ -118,7 +119,8 @@ class LocalEntries:
         now = self.read(id, is_use=False)
         return (now and now.header) == (copy and copy.header)
 
-    def _draft(self, header: bytes, value: bytes, mode: int) -> str:
+    @contextlib.contextmanager
+    def _draft(self, header: bytes, value: bytes, mode: int) -> Iterator[str]:
         path = f"{self._folder}/.draft-{os.urandom(8).hex()}"
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
@@ -129,12 +131,13 @@ class LocalEntries:
         try:
             if os.writev(fd, [header, value]) != len(header) + len(value):
                 raise OSError("no space left on device")
+            yield path
         except OSError:
-            os.unlink(path)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
             raise
         finally:
             os.close(fd)
-        return path
 
     def _make_folder(self) -> None:
         parent = os.path.dirname(self._folder)
@@ -175,11 +178,24 @@ class LocalEntries:
             if self._used is None:
                 self._make_folder()
                 self._used = os.open(f"{self._folder}/.used", os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(self._used, fcntl.LOCK_EX)
+            self._acquire(self._used)
             try:
                 yield self._used
             finally:
                 fcntl.flock(self._used, fcntl.LOCK_UN)
+
+    def _acquire(self, lock: int) -> None:
+        """A holder that has once outlasted the wait is not waited for again."""
+        give_up = time.monotonic() + (0 if self._is_stuck else _LOCK_PATIENCE)
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._is_stuck = False
+                return
+            if time.monotonic() >= give_up:
+                self._is_stuck = True
+                raise TimeoutError("another process on this host keeps it locked")
+            time.sleep(_LOCK_PAUSE)
 
 
 def _private_folder(work_dir: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import supervisor
 
-# As in `entries/table.py`. A larger value is not even sent.
+# As in `entries/tiered.py`. A larger value is not even sent.
 _LARGEST_VALUE = 32_000_000
 _MISSING = object()
 

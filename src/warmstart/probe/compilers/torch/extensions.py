@@ -75,8 +75,8 @@ def _build(call: Call, name: str, build_directory: str, is_standalone: bool) -> 
     cached = Path(caches.folder(CACHE), f"{name}-{digest}", product.name)
     if inputs and supervisor.look_up(cached.exists):
         return _copy(cached, product)
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    with open(cached.with_name("build.lock"), "w") as lock:  # the run's processes wait for one
+    # This run's processes wait for one of them. Other runs wait at the gate, which has a deadline.
+    with open(Path(supervisor.scratch() or folder, f"{digest}.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if inputs and cached.exists():
             return _copy(cached, product)
@@ -84,6 +84,7 @@ def _build(call: Call, name: str, build_directory: str, is_standalone: bool) -> 
             (folder / ".ninja_log").unlink(missing_ok=True)  # so that it trusts no old object
             call()
             if inputs and digest == _digest(recipe, inputs):  # no one has edited them meanwhile
+                cached.parent.mkdir(parents=True, exist_ok=True)
                 _copy(product, cached)
     return None
 
