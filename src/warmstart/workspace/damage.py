@@ -47,9 +47,9 @@ def drop(
     def is_rewritten(path: str, file: File | None) -> bool:
         """By a compiler, as Numba does its index. Any other change is damage."""
         sealed_at = contents.seals.get(path, ("", 0.0))[1]
-        if not (explains and file):
-            return is_amid_write
-        if file.changed <= sealed_at or not (file.stamp[0] or is_amid_write):
+        if not (explains and file and file.stamp[0]):
+            return is_amid_write  # its time says nothing: truncation sets that after the size
+        if file.changed <= sealed_at:
             return False
         return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
 
