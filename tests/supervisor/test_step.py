@@ -35,11 +35,22 @@ def test_a_check_that_began_before_the_exit_is_not_the_last():
     assert (type(check), check.is_final) == (e.Check, True)
 
 
-def test_no_compile_begins_behind_a_checks_back():
+def test_no_compile_begins_behind_the_back_of_a_check_or_a_seal():
     server = Server()
 
     assert server.take(e.Request(1, "compile", compile=Compile("toy", "kernel a"))) == []
+    assert [type(each) for each in server.finish()] == [e.Seal]
     assert e.Reply(1, True) in server.finish()
+
+
+def test_a_check_knows_of_a_write_that_is_let_through_as_it_begins():
+    (server := Server()).take(e.Request(1, "gate"))
+    server.take(e.Request(2, "write"))
+    server.finish()
+
+    reply, check = server.finish()
+
+    assert (reply, check.activity.open) == (e.Reply(2, True), {2: "write"})
 
 
 def test_a_lookup_waits_for_the_first_repair_only():

@@ -37,7 +37,9 @@ def answer_held(c: Change) -> e.Task | None:
             c.do(e.Reply(request.id, _answer(c, request)))
         elif need is not True:
             needs.append(need)
-    return min(needs, key=lambda task: isinstance(task, e.Contend)) if needs else None
+    first = min(needs, key=lambda task: isinstance(task, e.Contend), default=None)
+    # A check must know of the compiles that have only just been let through.
+    return e.Check(c.state.activity) if isinstance(first, e.Check) else first
 
 
 def closed(c: Change, id: int) -> None:
@@ -83,7 +85,7 @@ def _need(c: Change, request: e.Request, since: float) -> Need:
     s = c.state
     if s.verdict.failure and c.policy.owns_command:
         return True  # so the command is gone before it can react
-    if request.kind in ("compile", "write") and isinstance(s.task, e.Check):
+    if request.kind in ("compile", "write") and isinstance(s.task or s.next, e.Check | e.Seal):
         return True  # which knows only of the compiles that began before it
     if request.compile:
         return None if c.policy.is_exempt(request.compile) else _need_to_compile(c)
