@@ -2,20 +2,27 @@
 
 import contextlib
 import io
+import itertools
 import os
 import random
 from unittest import mock
 
-from simulator.clock import Clock, Violation
+from msgspec.structs import replace
+
+from simulator.clock import Clock, Owner, Violation
 from simulator.host import MemoryDisk
 from simulator.run import Run, Script
-from simulator.store import MemoryStore
+from simulator.store import MemorySnapshots, MemoryStore
+from warmstart.commands import gc
 from warmstart.engines.command import Command, Member
+from warmstart.identity.fit import Program
 from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.plan.settings import OnCompile, Settings
 from warmstart.process import memory
+from warmstart.snapshot import catalogue
 from warmstart.snapshot.stored import SNAPSHOTS
+from warmstart.store.interface import StoreError
 from warmstart.store.lease import LEASES
 from warmstart.supervisor import events as e
 from warmstart.supervisor.state import Phase, Role
@@ -39,6 +46,18 @@ _FAULTS = (
 )
 
 
+class _InTurn:
+    """In place of a pool of threads, which no simulated clock could drive."""
+
+    map = staticmethod(map)
+
+    def __init__(self, _):
+        pass
+
+    def shutdown(self, **_):
+        pass
+
+
 class Host:
     def __init__(self, clock):
         self._clock, self.disks, self.faults = clock, {}, []
@@ -56,6 +75,9 @@ class Fleet:
         self.store.on_put, self.store.on_delete = self._stored, self._removed
         self.hosts = [Host(self.clock) for _ in range(self.random.randint(1, 3))]
         self.runs, self.jobs, self.faults, self.events = [], [], [], 0
+        # The other half runs as with `--no-borrow`, and so meets the rules of one key more often.
+        self.borrows = self.store.has_index = seed % 20 < 10
+        self.collector = Owner()
 
     def simulate(self):
         try:
@@ -64,6 +86,8 @@ class Fleet:
                 stack.enter_context(mock.patch.object(random, "uniform", self.random.uniform))
                 stack.enter_context(mock.patch.object(memory, "give_back", bool))
                 stack.enter_context(mock.patch.object(os, "getpid", int))
+                stack.enter_context(mock.patch.object(gc, "Snapshots", MemorySnapshots))
+                stack.enter_context(mock.patch.object(catalogue, "ThreadPoolExecutor", _InTurn))
                 if not self.trace:
                     stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
                 self.clock.run(self._draw, self._check_step, LIMIT)
@@ -76,7 +100,9 @@ class Fleet:
 
     def _draw(self):
         pick = self.random
-        if pick.random() < 0.2:
+        if self.borrows and pick.random() < 0.5:
+            self._draw_sweep()
+        elif pick.random() < 0.2:
             for number in range(pick.randint(1, 3)):
                 self._draw_job(pick.choice(["job", f"job {number}"]), 100.0 * number)
         elif pick.random() < 0.1:
@@ -84,7 +110,7 @@ class Fleet:
         else:
             self._draw_herd()
         for _ in range(pick.choice([0, 0, 1, 1, 2, 4])):
-            self.faults.append(kind := pick.choice(_FAULTS))
+            self.faults.append(kind := pick.choice(_FAULTS + ("gc", "gc") * self.borrows))
             self.clock.at(pick.random() * pick.choice([15, 40, 120]), None, self._inflict, kind)
 
     def _draw_herd(self):
@@ -104,6 +130,22 @@ class Fleet:
             at = later + pick.random() * 25 if is_late else pick.random() * 3
             self._add(pick.choice(self.hosts), settings, KEY, script, at)
 
+    def _draw_sweep(self):
+        """Runs of several keys and GPUs that share some kernels. Some start together."""
+        pick = self.random
+        ready, takes = pick.choice(["http://server", None, None]), pick.choice([0.2, 3, 12])
+        kernels, ranks = ["a", "b", "c"][: pick.randint(1, 3)], pick.choice([1, 1, 2])
+        for number in range(pick.randint(3, 7)):
+            is_late = number > 1 and pick.random() < 0.5
+            settings = Settings(ready=ready, **pick.choice(_OPTIONS) if is_late else {})
+            own = pick.choice([kernels, [*kernels, "d"], ["e", *kernels], ["f"], kernels[-1:]])
+            script = Script(pick.random() * 5, own if is_late else kernels, takes, ranks)
+            script.late_kernels = pick.sample("dxy", pick.randint(0, 1))
+            key = KEY.plus("option:--lr", pick.choice("1123")).plus("gpu", pick.choice("AAAB"))
+            key = key.plus("program", pick.choice(["train", "train", "evaluate"]))
+            at = pick.choice([30, 100, 200]) + pick.random() * 25 if is_late else pick.random() * 3
+            self._add(pick.choice(self.hosts), settings, key, script, at)
+
     def _draw_race(self):
         """Runs that will not wait all add one kernel to a build, some quickly and some slowly."""
         pick = self.random
@@ -117,6 +159,7 @@ class Fleet:
     def _draw_job(self, name, start):
         pick, size = self.random, self.random.randint(2, 3)
         self.jobs.append(members := [])
+        base = KEY.plus("option:--lr", pick.choice("12")) if self.borrows else KEY
 
         def met():
             while not all(each.command or each.is_over for each in members):
@@ -126,12 +169,15 @@ class Fleet:
         for rank in range(size):
             settings = Settings(member=(member := Member(name, rank, size)))
             script = Script(pick.random() * 5, [f"rank{rank}"], 3)
-            key, at = KEY.plus("member", str(member)), start + pick.random() * 10
+            key, at = base.plus("member", str(member)), start + pick.random() * 10
             members.append(self._add(pick.choice(self.hosts), settings, key, script, at))
             members[-1].met = met
 
     def _add(self, host, settings, key, script, at):
-        plan = Plan(["simulated"], {}, settings, Command({}, []), None, key)
+        settings = replace(settings, no_borrow=not self.borrows)
+        plan = Plan(
+            ["simulated"], {}, settings, Command({}, []), None, key, Program.of(key.factors)
+        )
         self.runs.append(run := Run(self, f"run{len(self.runs)}", host, plan, script))
         self.clock.at(at, run, run.post, e.Tick())
         return run
@@ -145,6 +191,8 @@ class Fleet:
             print(f"{now:8.3f} FAULT {kind}: {run.name}, or its host")
         if kind in _STORE_FAULTS:
             self.store.until[kind] = now + pick.random() * 40
+        elif kind == "gc":
+            self.clock.spawn(self.collector, self._collect, pick.randint(0, 2))
         elif kind == "kill":
             run.kill()
         elif kind == "kill command":
@@ -169,6 +217,10 @@ class Fleet:
                 elif kind == "clean" and pick.random() < 0.5:
                     del disk.cache[path]
 
+    def _collect(self, max_size):
+        with contextlib.suppress(StoreError):
+            list(gc.Collector(self.store, dry_run=False).collect(max_size, None))
+
     # The invariants.
 
     def _check_step(self):
@@ -187,13 +239,18 @@ class Fleet:
     def _stored(self, name, content):
         if name.startswith(SNAPSHOTS):
             for path, text in content.files.items():
-                if not text.startswith(f"code of {path.partition('/')[2]} by"):
+                if not text.startswith(f"code of {path.split('/')[1]} by"):
                     raise Violation(f"{text!r} was published as {path}")
+            key, run = content.manifest.key, self.clock.owner
+            has_work = any(each.compiled for each in self.runs if each.plan.key.digest == key)
+            if not (has_work or run.plan.member.has_peers):
+                raise Violation(f"{run.name} stores a second copy of what it has borrowed")
         elif name.startswith(LEASES) and getattr(self.clock.owner, "is_over", True):
             raise Violation("a lease outlives its coordinator")
 
     def _removed(self, name, content):
-        if name.startswith(SNAPSHOTS) and not content.manifest.members:
+        has_collector = "gc" in self.faults  # which may have taken the newer one
+        if name.startswith(SNAPSHOTS) and not (content.manifest.members or has_collector):
             left = {
                 path for each in self.store.snapshots(content.manifest.key) for path in each.files
             }
@@ -203,6 +260,9 @@ class Fleet:
     def uses(self, run, name, node):
         """A hit. As under stock, a live neighbour's half of a file can be seen; no other may."""
         if node.content.startswith(f"code of {name} by"):
+            maker = next(each for each in self.runs if node.content.endswith(f" {each.name}"))
+            if _gpu(maker) != _gpu(run):
+                raise Violation(f"{run.name} uses {node.content!r}, which is for another GPU")
             return
         writer = next((r for r in self.runs if node.content == f"half of {name} by {r.name}"), None)
         if writer and not (run.was_alone and node.changed < run.began_at):
@@ -236,9 +296,12 @@ class Fleet:
             raise Violation("a command has not succeeded")
         if not all(run.plan.settings.wait for run in self.runs):
             return
-        for name in "abc":
-            builders = [
-                r.name for r in self.runs if name in r.compiled and r.plan.settings.publishes
-            ]
+        for name, gpu in itertools.product("abc", (None, "A", "B")):
+            runs = [run for run in self.runs if _gpu(run) == gpu and run.plan.settings.publishes]
+            builders = [run.name for run in runs if name in run.compiled]
             if len(builders) > 1:
                 raise Violation(f"with no fault, {' and '.join(builders)} each compiled {name}")
+
+
+def _gpu(run):
+    return run.plan.key.factors.get("gpu")

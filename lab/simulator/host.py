@@ -19,6 +19,7 @@ class Node(msgspec.Struct, eq=False):
     content: bytes | str = b""
     changed: float = 0.0
     holders: dict = {}  # the locks on it, and whether each is shared
+    was_read: bool = False
 
 
 class Lock:
@@ -136,6 +137,17 @@ class MemoryFiles:
 
     def __init__(self, disk, random):
         self._cache, self._clock, self._random = disk.cache, disk.clock, random
+        self.usage = self
+
+    def reset(self, paths):
+        for path in self.present(paths):
+            self._cache[path].was_read = False
+
+    def unused(self, paths):
+        return {path for path in self.present(paths) if not self._cache[path].was_read}
+
+    def present(self, paths):
+        return self._cache.keys() & paths
 
     def paths(self):
         return set(self._cache)
@@ -163,10 +175,14 @@ class MemoryFiles:
         yield Body("", len(files), 0, files), files
 
     @contextlib.contextmanager
-    def unpacked(self, download, slowest):
+    def unpacked(self, download, slowest, move=None):
         self._clock.sleep(self._random.random())
-        files = {path: File((len(text), 0), 0, text) for path, text in download.files.items()}
-        yield dict(download.files), files
+        texts = {
+            path: text
+            for path, text in download.files.items()
+            if not move or path.partition("/")[0] in move.folders
+        }
+        yield texts, {path: File((len(text), 0), 0, text) for path, text in texts.items()}
 
     def move_in(self, staging, leaving):
         for path in staging.keys() - leaving:

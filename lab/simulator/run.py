@@ -135,9 +135,9 @@ class Run(Owner):
     def _send(self, event):
         self._clock.at(self._clock.now, self, self.post, event)
 
-    def _ask(self, kind, *details):
+    def _ask(self, kind, *details, **more):
         self._waiting[id := next(self._ids)] = getcurrent()
-        self._send(e.Request(id, kind, *details))
+        self._send(e.Request(id, kind, *details, **more))
         return id, self._clock.suspend()
 
     def _main(self):
@@ -163,7 +163,7 @@ class Run(Owner):
 
     def _need(self, name, ranks):
         """Further ranks look while the first compiles, and must miss as it did."""
-        disk, path = self.tasks.workspace.disk, f"toy/{name}"
+        disk, path = self.tasks.workspace.disk, f"triton/{name}/code"
         node = self._look_up(disk, path)
         if self.first_look is None:
             self.first_look = node is not None
@@ -182,22 +182,26 @@ class Run(Owner):
             disk.touch(record)
         began, before = self._clock.now, disk.cache.get(path)
         self._clock.sleep(self.script.compile_takes / 2)
-        for _ in range(ranks - 1):
-            self._fleet.second_rank(self, self._look_up(disk, path), before, began)
+        for rank in range(1, ranks):
+            self._fleet.second_rank(self, self._look_up(disk, path, rank), before, began)
         # In place, as some compilers write. So a kill leaves half of a file.
         node = disk.cache[path] = Node(f"half of {name} by {self.name}", self._clock.now)
+        node.was_read = True
         self._clock.sleep(self.script.compile_takes / 2)
         node.content, node.changed = f"code of {name} by {self.name}", self._clock.now
         disk.remove(record)
         lock.release()
         self._send(e.Closed(id))
 
-    def _look_up(self, disk, path):
+    def _look_up(self, disk, path, rank=0):
         id, version = self._ask("gate")
+        is_named = self._fleet.borrows and not self.plan.member.has_peers
+        lookup = self.plan.program.lookup(path) if is_named else None
         for attempt in itertools.count():
             if node := disk.cache.get(path):
+                node.was_read = True
                 break
-            missed, latest = self._ask("miss", version or "", attempt)
+            missed, latest = self._ask("miss", version or "", attempt, lookup=lookup, pid=rank)
             self._send(e.Closed(missed))
             if latest in (version, None):
                 break

@@ -4,6 +4,7 @@ import os
 
 import msgspec
 
+from warmstart.snapshot.index import INDEX
 from warmstart.snapshot.manifest import Manifest
 from warmstart.snapshot.stored import SNAPSHOTS, Snapshot, Snapshots
 from warmstart.store.bounded import DEADLINE
@@ -21,7 +22,7 @@ class MemoryStore:
     def __init__(self, clock, random):
         self._clock, self._random = clock, random
         self.folders = {}  # by their first three parts: names, with content and when it came
-        self.requests = 0
+        self.requests, self.has_index = 0, True
         self.on_put = self.on_delete = lambda *_: None
         self.until = dict.fromkeys(["slow", "full", "stale", "down", "lossy"], 0.0)
 
@@ -40,6 +41,13 @@ class MemoryStore:
 
     def list(self, path):
         self._travel()
+        if path.count("/") == 1:
+            return [
+                Item(f"{top}/{name}"[len(path) + 1 :].rstrip("/"), 1, when)
+                for top, folder in self.folders.items()
+                for name, (_, when) in folder.items()
+                if top.startswith(f"{path}/")
+            ]
         folder, rest = self._find(path)
         prefix, now = rest and f"{rest}/", self._clock.now
         # As on NFS, where a client may not see a new entry for a while.
@@ -66,6 +74,8 @@ class MemoryStore:
         return [content for content, _ in self.folders.get(f"{SNAPSHOTS}/{key}", {}).values()]
 
     def _write(self, name, content, *, exclusively):
+        if name.startswith(INDEX) and not self.has_index:
+            return True
         self._travel()
         if self._has("full"):
             raise StoreError("the store is full")

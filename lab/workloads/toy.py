@@ -12,7 +12,7 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from _warmstart_probe import supervisor
+from _warmstart_probe import catalogue, supervisor
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--port", type=int, help="serve; a request for /NAME needs that kernel")
@@ -20,6 +20,7 @@ parser.add_argument("--api-key")
 parser.add_argument("--size", default="1")
 args = parser.parse_args()
 compiled = []
+catalogue.confine()  # as the import of a framework does
 
 
 def hold(variable):
@@ -32,7 +33,7 @@ def hold(variable):
 
 def kernel(name):
     path = Path(os.environ["TRITON_CACHE_DIR"], "toy", name)
-    if name == "uncached" or not supervisor.look_up(path.exists):
+    if name == "uncached" or not supervisor.look_up(path.exists, at=path):
         with supervisor.compiling("toy", f"kernel {name}"):
             compiled.append(name)
             path.parent.mkdir(parents=True, exist_ok=True)

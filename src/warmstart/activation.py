@@ -53,6 +53,7 @@ def activate(
     trust: Sequence[StrPath] = (),
     report: StrPath | None = None,
     not_secret: Sequence[str] = (),
+    no_borrow: bool = False,
 ) -> Iterator[None]:
     """Share the compile caches of this process, and of those that it starts, within the block.
 

@@ -74,6 +74,7 @@ def test_leftovers_and_entries_go_and_what_is_not_ours_stays(cluster, ask, build
     ours.append(snapshot.with_name(f".draft-{'a' * 16}"))
     kept = [snapshot.with_name("notes.txt"), cluster.store / "README", cluster.store / "v1/pins/x"]
     kept += [cluster.store / "v2/snapshots" / snapshot.parent.name / snapshot.name]
+    kept += files(cluster.store / "v1/index")
     in_progress = snapshot.with_name(f".draft-{'b' * 16}")
     for path in [*ours, *kept, in_progress]:
         path.parent.mkdir(parents=True, exist_ok=True)

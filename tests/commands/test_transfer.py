@@ -39,7 +39,7 @@ def test_a_bad_snapshot_is_named_and_never_copied(cluster, toy):
     assert job.out.startswith(f"bad      {bad.parent.name}/{bad.name}")
     assert statuses(cluster, "verify", good.parent.name[:12]) == ["ok"]
     assert statuses(cluster, "copy", cluster.store, target, status=1) == ["bad", "copied"]
-    assert [path.name for path in target.rglob("*") if path.is_file()] == [good.name]
+    assert [path.name for path in target.glob("v1/snapshots/*/*")] == [good.name]
 
 
 def test_a_store_without_exclusive_create_is_safe_and_says_so(toy):

@@ -1,4 +1,4 @@
-"""Each test builds, changes one thing, and sees whose code the next run gets."""
+"""Each test builds, changes one thing, and sees whether the next run has the same key."""
 
 import shutil
 import subprocess
@@ -22,7 +22,7 @@ def hits(cluster, script):
     marks = iter(range(100))
 
     def run(*args, python=(sys.executable,), prefix=(), on=None, **env):
-        argv = [*prefix, WARMSTART, "run", *python, script, *args]
+        argv = [*prefix, WARMSTART, "run", "--no-borrow", *python, script, *args]
         job = cluster.start(argv, on=on, env={**env, "TOY_MARK": str(next(marks))})
         return job.result["code"] == {"main": "0 code"}
 

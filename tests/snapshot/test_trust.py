@@ -102,7 +102,7 @@ def test_runs_under_different_trust_never_share_a_live_workspace(cluster, key, t
     toy(trust, on=host, HOLD_END=go).says("holding")
 
     assert whose(toy(trust, on=host)) == "signed"
-    assert whose(toy(on=host, MARK="apart")) == "apart"
+    assert whose(toy("--no-borrow", on=host, MARK="apart")) == "apart"
 
 
 def test_compile_signs_its_proof(key, prepare, toy):

@@ -36,9 +36,11 @@ def test_two_users_on_one_host_do_not_share_a_workspace(cluster, root):
     share(cluster)
     host = cluster.host(setup=open_to_all())
 
-    for uid in (4001, 4002):
-        job = as_user(cluster, uid, TOY, on=host, env={"TOY_MARK": str(uid)})
-        assert job.result["code"] == {"main": f"{uid} code"}
+    first, second = (as_user(cluster, uid, TOY, on=host).finish() for uid in (4001, 4002))
+
+    owners = [each.stat().st_uid for each in host.path(host.work_dir).glob("warmstart-*")]
+    assert sorted(owners) == [4001, 4002]
+    assert (first.result["compiled"], second.result["compiled"]) == (["main"], [])
 
 
 def test_a_pod_with_any_uid_a_read_only_root_and_one_writable_directory(cluster, root):

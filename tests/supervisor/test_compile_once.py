@@ -217,7 +217,7 @@ def test_a_workspace_that_another_user_could_write_is_not_used(cluster, toy):
 
     second = toy(on=host)
 
-    assert second.result == BUILT
+    assert second.result == WARM
     assert second.report["key"] != first.report["key"]
     assert host.path(second.report["workspace"]).stat().st_mode & 0o777 == 0o700
 

@@ -23,6 +23,7 @@ from warmstart.store import absolute
 @options.offline
 @options.sign
 @options.trust
+@options.no_borrow
 @options.no_bytecode
 @options.no_standby
 @options.metrics

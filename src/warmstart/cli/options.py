@@ -163,6 +163,9 @@ local_entries = _option(
 plain = _option(
     "--plain", is_flag=True, help="Keep generated code as source to edit. Nothing is shared."
 )
+no_borrow = _option(
+    "--no-borrow", is_flag=True, help="Use only this command's own snapshot, and no other key's."
+)
 no_bytecode = _option(
     "--no-bytecode", is_flag=True, help="Do not share the bytecode that the environment lacks."
 )
@@ -194,9 +197,8 @@ def of_the_key(function: F) -> F:
 def of_a_run(function: F) -> F:
     """Those that `run` and `activate` have in common."""
     guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
-    for option in reversed(
-        [wait, *guarantees, not_secret, local_entries, no_bytecode, metrics, report, debug_log]
-    ):
+    sharing = not_secret, local_entries, no_borrow, no_bytecode
+    for option in reversed([wait, *guarantees, *sharing, metrics, report, debug_log]):
         function = option(function)
     return of_the_key(function)
 

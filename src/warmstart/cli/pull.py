@@ -8,6 +8,7 @@ from warmstart.cli import options
 @click.command(context_settings=options.WRAPS_A_COMMAND)
 @options.of_the_key
 @options.trust
+@options.no_borrow
 @options.no_bytecode
 @options.metrics
 @options.report

@@ -41,7 +41,7 @@ def run(
                 target=importlib.import_module, args=["warmstart.commands.run"]
             ).start()
         plan = options.plan(command, on_compile=mode, **rest)
-        if mode is OnCompile.ERROR_UNTIL_READY and not plan.health:
+        if mode is OnCompile.ERROR_UNTIL_READY and not plan.may_serve:
             raise click.UsageError("--on-compile=error-until-ready needs --ready for this command")
         if plan.settings.plain and plan.settings.strict:
             raise click.UsageError("--plain compiles for itself, so it cannot be a strict run")

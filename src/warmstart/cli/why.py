@@ -10,12 +10,14 @@ from warmstart.console import printable
 @click.command(context_settings=options.WRAPS_A_COMMAND)
 @options.of_the_key
 @options.trust
+@options.no_borrow
 @options.as_json
 @options.command
 def why(command: tuple[str, ...], json: bool, **settings: Any) -> int:
     """Say whether a command would start warm, and if not, what differs.
 
-    It starts nothing. The status is 0 for a hit, and 1 for a miss.
+    It starts nothing. The status is 0 for a hit: the command has a snapshot, or would borrow one
+    that differs in nothing that its compilers see. It is 1 if the command may have to compile.
 
     \b
     Example:
@@ -26,13 +28,6 @@ def why(command: tuple[str, ...], json: bool, **settings: Any) -> int:
     verdict = explain.why(options.plan(command, **settings))
     if json:
         print_json(verdict)
-    elif verdict.hit:
-        click.echo(f"hit: snapshot {verdict.snapshot}{', proven' * verdict.proven}")
     else:
-        lines = [f"miss: no snapshot for key {verdict.key[:12]} in {verdict.store}"]
-        lines += [f"  passed over {reason}" for reason in verdict.passed_over]
-        if verdict.snapshot:
-            lines += [f"the nearest is {verdict.snapshot}; from there to this command:"]
-            lines += [f"  {difference}" for difference in verdict.differences]
-        click.echo("\n".join(map(printable, lines)))
+        click.echo("\n".join(map(printable, verdict.lines())))
     return int(not verdict.hit)

@@ -33,7 +33,7 @@ class _Attached:
     def kill(self, failure: WarmstartError) -> None:
         say(str(failure))  # a process that is refused ends itself
 
-    def ready(self) -> WarmstartError | None:
+    def ready(self, server: Plan) -> WarmstartError | None:
         return None
 
     def wait(self) -> int:

@@ -29,12 +29,13 @@ _GRACE = 30.0
 # One to build, one for what only a warm start compiles, and one to show that this was all.
 PASSES = 3
 _MOST_NAMED = 5
+_NO_SERVER = "--requests needs a server; say where it listens with --ready"
 
 
 def prove(plan: Plan, requests: Sequence[Request]) -> None:
     store = open_store(plan.settings.store)
-    if requests and not plan.health:
-        raise WarmstartError("--requests needs a server; say where it listens with --ready")
+    if requests and not plan.may_serve:
+        raise WarmstartError(_NO_SERVER)
     if not plan.settings.publishes:
         raise WarmstartError("--trust needs --sign here, or the restart would refuse the snapshot")
     with reporting(plan.settings, store) as report:
@@ -45,11 +46,14 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
             fetch_models(plan, plan.command.models)
         for number in range(1, PASSES + 1):
             say(f"pass {number} of at most {PASSES}: starting the command as on a fresh host")
-            if (compiles := _one_pass(plan, store, report, requests)) is None:
+            compiles, server = _one_pass(plan, store, report, requests)
+            if compiles is None:
                 break
+            if server is not plan and not plan.settings.offline:  # only now are its models known
+                fetch_models(server, server.command.models)
             # With the models fetched, a restart also shows that the server needs no hub.
-            offline = plan.settings.offline or bool(plan.command.models)
-            settings = replace(plan.settings, force=False, offline=offline)
+            offline = plan.settings.offline or bool(server.command.models)
+            settings = replace(plan.settings, force=False, no_borrow=True, offline=offline)
             plan = replace(plan, settings=settings)
         else:
             raise WarmstartError(_unsettled(compiles or []))
@@ -64,13 +68,13 @@ class _Pass(Spawned):
         super().__init__(plan, Child())
         self._requests, self._is_stopped = requests, False
 
-    def ready(self) -> WarmstartError | None:
+    def ready(self, server: Plan) -> WarmstartError | None:
         """Warm it up; ask it to end, then insist. Either way that counts as success."""
         from warmstart.commands.warmup import warm_up
 
-        assert self._plan.health
+        assert server.health
         try:
-            warm_up(self._plan.health, self._plan.command.api_key, self._requests)
+            warm_up(server.health, server.command.api_key, self._requests)
         except Exception as error:  # or the server would run for ever
             return WarmstartError(debug.describe(error))
         self._is_stopped = True
@@ -88,8 +92,11 @@ class _Pass(Spawned):
 
 def _one_pass(
     plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]
-) -> list[Compile] | None:
-    """What it compiled, or None if no member did. Then the snapshot is published as proven."""
+) -> tuple[list[Compile] | None, Plan]:
+    """What it compiled, and the plan of its server.
+
+    None if no member compiled or borrowed. Then the snapshot is published as proven.
+    """
     earlier, coordinator = (
         len(report.compiles),
         Coordinator(plan, store, report, _Pass(plan, requests)),
@@ -97,10 +104,13 @@ def _one_pass(
     if status := coordinator.run():
         raise WarmstartError(f"the command ended with status {shell_status(status)}")
     state, job = coordinator.state, coordinator.tasks.job
+    if requests and not state.policy.is_server:
+        raise WarmstartError(_NO_SERVER)
     if state.unpublished:
         raise WarmstartError(f"could not publish: {state.unpublished}")
     compiles = [each for each in report.compiles[earlier:] if not state.policy.is_exempt(each)]
-    return compiles if compiles or (job and job.has_compiled) else None
+    is_new = compiles or state.verdict.has_borrowed or (job and job.has_compiled)
+    return compiles if is_new else None, coordinator.tasks.programs.server or plan
 
 
 def _check_writable(store: Store) -> None:

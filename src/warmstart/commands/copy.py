@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import msgspec
 
 from warmstart.errors import WarmstartError
+from warmstart.identity.lenders import announce
 from warmstart.snapshot.catalogue import catalogue, list_all
+from warmstart.snapshot.index import Index
 from warmstart.snapshot.manifest import Unusable
 from warmstart.snapshot.stored import SNAPSHOTS, Snapshot, Snapshots
 from warmstart.store.bounded import Bounded
@@ -40,6 +42,8 @@ def copy(
         if (f"{snapshots.key}/{snapshot.name}", snapshot.size) in present:
             return "present"
         snapshots.copy(snapshot, target)
+        manifest = snapshots.manifest(snapshot)
+        announce(Index(target, signer=manifest.signer or ""), manifest, manifest.compiles)
         return "copied"
 
     return _each(source, keys, trusted, transfer)

@@ -8,6 +8,7 @@ import msgspec
 from warmstart.identity.key import conceal, without_hash
 from warmstart.snapshot.catalogue import Listed, list_all, manifests
 from warmstart.snapshot.manifest import Manifest
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store.bounded import Bounded
 from warmstart.store.lease import LEASES, Lease
 
@@ -43,7 +44,8 @@ class Build(msgspec.Struct):
 
 
 def describe(store: Bounded, listed: Sequence[Listed]) -> list[Description]:
-    return [_describe(*pair) for pair in zip(listed, manifests(store, listed), strict=True)]
+    read = manifests(Snapshots(store, ""), listed)
+    return [_describe(*pair) for pair in zip(listed, read, strict=True)]
 
 
 def builds(store: Bounded, now: float) -> list[Build]:

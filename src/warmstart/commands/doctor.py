@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from warmstart.commands.foresee import foresee
 from warmstart.console import size
 from warmstart.errors import cause
 from warmstart.plan.plan import Plan
@@ -40,10 +41,15 @@ class Finding(msgspec.Struct):
 
 
 def examine(plan: Plan) -> Iterator[Finding]:
-    yield from _store(open_store(plan.settings.store))
+    yield from _store(store := open_store(plan.settings.store))
     yield _work_dir(plan.settings.work_dir)
     yield from _caches(plan.environ)
-    yield from _probe(plan)
+    if not (inner := foresee(plan, store)) and plan.interpreter:
+        detail = (
+            f"cannot tell which Python {plan.argv[0]} starts; trying {plan.interpreter.executable}"
+        )
+        yield Finding("warning", "probe", detail, "run it once, or name that one: doctor -- PYTHON")
+    yield from _probe(inner or plan)
 
 
 def _store(store: Store) -> Iterator[Finding]:

@@ -6,15 +6,26 @@ It removes only names that warmstart makes, and judges their age by the store's 
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from warmstart.entries.stored import ENTRIES
 from warmstart.jobs.rendezvous import JOBS
-from warmstart.snapshot.catalogue import Listed, catalogue, is_key, list_all, manifests
-from warmstart.snapshot.stored import PINS, SNAPSHOTS, USED, Snapshots, supersedes
+from warmstart.snapshot.catalogue import Listed, catalogue, in_parallel, is_key, list_all, manifests
+from warmstart.snapshot.index import INDEX, read_pointer
+from warmstart.snapshot.stored import (
+    PINS,
+    SNAPSHOTS,
+    USED,
+    Snapshot,
+    Snapshots,
+    retires,
+    supersedes,
+)
 from warmstart.store import aws
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Item, StoreError
@@ -25,9 +36,12 @@ from warmstart.workspace import eviction
 ABANDONED_AFTER = 3600.0
 # An upload in parts shows only when it began, and so does a job's start.
 _LONG_ABANDONED_AFTER = 86_400.0
+# How long a build that a newer one has replaced is kept, once no one borrows from it.
+_LENDS_FOR = 30 * 86_400.0
 _KEY, _SNAPSHOT = "[0-9a-f]{32}", "[0-9]+-[0-9a-f]{32}"
 _is_draft = re.compile(r"(?:.*/)?\.draft-[0-9a-f]{16}").fullmatch
 _is_entry = re.compile(rf"[\w-]+/[0-9a-f]/{_KEY}").fullmatch
+_is_pointer = re.compile(f"[0-9a-f]{{2}}/{_KEY}").fullmatch
 # By folder: what is of no use once it has been still for a while.
 _LEFTOVERS = {
     LEASES: ("dead lease", re.compile(rf"{_KEY}/[0-9]+(?:\.[0-9a-f]{{16}})?").fullmatch),
@@ -53,17 +67,28 @@ class Collector:
 
     def collect(self, max_size: int | None, older_than: float | None) -> Iterator[Removal]:
         listed = catalogue(self._store)
-        folders = (SNAPSHOTS, ENTRIES, USED, *_LEFTOVERS)
+        folders = (SNAPSHOTS, ENTRIES, USED, INDEX, *_LEFTOVERS)
         items = {folder: list_all(self._store, folder) for folder in folders}
         if not any(items.values()):
             return  # so a mistyped path is left as it was found
         now = self._now(max(item.modified for found in items.values() for item in found))
-        yield from self._leftovers(items, {each.key for each in listed}, now)
+        yield from self._leftovers(
+            items, {n for e in listed for n in (e.key, e.snapshot.digest)}, now
+        )
 
         entries = [item for item in items[ENTRIES] if _is_entry(item.name)]
         self.remaining = sum(e.snapshot.size for e in listed) + sum(e.size for e in entries)
-        superseded = set(self._superseded(listed))
+        outdone, retired = self._outdone(listed)
+        # A pruned build's key goes on being used, but not that build.
+        listed = [replace(e, used=e.lent) if e.snapshot in retired else e for e in listed]
+        superseded = {
+            each
+            for each in listed
+            if each.snapshot in outdone
+            or (each.snapshot in retired and now - _last_use(each) > _LENDS_FOR)
+        }
         candidates: list[Listed | Item] = [*reversed(listed), *entries]
+        kept = Counter(each.key for each in listed)
         for each in sorted(candidates, key=lambda e: (e not in superseded, _last_use(e))):
             if each in superseded:
                 reason = "superseded"
@@ -75,7 +100,9 @@ class Collector:
                 break
             if removal := self._remove(each, reason):
                 self.remaining -= removal.bytes
+                kept.subtract([each.key] if isinstance(each, Listed) else [])
                 yield removal
+        yield from self._dead_pointers(items[INDEX], {*+kept}, now)
 
     def _now(self, newest: float) -> float:
         """If it may not write, the newest object stands in, and nothing looks older than it is."""
@@ -110,12 +137,31 @@ class Collector:
             for name in aws.abort_old_uploads(self._store.location, before, dry_run=self._dry_run):
                 yield Removal(name, "abandoned upload", 0)
 
-    def _superseded(self, listed: list[Listed]) -> Iterator[Listed]:
+    def _dead_pointers(self, items: list[Item], keys: set[str], now: float) -> Iterator[Removal]:
+        """A young one may lead to a key that is still compiling."""
+        old = [
+            item
+            for item in items
+            if _is_pointer(item.name)
+            and item.modified
+            and now - item.modified > _LONG_ABANDONED_AFTER
+        ]
+        pointers = in_parallel(lambda item: read_pointer(self._store, f"{INDEX}/{item.name}"), old)
+        for item, pointer in zip(old, pointers, strict=True):
+            if not (pointer and pointer.key in keys):
+                yield self._delete(f"{INDEX}/{item.name}", "dead pointer", item.size)
+
+    def _outdone(self, listed: list[Listed]) -> tuple[set[Snapshot], set[Snapshot]]:
+        """Those that no one would read, and those that only borrowers would."""
+        superseded, retired = set(), set()
         for _, group in itertools.groupby(sorted(listed, key=lambda e: e.key), lambda e: e.key):
             if len(rivals := list(group)) > 1:
-                read = zip(rivals, manifests(self._store, rivals), strict=True)
-                known = [(each, manifest) for each, manifest in read if manifest]
-                yield from (e for e, old in known if any(supersedes(new, old) for _, new in known))
+                read = zip(rivals, manifests(Snapshots(self._store, ""), rivals), strict=True)
+                known = {each.snapshot: manifest for each, manifest in read if manifest}
+                for (snapshot, old), new in itertools.product(known.items(), known.values()):
+                    superseded |= {snapshot} if supersedes(new, old) else set()
+                    retired |= {snapshot} if retires(new, old) else set()
+        return superseded, retired
 
     def _remove(self, each: Listed | Item, reason: str) -> Removal | None:
         if isinstance(each, Item):

@@ -29,7 +29,7 @@ class Spawned:
     def kill(self, failure: WarmstartError) -> None:
         self._child.send(signal.SIGKILL)
 
-    def ready(self) -> WarmstartError | None:
+    def ready(self, server: Plan) -> WarmstartError | None:
         return None
 
     def wait(self) -> int:

@@ -2,16 +2,17 @@
 
 import msgspec
 
+from warmstart.commands.foresee import foresee
 from warmstart.identity.differences import Difference, nearest
+from warmstart.identity.fit import Program
+from warmstart.identity.lenders import AMONG, Lenders
 from warmstart.plan.plan import Plan
 from warmstart.snapshot.builds import best_build
-from warmstart.snapshot.manifest import Unusable
-from warmstart.snapshot.stored import Snapshots
+from warmstart.snapshot.index import Index
+from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.stored import Snapshot, Snapshots
 from warmstart.store import open_store
 from warmstart.store.interface import Missing
-
-# It reads a manifest for each, so this bounds its time in a store of any size.
-AMONG = 250
 
 
 class Verdict(msgspec.Struct, kw_only=True):
@@ -19,29 +20,78 @@ class Verdict(msgspec.Struct, kw_only=True):
 
     key: str
     store: str
-    hit: bool = False
-    snapshot: str | None = None  # the one that it would restore, or else the nearest
+    hit: bool = False  # by its own snapshot, or by one that differs in nothing that compilers see
+    snapshot: str | None = None  # the one that it would start from, or else the nearest
+    borrows: list[str] = []  # the caches that it would take from that, if it is another key's
     proven: bool = False
     differences: list[Difference] = []
     passed_over: list[str] = []
 
+    def lines(self) -> list[str]:
+        snapshot = f"snapshot {self.snapshot}{', proven' * self.proven}"
+        differences = [f"  {difference}" for difference in self.differences]
+        if self.hit and not differences:
+            return [f"hit: {snapshot}"]
+        if self.hit:
+            return [f"borrow: {snapshot}; it differs only in what no compiler sees:", *differences]
+        lacks = f"no snapshot for key {self.key[:12]} in {self.store}"
+        lines = [f"borrow, and may compile: {lacks}" if self.borrows else f"miss: {lacks}"]
+        lines += [f"  passed over {reason}" for reason in self.passed_over]
+        if self.snapshot:
+            lends = f", and lends {', '.join(self.borrows)}" * bool(self.borrows)
+            lines += [f"the nearest is {self.snapshot}{lends}; from there to this command:"]
+        return lines + differences
+
 
 def why(plan: Plan) -> Verdict:
-    store, trusted = open_store(plan.settings.store, read_only=True), plan.settings.trusted
-    verdict = Verdict(key=plan.key.digest, store=store.location)
-    snapshots = Snapshots(store, plan.key.digest, trusted)
-    build = best_build(snapshots, prefer_proven=False) if plan.member.has_peers else None
+    store, settings = open_store(plan.settings.store, read_only=True), plan.settings
+    inner = foresee(plan, store)
+    member = (inner or plan).member
+    key = plan.key.plus("member", str(member)) if member.has_peers else plan.key
+    verdict = Verdict(key=key.digest, store=store.location)
+    snapshots = Snapshots(store, key.digest, settings.trusted)
+    own = _own(snapshots, verdict, is_member=member.has_peers)
+    if own and (not inner or _is_of(own[1], inner.program)):
+        verdict.hit, verdict.snapshot, verdict.proven = True, own[0].digest[:12], own[1].proven
+        return verdict
+    lender = None
+    if inner and settings.borrows:
+        lenders = Lenders(snapshots, Index(store, settings.trusted), key)
+        lender = lenders.of(inner.program, needs_all=True) or lenders.of(inner.program)
+    if lender and lender.manifest.members:
+        complete = best_build(snapshots.of(lender.manifest.key), prefer_proven=True)
+        lender = lender if complete == lender.manifest.build else None
+    if lender:
+        verdict.hit, verdict.snapshot = lender.is_equal, lender.snapshot.digest[:12]
+        verdict.proven = lender.is_equal and lender.manifest.proven
+        verdict.borrows, verdict.differences = lender.caches, [*lender.differences]
+    elif not verdict.passed_over and (
+        near := nearest(snapshots, key, (inner or plan).program, AMONG)
+    ):
+        verdict.snapshot, verdict.differences = near.id, near.differences
+    return verdict
+
+
+def _own(
+    snapshots: Snapshots, verdict: Verdict, *, is_member: bool
+) -> tuple[Snapshot, Manifest] | None:
+    build = best_build(snapshots, prefer_proven=False) if is_member else None
     for snapshot in snapshots.list():
         try:
             manifest = snapshots.manifest(snapshot)
             if manifest.members and manifest.build != build:
                 raise Unusable("another member's part of its build is missing")
+            return snapshot, manifest
         except (Missing, Unusable) as reason:
             verdict.passed_over.append(f"{snapshot.digest[:12]}: {reason}")
-        else:
-            verdict.hit, verdict.snapshot = True, snapshot.digest[:12]
-            verdict.proven = manifest.proven
-            return verdict
-    if not verdict.passed_over and (found := nearest(store, plan.key.factors, trusted, AMONG)):
-        verdict.snapshot, verdict.differences = found.listed.id, found.differences
-    return verdict
+    return None
+
+
+def _is_of(manifest: Manifest, program: Program) -> bool:
+    """A launcher's key stays the same when what it starts does not."""
+    if not manifest.programs:
+        return True
+    seen = manifest.programs.get(program.suffix)
+    return seen is not None and (
+        not program.model_cache or program.may_have(program.model_cache, seen)
+    )

@@ -47,6 +47,9 @@ class Command(msgspec.Struct, frozen=True):
     api_key: str | None = None
     models: Sequence[Model] = ()
     member: Member = ALONE
+    name: str = ""  # of what it runs, as opposed to how
+    harmless: frozenset[str] = frozenset()  # those of its factors that reach no generated code
+    model_cache: str = ""  # for an engine, where it keeps the code of its model
 
     def __repr__(self) -> str:
         return "Command(...)"  # its settings may hold secrets

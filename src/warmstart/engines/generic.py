@@ -41,7 +41,11 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
         factor = f"script:{script.name}"
         factors[factor] = factors.get(factor, "") + file_fingerprint(script)
     member = members.of_torchrun(argv, settings, environ) or members.of_environment(environ)
-    return Command(factors, settings, api_key=dict(settings).get("--api-key"), member=member)
+    files = [factor.partition(":")[2] for factor in factors if factor.startswith("script:")]
+    module = words[2:3] if words[:2] == ["python", "-m"] else []
+    name = " ".join(dict.fromkeys([words[0], *module, *files]))
+    api_key = dict(settings).get("--api-key")
+    return Command(factors, settings, api_key=api_key, member=member, name=name)
 
 
 def is_option(word: str) -> bool:

@@ -41,6 +41,22 @@ def of_environment(environ: Mapping[str, str]) -> Member:
     return Member(" ".join(step), number(environ.get("SLURM_PROCID"), 0), size)
 
 
+def of_this_node(environ: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables of ranks that a launcher within the command has dealt out.
+
+    Those ranks are all one run. So are those that meet on loopback.
+    """
+    is_dealt = "LOCAL_RANK" in environ or _is_loopback(environ.get("MASTER_ADDR", ""))
+    hidden = "SLURM_STEP_NUM_TASKS", *["RANK"] * bool(is_dealt)
+    return {name: value for name, value in environ.items() if name not in hidden}
+
+
+def of_rank(node: Member, environ: Mapping[str, str]) -> Member:
+    """A node's rank, as torchrun tells it to its processes once it has been dealt out."""
+    size = number(environ.get("GROUP_WORLD_SIZE"), node.size)
+    return Member(node.job, number(environ["GROUP_RANK"], 0), size)
+
+
 def of_process_group(arguments: Mapping[str, Any], environ: Mapping[str, str]) -> Member:
     """From a call of `torch.distributed.init_process_group`."""
     rank, size = arguments.get("rank", -1), arguments.get("world_size", -1)

@@ -32,6 +32,28 @@ _IRRELEVANT = generic.IRRELEVANT | {
     )
     for name in names.split()
 }
+# These are in the key, which format v1 has fixed, but a model's graph is borrowed across them. The
+# tests hold the first group against the arguments of vLLM's front end.
+_HARMLESS = {
+    f"--{name}"
+    for names in (
+        "enable-auto-tool-choice exclude-tools-when-tool-choice-none tool-call-parser",
+        "tool-parser-plugin tool-server tool-strict-level lora-modules middleware tokens-only",
+        "trust-request-chat-template trust-request-mm-kwargs default-chat-template-kwargs",
+        "return-tokens-as-token-ids enable-prompt-tokens-details enable-per-request-metrics",
+        "enable-server-load-tracking enable-force-include-usage enable-tokenizer-info-endpoint",
+        "sse-keep-alive-interval cohere-is-reasoning-model cohere-format enable-scale-out",
+        "anthropic-disabled-thinking-effort fingerprint-mode fingerprint-value",
+        "dp-supervisor-probe-interval-s dp-supervisor-probe-timeout-s",
+        "dp-supervisor-probe-failure-threshold enable-flash-late-interaction",
+        # The engine's own: sampling, text, where files come from, and what is measured.
+        "seed reasoning-parser reasoning-parser-plugin structured-outputs-config",
+        "tokenizer tokenizer-mode tokenizer-revision allowed-local-media-path",
+        "allowed-media-domains kv-events-config prefix-caching-hash-algo kv-cache-memory-bytes",
+        "scheduling-policy collect-detailed-traces show-hidden-metrics-for-version",
+    )
+    for name in names.split()
+}
 # In a model's folder, these decide the graph. Weights do not.
 _MODEL_FILES = ("config.json", "params.json", "*quant*.json", "*.py")
 # Given in place of a draft model's name.
@@ -45,7 +67,7 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
     launcher = generic.describe(argv[:start], environ)
     factors = launcher.factors | _model_factors(options)
     for name, values in options.items():
-        if name.replace("--no-", "--", 1) not in _IRRELEVANT and (text := _canonical(name, values)):
+        if _long(name) not in _IRRELEVANT and (text := _canonical(name, values)):
             factors[f"option:{name}"] = text
     settings = [(name, value) for name, values in options.items() for value in values]
     api_key = _first(options, "--api-key") or environ.get("VLLM_API_KEY")
@@ -53,7 +75,22 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
     models = [] if on_modelscope else _models(options)
     is_launched = _first(options, "--distributed-executor-backend") == "external_launcher"
     member = launcher.member if is_launched else _member(options)
-    return Command(factors, launcher.settings + settings, _health(options), api_key, models, member)
+    harmless = {f"option:{name}" for name in options if _long(name.partition(".")[0]) in _HARMLESS}
+    return Command(
+        factors,
+        launcher.settings + settings,
+        _health(options),
+        api_key,
+        models,
+        member,
+        name="vllm serve",
+        harmless=frozenset(harmless | launcher.factors.keys()),
+        model_cache="vllm",
+    )
+
+
+def _long(name: str) -> str:
+    return name.replace("--no-", "--", 1)
 
 
 def _first(options: Options, name: str) -> str | None:

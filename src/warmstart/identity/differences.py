@@ -1,17 +1,20 @@
 """Why one key is not another."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from warmstart.identity.fit import DERIVED, Program
 from warmstart.identity.interpreter import is_bytecode
-from warmstart.identity.key import conceal, hash_of, without_hash
+from warmstart.identity.key import Key, conceal, hash_of, without_hash
 from warmstart.snapshot.catalogue import Listed, catalogue, manifests
-from warmstart.store.bounded import Bounded
+from warmstart.snapshot.manifest import Manifest
+from warmstart.snapshot.stored import Snapshot, Snapshots
 
 # What runs, as opposed to how. A snapshot of another program or model is far, however few differ.
 _SUBJECT = ("command", "option:--model")
 _SUBJECT_WEIGHT = 10
+_MOST_NAMED = 3
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -28,12 +31,13 @@ class Difference(msgspec.Struct, frozen=True):
 
 
 class Nearest(msgspec.Struct, frozen=True):
-    listed: Listed
+    snapshot: Snapshot
+    manifest: Manifest
     differences: list[Difference]
 
     @property
-    def distance(self) -> int:
-        return sum(_SUBJECT_WEIGHT if d.factor in _SUBJECT else 1 for d in self.differences)
+    def id(self) -> str:
+        return self.snapshot.digest[:12]
 
 
 def differences(was: Mapping[str, str], now: Mapping[str, str]) -> list[Difference]:
@@ -45,22 +49,42 @@ def differences(was: Mapping[str, str], now: Mapping[str, str]) -> list[Differen
     return [Difference(name, was.get(name), now.get(name)) for name in ordered]
 
 
-def nearest(
-    store: Bounded, factors: Mapping[str, str], trusted: Collection[str], among: int
-) -> Nearest | None:
-    """Of the `among` keys that were used last, the one with the fewest other factors."""
+def differences_from(manifest: Manifest, key: Key, program: Program) -> list[Difference]:
+    """Those that a compiler could see; or if there are none, those of the two keys."""
+    seen = [differences(factors, program.factors) for factors in manifest.programs.values()]
+    shown = [[each for each in found if each.factor not in DERIVED] for found in seen]
+    return min(shown, key=distance, default=[]) or differences(manifest.factors, key.factors)
+
+
+def distance(found: Iterable[Difference]) -> int:
+    return sum(_SUBJECT_WEIGHT if each.factor in _SUBJECT else 1 for each in found)
+
+
+def brief(found: Sequence[Difference]) -> str:
+    more = len(found) - _MOST_NAMED
+    return "; ".join(map(str, found[:_MOST_NAMED])) + f"; {more} more in `warmstart why`" * (
+        more > 0
+    )
+
+
+def recent(snapshots: Snapshots, among: int) -> Iterator[tuple[Snapshot, Manifest]]:
+    """The best snapshot of each of the `among` keys that were used last."""
     latest: dict[str, Listed] = {}
-    for each in catalogue(store):
+    for each in catalogue(snapshots.store):
         latest.setdefault(each.key, each)
     listed = list(latest.values())[:among]
+    for each, manifest in zip(listed, manifests(snapshots, listed), strict=True):
+        if manifest and not is_bytecode(manifest.factors):
+            yield each.snapshot, manifest
+
+
+def nearest(snapshots: Snapshots, key: Key, program: Program, among: int) -> Nearest | None:
     found = [
-        Nearest(each, changes)
-        for each, manifest in zip(listed, manifests(store, listed, trusted), strict=True)
-        if manifest
-        and not is_bytecode(manifest.factors)
-        and (changes := differences(manifest.factors, factors))
+        Nearest(snapshot, manifest, changes)
+        for snapshot, manifest in recent(snapshots, among)
+        if (changes := differences_from(manifest, key, program))
     ]
-    return min(found, key=lambda each: each.distance, default=None)
+    return min(found, key=lambda each: distance(each.differences), default=None)
 
 
 def _shown(value: str | None) -> str:

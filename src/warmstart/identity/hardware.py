@@ -20,11 +20,11 @@ _MODEL_FIELDS = (
 )
 
 
-def hardware_factors(environ: Mapping[str, str]) -> Factors:
+def hardware_factors(environ: Mapping[str, str], cores: int = 0) -> Factors:
     return {
         **cpu_factors(Path("/proc/cpuinfo").read_text()),
         # Inductor writes the number of threads into its kernels.
-        "threads": f"{len(os.sched_getaffinity(0))} of {os.cpu_count()}",
+        "threads": f"{cores or len(os.sched_getaffinity(0))} of {os.cpu_count()}",
         **_nvidia_factors(environ),
         **_other_accelerators(),
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from warmstart.identity.key import Factors, file_fingerprint
-from warmstart.probe.caches import distributions
+from warmstart.probe.program import distributions
 
 QUESTION = "import sys; print('\\n' + ascii((sys.version, sys.prefix, sys.path[1:])))"
 _BYTECODE = "(bytecode)"

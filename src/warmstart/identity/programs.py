@@ -45,6 +45,28 @@ def find_python(command: Sequence[str], environ: Mapping[str, str]) -> str | Non
     return None
 
 
+def is_launcher(command: Sequence[str], environ: Mapping[str, str]) -> bool:
+    """Whether it only leads to the program, as a shell does, or `conda run`."""
+    path = find(command[0], environ) or command[0]
+    if is_python(Path(path).name):
+        return False
+    head = script_head(path) or ""
+    in_python = "'''exec'" in head or "python" in head.partition("\n")[0]
+    return not in_python or [*command[1:2]] == ["run"]
+
+
+def as_typed(words: Sequence[str]) -> Sequence[str]:
+    """A Python's own words, without the interpreter that an installed script has put first."""
+    rest = [*itertools.dropwhile(re.compile("-[bBdOPqsuv]+").fullmatch, words[1:])]
+    is_script = (
+        is_python(Path(words[0]).name)
+        and rest
+        and not rest[0].endswith(".py")
+        and os.path.isfile(rest[0])
+    )
+    return [os.path.abspath(rest[0]), *rest[1:]] if is_script and script_head(rest[0]) else words
+
+
 def isolating_flag(command: Sequence[str], environ: Mapping[str, str]) -> str | None:
     """The flag, if there is one, with which the command's Python would skip `sitecustomize`."""
     program = find(command[0], environ)

@@ -16,7 +16,6 @@ from warmstart.jobs.part import Part
 from warmstart.jobs.rendezvous import COMPILED, VETO, Choice, Rendezvous
 from warmstart.plan.settings import Settings
 from warmstart.report.report import Report
-from warmstart.snapshot.builds import best_build
 from warmstart.store.interface import StoreError
 from warmstart.transfer.publish import Publisher
 from warmstart.transfer.restore import Restorer
@@ -28,15 +27,10 @@ _MOST_CHECKED = 8
 
 class Job:
     def __init__(
-        self, member: Member, restorer: Restorer, settings: Settings, report: Report
+        self, member: Member, part: Part, restorer: Restorer, settings: Settings, report: Report
     ) -> None:
-        self._member, self._restorer, self._settings, self._report = (
-            member,
-            restorer,
-            settings,
-            report,
-        )
-        self.part = Part(restorer, settings)
+        self._member, self.part, self._restorer = member, part, restorer
+        self._settings, self._report = settings, report
         self._choice = Choice(None, "")
         self._is_confirmed = self._is_apart = False
         self._rendezvous: Rendezvous | None = None
@@ -47,11 +41,6 @@ class Job:
 
     def join(self) -> bool:
         """False if another job is in this workspace. Then this run needs one apart."""
-        if self._member.rank is None:
-            self._report.warn(
-                "this node's rank is not known yet, so it shares nothing; "
-                "put warmstart around each rank, or give --member"
-            )
         with self._or_alone():
             if rendezvous := self._rendezvous:
                 self._choice = self._choose()
@@ -117,7 +106,7 @@ class Job:
         snapshots, settings, warm = self._restorer.snapshots, self._settings, None
         if not settings.force:
             among = None if settings.strict or settings.read_only else _MOST_CHECKED
-            warm = best_build(snapshots, prefer_proven=settings.strict, among=among)
+            warm = self.part.best_build(among)
         return Choice.make(warm, max((each.generation for each in snapshots.list()), default=0) + 1)
 
     def _sit(self, rendezvous: Rendezvous) -> None:
@@ -137,7 +126,7 @@ class Job:
             not self._choice.fresh or self._restorer.ledger.read().pulled
         ):
             return True  # this host's copy may serve, since a miss is refused
-        return self._member.rank is not None and self.part.take(None)
+        return self.part.take(None)
 
     @contextlib.contextmanager
     def _or_alone(self) -> Iterator[None]:

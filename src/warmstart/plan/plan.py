@@ -1,20 +1,25 @@
 """All that is known of a run before it starts: its key, and the environment that it gets."""
 
+import contextlib
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from warmstart import engines, probe
-from warmstart.engines import hub
+from warmstart.engines import hub, members
 from warmstart.engines.command import Command, Endpoint, Member, Model
 from warmstart.entries.policy import POLICY_VARIABLE
+from warmstart.identity.differences import Nearest, brief
+from warmstart.identity.fit import Program
 from warmstart.identity.hardware import hardware_factors
 from warmstart.identity.interpreter import QUESTION, Interpreter
-from warmstart.identity.key import Key
-from warmstart.identity.programs import find_python
+from warmstart.identity.key import Factors, Key
+from warmstart.identity.programs import as_typed, find_python, is_launcher
 from warmstart.identity.queries import Query
 from warmstart.identity.secrets import redact, secret_values, unless_secret
 from warmstart.identity.toolchain import toolchain_factors
@@ -28,6 +33,20 @@ from warmstart.probe.children import boot_first
 _AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
 
 
+_directory_lock = threading.RLock()
+
+
+class Introduction(msgspec.Struct, frozen=True):
+    """What a Python process of the command tells of itself."""
+
+    argv: list[str]
+    environ: dict[str, str]
+    directory: str
+    cores: int
+    suffix: str
+    interpreter: Interpreter
+
+
 class Plan(msgspec.Struct, frozen=True):
     argv: Sequence[str]
     environ: Mapping[str, str]
@@ -35,6 +54,8 @@ class Plan(msgspec.Struct, frozen=True):
     command: Command
     interpreter: Interpreter | None
     key: Key
+    program: Program
+    is_launcher: bool = False  # so `program` is only a guess, and its processes will tell
 
     @classmethod
     def make(cls, argv: Sequence[str], environ: Mapping[str, str], settings: Settings) -> "Plan":
@@ -43,19 +64,33 @@ class Plan(msgspec.Struct, frozen=True):
         command = engines.recognise(argv, environ)
         host = toolchain_factors(environ) | hardware_factors(environ)
         interpreter = Interpreter.read(python, query.lines()) if python and query else None
-        factors = {
-            **command.factors,
-            **variable_factors(environ),
-            **(interpreter.factors() if interpreter else {}),
-            **host,
-            **{f"key:{name}": value for name, value in settings.key.items()},
-            "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
-            "probe": probe.VERSION,
-        }
-        key, member = Key.of(factors, settings.ignore), settings.member or command.member
-        key = key.plus("member", str(member)) if member.has_peers else key
-        key = key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore
-        return cls(argv, environ, settings, command, interpreter, key)
+        key = _key(command, environ, interpreter, host, settings)
+        program = _program(key, command, "")
+        return cls(
+            argv, environ, settings, command, interpreter, key, program, is_launcher(argv, environ)
+        )
+
+    def inside(self, told: Introduction) -> "Plan":
+        """The plan of one of the command's processes. Behind a launcher, its arguments count."""
+        environ, member = told.environ, self.member
+        has_own_rank = member.rank is None and "GROUP_RANK" in environ
+        was, now = (Program.of(variable_factors(each)) for each in (self.environ, environ))
+        if was == now and not (self.is_launcher or has_own_rank or told.suffix):
+            return self
+        argv, command = self.argv, self.command
+        with within(told.directory):
+            if self.is_launcher:
+                argv = as_typed(told.argv)
+                command = engines.recognise(argv, members.of_this_node(environ))
+            host = toolchain_factors(environ) | hardware_factors(environ, told.cores)
+            if has_own_rank:
+                member = members.of_rank(member, environ)
+            elif not (member.has_peers or self.settings.member):
+                member = command.member
+            settings = replace(self.settings, member=member)
+            key = _key(command, environ, told.interpreter, host, settings)
+        program = _program(key, command, told.suffix)
+        return Plan(argv, environ, settings, command, told.interpreter, key, program)
 
     @property
     def member(self) -> Member:
@@ -64,6 +99,12 @@ class Plan(msgspec.Struct, frozen=True):
     @property
     def health(self) -> Endpoint | None:
         return Endpoint(self.settings.ready) if self.settings.ready else self.command.health
+
+    @property
+    def may_serve(self) -> bool:
+        from warmstart.engines.launchers import hides_command
+
+        return bool(self.health) or hides_command(self.argv, self.environ)
 
     @property
     def secrets(self) -> Mapping[str, str]:
@@ -86,9 +127,10 @@ class Plan(msgspec.Struct, frozen=True):
     def bare_environment(self) -> dict[str, str]:
         return {**self.environ, **(hub.OFFLINE if self.settings.offline else {})}
 
-    def no_snapshot(self, key: Key, store: str) -> str:
+    def no_snapshot(self, key: Key, store: str, near: Nearest | None) -> str:
+        how = f"; the nearest, {near.id}, differs in: {brief(near.differences)}" if near else ""
         mend = self.command_line("compile")
-        return f"no snapshot for key {key} in {store}; make one with: {mend}"
+        return f"no snapshot for key {key} in {store}{how}; make one with: {mend}"
 
     def no_model(self, model: Model) -> str:
         return f"{model.name} is not on this host; fetch it with: {self.command_line('pull')}"
@@ -130,10 +172,55 @@ class Plan(msgspec.Struct, frozen=True):
             environ[variables.STRICT] = self.settings.on_compile.value
         return {
             **environ,
-            **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
+            **places(workspace, channel),
             "PYTHONPATH": boot_first(self.environ.get("PYTHONPATH", "")),
-            variables.WORKSPACE: str(workspace),
             POLICY_VARIABLE: self.settings.for_entries.encode(),
-            variables.CHANNEL: str(channel),
             variables.PYTHON: self.interpreter.prefix if self.interpreter else "",
+            variables.PROGRAM: "",
         }
+
+
+def places(workspace: Path, channel: Path) -> dict[str, str]:
+    """The variables that lead a process to a workspace."""
+    return {
+        **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
+        variables.WORKSPACE: str(workspace),
+        variables.CHANNEL: str(channel),
+    }
+
+
+def _key(
+    command: Command,
+    environ: Mapping[str, str],
+    interpreter: Interpreter | None,
+    host: Factors,
+    settings: Settings,
+) -> Key:
+    factors = {
+        **command.factors,
+        **variable_factors(environ),
+        **(interpreter.factors() if interpreter else {}),
+        **host,
+        **{f"key:{name}": value for name, value in settings.key.items()},
+        "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
+        "probe": probe.VERSION,
+    }
+    key, member = Key.of(factors, settings.ignore), settings.member or command.member
+    key = key.plus("member", str(member)) if member.has_peers else key
+    return key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore
+
+
+def _program(key: Key, command: Command, suffix: str) -> Program:
+    factors = {name: value for name, value in key.factors.items() if name not in command.harmless}
+    return Program.of(factors | {"program": command.name}, suffix, command.model_cache)
+
+
+@contextlib.contextmanager
+def within(directory: str) -> Iterator[None]:
+    """A process's words may name files relative to it. All of warmstart's own are absolute."""
+    with _directory_lock, contextlib.ExitStack() as undo:
+        with contextlib.suppress(OSError):
+            undo.callback(os.close, before := os.open(".", os.O_PATH))
+            os.chdir(directory)
+            undo.callback(os.chdir, before)
+        yield

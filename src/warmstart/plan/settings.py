@@ -41,6 +41,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     trust: frozenset[str] = frozenset()
     local_entries: bool = False
     plain: bool = False
+    no_borrow: bool = False
     no_bytecode: bool = False
     no_standby: bool = False
     metrics: Path | None = None
@@ -58,6 +59,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def publishes(self) -> bool:
         """Not what runs with the same settings would refuse."""
         return not (self.read_only or self.plain) and (self.sign is not None or not self.trust)
+
+    @property
+    def borrows(self) -> bool:
+        return not (self.no_borrow or self.force or self.plain)
 
     @property
     def for_entries(self) -> Policy:

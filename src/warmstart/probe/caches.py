@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-import site
-import sys
 
-from . import supervisor, variables
+from . import program, supervisor, variables
 from .records import Cache
 
 _workspace = _python = ""
@@ -20,7 +18,6 @@ def read_variables() -> None:
     _python = os.environ.get(variables.PYTHON, "")
     _workspace = os.environ.get(variables.WORKSPACE, "")
     _uses_digests = bool(_workspace) and variables.NO_DIGESTS not in os.environ
-    _environment_suffix.cache_clear()
     check_place.cache_clear()
 
 
@@ -40,7 +37,7 @@ def in_workspace(path: str) -> bool:
 
 def folder(cache: Cache) -> str:
     """Where its variable points, unless a framework has moved it."""
-    return os.path.join(_workspace, cache.folder) + _environment_suffix()
+    return os.path.join(_workspace, cache.folder) + program.suffix(_python)
 
 
 @functools.lru_cache(maxsize=64)
@@ -48,30 +45,6 @@ def check_place(compiler: str, path: str, cache: Cache) -> None:
     """A compiler is about to read its cache at `path`. What it finds outside, no snapshot holds."""
     if _workspace and not in_workspace(path):
         supervisor.tell("outside", compiler=compiler, what=path, reason=cache.variable)
-
-
-@functools.cache
-def _environment_suffix() -> str:
-    """A wrapper can start any interpreter. One that is not in the key gets caches of its own."""
-    if sys.prefix == _python:
-        return ""
-    import hashlib
-
-    installed = [name for name, _ in distributions(site.getsitepackages())]
-    return (
-        "-" + hashlib.sha256(repr([sys.version, sys.prefix, installed]).encode()).hexdigest()[:12]
-    )
-
-
-def distributions(path: list[str]) -> list[tuple[str, str]]:
-    """The name and the folder of each distribution's metadata, in the order that imports see."""
-    return [
-        (name, entry)
-        for entry in path
-        if os.path.isdir(entry) and os.access(entry, os.R_OK)
-        for name in sorted(os.listdir(entry))
-        if name.endswith((".dist-info", ".egg-info"))
-    ]
 
 
 read_variables()

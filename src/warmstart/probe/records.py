@@ -5,6 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+# A *need* is a regular expression for the names of factors. Code is borrowed only from a run that
+# agrees on all of its needs. These are shared by several compilers.
+CPU = ("cpu-features",)
+CXX = (r"compiler:c\+\+", "env:(?:CXX|(?:C|CXX|CPP|LD)FLAGS|CPATH|.*_INCLUDE_PATH|LIBRARY_PATH)")
+NVCC = ("compiler:nvcc", *CXX)
+# Inductor's C++ kernels have their number of threads written into them.
+INDUCTOR_CPU = (*CPU, *CXX, "threads", "env:(?:OMP|MKL)_NUM_THREADS")
+# For code whose own key is not trusted to tell two models, or two sets of options, apart.
+COMMAND = ("program", "command", "(?:option|script|model|hf-config-path):.*", "python-prefix")
+
 
 class Cache(NamedTuple):
     variable: str
@@ -14,6 +24,10 @@ class Cache(NamedTuple):
     is_hooked: bool = True
     # If not, a strict run only reports such a file.
     stops_strict_run: bool = True
+    # Beyond those of its compiler.
+    needs: tuple[str, ...] = ()
+    # It holds Inductor's output, of which only the C++ kernels need `INDUCTOR_CPU`.
+    is_mixed: bool = False
 
 
 class Compiler(NamedTuple):
@@ -22,6 +36,9 @@ class Compiler(NamedTuple):
     caches: tuple[Cache, ...]
     # Regular expressions for the variables that steer it, and so are factors of the key.
     factors: tuple[str, ...] = ()
+    # What its code needs besides those variables; and the compilers whose needs it has as well.
+    needs: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
     # Without these variables it leaves some of its work out of its cache. The user's value wins.
     defaults: Mapping[str, str] = {}
     # Patterns for the names of files and folders that no snapshot takes.

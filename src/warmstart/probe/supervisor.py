@@ -15,11 +15,12 @@ import fcntl
 import json
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from . import link, variables
+from . import link, program, variables
 
 T = TypeVar("T")
 
@@ -35,17 +36,28 @@ HEARTBEAT = "heartbeat"
 # Seconds. The first is far longer than a seal takes; after the second a supervisor is stopped.
 _LOCK_PATIENCE, _SILENCE = 10.0, 30.0
 
-_channel, _strict = "", False
+_channel, _strict, _program = "", False, 0
 
 
 def read_variables() -> None:
-    """Once, so that a program that clears its environment is still supervised."""
-    global _channel, _strict
+    """Once, so that a program that clears its environment is still supervised.
+
+    That is as it imports its first framework. It introduces itself then, unless an ancestor in the
+    same interpreter has. The reply may send it to another workspace.
+    """
+    global _channel, _strict, _program
     _channel = os.environ.get(variables.CHANNEL, "")
     _strict = os.environ.get(variables.STRICT) == "error"
-
-
-read_variables()
+    number, _, prefix = os.environ.get(variables.PROGRAM, "").partition(" ")
+    _program = int(number) if number.isdecimal() else 0
+    if _channel and prefix != sys.prefix and __package__ == "_warmstart_probe":
+        with contextlib.suppress(OSError):
+            described = program.describe(os.environ.get(variables.PYTHON, ""))
+            if reply := tell("program", value=json.dumps(described)):
+                os.environ.update(reply["set"])
+                _channel, _program = os.environ[variables.CHANNEL], reply["program"]
+                if reply["is_inherited"]:
+                    os.environ[variables.PROGRAM] = f"{_program} {sys.prefix}"
 
 
 def scratch() -> str | None:
@@ -66,15 +78,18 @@ def await_restore() -> None:
 
 def gate() -> contextlib.AbstractContextManager[Any]:
     """Around the call in which a compiler looks up its artifact. It may wait for another run."""
-    return _span("gate")
+    return _span("gate", program=_program)
 
 
-def look_up(find: Callable[[], T], found: Callable[[T], object] = bool) -> T:
-    """Run a compiler's own lookup. On a miss another run may build it: then look again."""
+def look_up(find: Callable[[], T], found: Callable[[T], object] = bool, at: object = "") -> T:
+    """Run a compiler's own lookup. On a miss another run may have it, or build it: look again.
+
+    `at` is a path in the compiler's cache that holds its key. By that, other keys' runs find it.
+    """
     with gate() as version:
-        attempt = 0
+        attempt, asker = 0, {"what": str(at), "program": _program, "pid": os.getpid()}
         while not found(result := find()):
-            latest = tell("miss", version=version, attempt=attempt)
+            latest = tell("miss", version=version, attempt=attempt, **asker)
             if latest in (version, None):
                 break
             version, attempt = latest, attempt + 1
@@ -84,7 +99,7 @@ def look_up(find: Callable[[], T], found: Callable[[T], object] = bool) -> T:
 @contextlib.contextmanager
 def compiling(compiler: str, what: str) -> Iterator[None]:
     """Around work that runs only on a real compile. If that is refused, the process ends here."""
-    with _span("compile", compiler=compiler, what=what) as allowed:
+    with _span("compile", compiler=compiler, what=what, program=_program) as allowed:
         if allowed is False or (allowed is None and _strict):
             _halt(f"refused to compile {compiler} {what!a}", REFUSED)
         with _holding_cache():
@@ -176,3 +191,6 @@ def _receive(connection: _socket.socket) -> bytearray:
 def _send(connection: _socket.socket, message: object) -> None:
     with contextlib.suppress(OSError):
         connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+
+read_variables()

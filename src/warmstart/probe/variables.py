@@ -7,6 +7,8 @@ CHANNEL = PREFIX + "CHANNEL"
 WORKSPACE = PREFIX + "WORKSPACE"
 # The `sys.prefix` whose packages are in the key.
 PYTHON = PREFIX + "PREFIX"
+# Set by a process that has introduced itself, for its descendants: its number and its `sys.prefix`.
+PROGRAM = PREFIX + "PROGRAM"
 # Set when the run must see every compile: "error" if none may ever go ahead.
 STRICT = PREFIX + "STRICT"
 # Set when a strict run starts from a snapshot whose compilers' keys hold no source digests.

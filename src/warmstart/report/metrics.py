@@ -24,7 +24,8 @@ def write_metrics(report: Report, path: Path) -> None:
     gauge("outcome", "1 for what the run came to.", "outcome", **outcomes)
     gauge("ready", "Whether the command has answered its readiness URL.", value=report.ready)
     gauge("waited_seconds", "Time spent waiting for other runs.", value=report.waited_seconds)
-    gauge("restore_seconds", "Time spent restoring.", value=sum(e.seconds for e in report.restored))
+    restoring = sum(each.seconds for each in (*report.restored, *report.borrowed))
+    gauge("restore_seconds", "Time spent restoring and borrowing.", value=restoring)
     gauge(
         "compiles", "Compiles.", "phase", before_ready=len(report.compiles) - late, after_ready=late
     )

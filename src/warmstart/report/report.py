@@ -55,6 +55,7 @@ class Report(msgspec.Struct, kw_only=True):
     store_requests: int = 0
     store_errors: int = 0
     restored: list[Transfer] = []
+    borrowed: list[Transfer] = []
     published: list[Transfer] = []
     compiles: list[Compile] = []
     warnings: list[str] = []

@@ -25,7 +25,7 @@ class NotAnArtifact(WarmstartError):
 
 def sources(content: bytes) -> list[tuple[str, str, str]]:
     """Each program once: its kind, a name for its file, and its text."""
-    if not (_is_pickle(content) or _is_container(content)):
+    if not (is_pickle(content) or is_container(content)):
         looks_cut = content[:1] == b"\x80" or content[4:8] == bytes(4)
         raise NotAnArtifact(
             "it is truncated or damaged"
@@ -42,6 +42,10 @@ def sources(content: bytes) -> list[tuple[str, str, str]]:
         elif text.lstrip().startswith("class ") and "def forward(" in text:
             found.setdefault(text, ("graph", "graph.py"))
     return [(kind, name, text) for text, (kind, name) in found.items()]
+
+
+def fields(container: bytes) -> Iterator[tuple[int, int]]:
+    return _Reader(len(container) * _WORK_PER_BYTE).fields(container)
 
 
 def kernels(wrapper: str) -> Iterator[tuple[str, str, str]]:
@@ -64,9 +68,9 @@ class _Reader:
         self._spend(len(content))
         if depth > _DEEPEST:
             return
-        if _is_container(content):
+        if is_container(content):
             yield from self._in_container(content, depth)
-        elif _is_pickle(content):
+        elif is_pickle(content):
             try:
                 for _, value, _ in pickletools.genops(content):
                     if isinstance(value, str) and len(value) >= _SHORTEST:
@@ -78,14 +82,21 @@ class _Reader:
                     raise NotAnArtifact("it is truncated or damaged") from None
 
     def _in_container(self, content: bytes, depth: int) -> Iterator[str]:
-        """Which integers are lengths depends on the version, so each is tried as one."""
+        for start, end in self.fields(content):
+            yield from self.strings(content[start:end], depth + 1)
+
+    def fields(self, container: bytes) -> Iterator[tuple[int, int]]:
+        """Where those are that are pickles or containers.
+
+        Which integers are lengths depends on the version, so each is tried as one.
+        """
         at = 4
-        while match := _LENGTH.search(content, at):
+        while match := _LENGTH.search(container, at):
             start, at = match.start() + 8, match.start() + 1
-            if (end := start + int.from_bytes(match[1], "big")) <= len(content):
+            if (end := start + int.from_bytes(match[1], "big")) <= len(container):
                 self._spend(end - start)
-                if _is_pickle(field := content[start:end]) or _is_container(field):
-                    yield from self.strings(field, depth + 1)
+                if is_pickle(field := container[start:end]) or is_container(field):
+                    yield start, end
                     at = end
 
     def _spend(self, count: int) -> None:
@@ -94,10 +105,10 @@ class _Reader:
             raise NotAnArtifact("its layout is not that of any known artifact")
 
 
-def _is_pickle(content: bytes) -> bool:
+def is_pickle(content: bytes) -> bool:
     return content[:1] == b"\x80" and b"\2" <= content[1:2] <= b"\5" and content.endswith(b".")
 
 
-def _is_container(content: bytes) -> bool:
+def is_container(content: bytes) -> bool:
     checksum = int.from_bytes(content[:4], "big")
     return len(content) > 12 and zlib.crc32(memoryview(content)[4:]) == checksum

@@ -1,8 +1,9 @@
 """All the snapshots of a store: when each was last used, which are pinned, and finding one."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import msgspec
 
@@ -10,7 +11,10 @@ from warmstart.errors import WarmstartError
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.stored import PINS, SNAPSHOTS, USED, Snapshot, Snapshots
 from warmstart.store.bounded import Bounded
-from warmstart.store.interface import Item, Missing
+from warmstart.store.interface import Item, Missing, Store
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 is_key = re.compile("[0-9a-f]{32}").fullmatch
 # A listing of a whole store shows no progress, and over NFS it is a request for every key.
@@ -25,46 +29,48 @@ class Listed(msgspec.Struct, frozen=True):
     published: float  # both by the store's clock
     used: float
     pinned: bool
+    lent: float = 0.0  # when it was last borrowed from, or else published
 
     @property
     def id(self) -> str:
         return self.snapshot.digest[:12]
 
 
-def list_all(store: Bounded, folder: str) -> list[Item]:
+def list_all(store: Store, folder: str) -> list[Item]:
     store.list("v1/nothing")  # so that a hung store fails within the usual deadline
-    return store.within(_LISTING_DEADLINE).list(folder)
+    return (store.within(_LISTING_DEADLINE) if isinstance(store, Bounded) else store).list(folder)
 
 
-def catalogue(store: Bounded) -> list[Listed]:
+def catalogue(store: Store) -> list[Listed]:
     """The most recently used first; within a key, the best first."""
     used = {item.name: item.modified for item in list_all(store, USED)}
     pinned = {item.name for item in list_all(store, PINS)}
     found = [
-        Listed(
-            key, snapshot, item.modified, max(item.modified, used.get(key, 0)), item.name in pinned
-        )
+        Listed(key, snapshot, item.modified, max(lent, used.get(key, 0)), item.name in pinned, lent)
         for item in list_all(store, SNAPSHOTS)
         for key, _, name in [item.name.partition("/")]
         if is_key(key) and (snapshot := Snapshot.parse(name, item.size))
+        for lent in [max(item.modified, used.get(snapshot.digest, 0))]
     ]
     return sorted(found, key=lambda e: (-e.used, e.key, -e.snapshot.generation, e.snapshot.digest))
 
 
-def manifests(
-    store: Bounded, listed: Sequence[Listed], trusted: Collection[str] = ()
-) -> list[Manifest | None]:
+def manifests(snapshots: Snapshots, listed: Sequence[Listed]) -> list[Manifest | None]:
     """None for one that is unusable, or has gone since the listing."""
 
     def read(each: Listed) -> Manifest | None:
         try:
-            return Snapshots(store, each.key, trusted).manifest(each.snapshot)
+            return snapshots.of(each.key).manifest(each.snapshot)
         except (Missing, Unusable):
             return None
 
+    return in_parallel(read, listed)
+
+
+def in_parallel(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     pool = ThreadPoolExecutor(_READERS)
     try:
-        return list(pool.map(read, listed))
+        return list(pool.map(request, items))
     finally:
         pool.shutdown(cancel_futures=True)
 

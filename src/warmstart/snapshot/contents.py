@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import xxhash
 
@@ -15,6 +16,10 @@ from warmstart.store.interface import CHUNK
 
 # Size, and modification time in whole seconds, which is what a snapshot keeps.
 Stamp = tuple[int, int]
+
+# A file counts as read once its access time has caught up with its last change. To mark it unread,
+# that time is set back by this many seconds: by no more, or a cleaner would take it for stale.
+UNREAD = 1.0
 
 # Each compiler's record has more.
 _NEVER = (
@@ -48,13 +53,24 @@ def digest(path: str, *, is_link: bool) -> str:
     """Against accidents on this host, and quick enough for every start. BLAKE3 guards the store."""
     if is_link:
         return os.fsencode(os.readlink(path)).hex()
-    hasher, descriptor = xxhash.xxh3_64(), os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    hasher, descriptor = xxhash.xxh3_64(), _open_unseen(path, os.O_RDONLY)
     try:
         while chunk := os.read(descriptor, CHUNK):
             hasher.update(chunk)
     finally:
         os.close(descriptor)
     return hasher.hexdigest()
+
+
+def open_unseen(path: str | Path) -> BinaryIO:
+    """To read a file and leave its access time, which tells whether a compiler has used it."""
+    return open(path, "rb", opener=_open_unseen)
+
+
+def _open_unseen(path: str, flags: int) -> int:
+    with contextlib.suppress(PermissionError):  # only its owner may
+        return os.open(path, flags | os.O_NONBLOCK | os.O_NOATIME)
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def is_sibling(target: str) -> bool:
@@ -86,5 +102,5 @@ def _portable(path: str, status: os.stat_result) -> bool:
         return False
     if status.st_size % _SQLITE_PAGE:
         return True
-    with open(path, "rb") as file:
+    with open_unseen(path) as file:
         return file.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC

@@ -42,7 +42,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     build: str  # chosen at random by the first generation, and kept by all that grow from it
     factors: dict[str, str]
     created: str
-    compiles: list[str]  # a digest for each compile whose result is inside
+    compiles: list[str]  # a digest for each compile inside, and its lookup's name in the index
     compile_seconds: float
     models: list[tuple[str, str]] = []  # what the command asked the hub for: name and revision
     proven: bool = (
@@ -52,6 +52,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     signer: str | None = None  # an Ed25519 public key, in hex
     folders: dict[str, tuple[int, int]] = {}  # each compiler's files and bytes
     members: list[str] = []  # the keys of all the parts of its build, if it is one of several
+    # For borrowers: the path that its files embed; and by the suffix of their folders, the factors
+    # of the programs that made them.
+    workspace: str = ""
+    programs: dict[str, dict[str, str]] = {}
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head

@@ -12,7 +12,7 @@ import zstandard
 from blake3 import blake3
 
 from warmstart.errors import WarmstartError
-from warmstart.snapshot.contents import stamp
+from warmstart.snapshot.contents import open_unseen, stamp
 from warmstart.snapshot.manifest import check_limits
 from warmstart.snapshot.secrets import HoldsSecret, Search
 from warmstart.store.interface import CHUNK
@@ -60,7 +60,7 @@ def _blocks(
         digests[header.name] = os.fsencode(header.linkname).hex()
         yield header.tobuf()
         return
-    with path.open("rb") as file:
+    with open_unseen(path) as file:
         status = os.fstat(file.fileno())
         header.size, header.mtime = stamp(status)
         header.mode = 0o755 if status.st_mode & 0o100 else 0o644

@@ -57,6 +57,12 @@ def supersedes(newer: Manifest, older: Manifest) -> bool:
     return older.build == newer.build and not older.proven  # strict runs prefer a proven one
 
 
+def retires(newer: Manifest, older: Manifest) -> bool:
+    """Whether only borrowers would read `older` while there is `newer`."""
+    is_later = newer.generation > older.generation and newer.signer == older.signer
+    return is_later and newer.build != older.build and not (older.proven or older.members)
+
+
 class Snapshots:
     """If any keys are `trusted`, it opens only what one of them has signed."""
 
@@ -137,8 +143,8 @@ class Snapshots:
     def unpin(self, snapshot: Snapshot) -> None:
         self.store.delete(f"{PINS}/{self.key}/{snapshot.name}")
 
-    def note_use(self) -> None:
-        self.store.put(f"{USED}/{self.key}", [])
+    def note_use(self, lender: Snapshot | None = None) -> None:
+        self.store.put(f"{USED}/{lender.digest if lender else self.key}", [])
 
     def _marks(self) -> set[str]:
         return {item.name for item in self.store.list(f"{PINS}/{self.key}")}

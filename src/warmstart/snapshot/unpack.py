@@ -7,6 +7,7 @@ only files and links, only plain relative names, only links to siblings, and lin
 import contextlib
 import errno
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -16,7 +17,7 @@ from blake3 import blake3
 
 from warmstart.errors import cause
 from warmstart.snapshot.ahead import Ahead
-from warmstart.snapshot.contents import Stamp, is_sibling, stamp
+from warmstart.snapshot.contents import UNREAD, Stamp, is_sibling, stamp
 from warmstart.snapshot.manifest import MALFORMED, Damaged, Manifest
 from warmstart.snapshot.tar import FILE, LINK, Header, TarReader
 from warmstart.store.interface import CHUNK
@@ -102,7 +103,7 @@ def _write(path: str, header: Header, content: Iterable[memoryview]) -> None:
         for part in content:
             while part:
                 part = part[os.write(descriptor, part) :]
-        os.utime(descriptor, (header.mtime, header.mtime))  # ninja compares them
+        os.utime(descriptor, (time.time() - UNREAD, header.mtime))  # ninja compares the second
     finally:
         os.close(descriptor)
 

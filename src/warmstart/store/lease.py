@@ -95,6 +95,20 @@ class Lease:
         return self._name is not None
 
     @property
+    def term(self) -> str:
+        """Names this one time of holding it. Empty if it is not held."""
+        return f"{self._name.rpartition('/')[2]}.{self._mine.token}" if self._name else ""
+
+    def lasts(self, term: str) -> bool:
+        """In one request: whether another's term goes on. Only repeated calls can find it dead."""
+        number, _, token = term.partition(".")
+        with contextlib.suppress(Missing, ValueError):
+            record = self._read(int(number))
+            is_held = (record.token, record.state) == (token, "held")
+            return is_held and not self._expired(int(number), record)
+        return False
+
+    @property
     def has_published(self) -> bool:
         """Whether its holder had, at the last look."""
         return self._seen is not None and self._seen[1].published > 0

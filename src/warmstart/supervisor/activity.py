@@ -24,6 +24,7 @@ class Activity(msgspec.Struct, frozen=True):
     has_seen_unexempt: bool = False
     unsealed: tuple[Compile, ...] = ()
     unsealed_since: float = math.inf
+    missed: frozenset[str] = frozenset()  # the lookups that led to compiles, by their names
     seconds: float = 0.0  # that those took, up to `since`
     since: float = 0.0
 

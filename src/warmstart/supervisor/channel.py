@@ -26,6 +26,8 @@ class Message(msgspec.Struct):
     reason: str = ""
     version: str | None = None
     attempt: int = 0
+    program: int = 0
+    pid: int = 0
     revision: str = ""
     folder: str = ""
     key: str = ""

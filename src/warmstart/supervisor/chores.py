@@ -13,9 +13,12 @@ from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT
 from warmstart.errors import WarmstartError
+from warmstart.identity.differences import brief, nearest
+from warmstart.identity.fit import Program
 from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
 from warmstart.supervisor.channel import Message, send
@@ -34,8 +37,8 @@ _OFTEN, _SELDOM, _SEARCH_SHARE = 0.2, 1.0, 0.05
 _SILENT_PYTHON = 10.0
 # How long the end of a run waits for its chores, so that a short command's are not cut off.
 _PATIENCE = 2.0
-# A miss reads this many manifests to explain itself, and names so many differences.
-_NEAREST_AMONG, _MOST_NAMED = 50, 3
+# A miss reads this many manifests to explain itself.
+_NEAREST_AMONG = 50
 
 
 class Chores:
@@ -85,13 +88,15 @@ class Chores:
         for thread in self._threads:
             thread.join(max(0.0, give_up - time.monotonic()))
 
-    def await_readiness(self, root: int, then: Callable[[], WarmstartError | None]) -> None:
+    def await_readiness(
+        self, server: Plan, root: int, then: Callable[[Plan], WarmstartError | None]
+    ) -> None:
         from warmstart.supervisor.readiness import is_ready  # only a server pays for its imports
 
-        while self._plan.health and not self._over.wait(_OFTEN):
-            if is_ready(self._plan.health, root):
+        while server.health and not self._over.wait(_OFTEN):
+            if is_ready(server.health, root):
                 self._post(e.Ready())
-                if failure := then():
+                if failure := then(server):
                     self._post(Fatal(failure))
                 return
 
@@ -118,14 +123,9 @@ class Chores:
             if self._over.wait(max(_OFTEN if must_see_all else _SELDOM, pause)):
                 return
 
-    def explain_miss(self, key: Key) -> None:
-        from warmstart.identity.differences import nearest
-
-        if found := nearest(self._store, key.factors, self._plan.settings.trusted, _NEAREST_AMONG):
-            named = [str(each) for each in found.differences[:_MOST_NAMED]]
-            more = len(found.differences) - len(named)
-            rest = f"; {more} more in `warmstart why`" if more else ""
-            say(f"the nearest snapshot, {found.listed.id}, differs in: {'; '.join(named)}{rest}")
+    def explain_miss(self, snapshots: Snapshots, key: Key, program: Program) -> None:
+        if found := nearest(snapshots, key, program, _NEAREST_AMONG):
+            say(f"the nearest snapshot, {found.id}, differs in: {brief(found.differences)}")
 
     def check_model(self, model: Model, connection: socket.socket) -> None:
         with connection:

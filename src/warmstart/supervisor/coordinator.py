@@ -15,7 +15,7 @@ from warmstart.errors import WarmstartError
 from warmstart.identity.key import Key
 from warmstart.identity.programs import isolating_flag
 from warmstart.identity.secrets import unless_secret
-from warmstart.plan.plan import Plan
+from warmstart.plan.plan import Plan, places
 from warmstart.probe import variables
 from warmstart.probe.hooks import Kind
 from warmstart.process.threads import start_or_run
@@ -48,7 +48,7 @@ class Command(Protocol):
 
     def kill(self, failure: WarmstartError) -> None: ...
 
-    def ready(self) -> WarmstartError | None:
+    def ready(self, server: Plan) -> WarmstartError | None:
         """Called in a thread of its own. What it returns ends the run."""
 
     def wait(self) -> int:
@@ -69,7 +69,9 @@ class Coordinator:
         self._place = Place(report, plan.settings.wait)
         self._events: deque[e.Event] = deque([e.Tick()])
         self._waited_before = report.waited_seconds
-        self._has_ended = self._has_noted = False
+        self._has_ended = self._has_noted = self._is_awaiting = False
+        self._introductions: set[int] = set()
+        self._noted: set[str] = set()
         self._writing = threading.Lock()
 
     def run(self) -> int:
@@ -117,6 +119,8 @@ class Coordinator:
             event = self._events.popleft() if self._events else e.Tick()
             before, (self.state, actions) = self.state, step(self.state, event, time.monotonic())
             self._log(before, event, actions)
+            if isinstance(event, e.Done) and self.has_started:
+                self._keep_up(event.task)
             for action in actions:
                 self._perform(action)
             if self.state.role is Role.WAITER or self.state.phase >= Phase.SERVING:
@@ -144,12 +148,9 @@ class Coordinator:
         return received is not None
 
     def _hear(self, id: int, message: Message) -> None:
-        chores, workspace, what = self._chores, self.tasks.ledger.workspace, message.what
-        if message.event in ("gate", "miss", "compile", "write", "read", "standby"):
-            compile = Compile(message.compiler, what) if message.event == "compile" else None
-            self._events.append(
-                e.Request(id, message.event, message.version or "", message.attempt, compile)
-            )
+        chores, what = self._chores, message.what
+        if message.event in ("program", "gate", "miss", "compile", "write", "read", "standby"):
+            self._events.append(self._request(id, message))
             return
         finding: findings.Finding | None = None
         match message.event:
@@ -174,13 +175,35 @@ class Coordinator:
                 self._hand_over(id, self._place.hold, self.tasks.ledger)
             case "bytecode":
                 self._hand_over(
-                    id, chores.share_bytecode, workspace, self.tasks.restorer.store_failed
+                    id, chores.share_bytecode, self._home, self.tasks.restorer.store_failed
                 )
             case "get" | "set" | "delete" | "clear":
                 self._hand_over(id, chores.keep_entry, message)
         if finding:
             self._events.append(finding)
         self._events.append(e.Request(id, "note"))  # so that it goes on only once that is judged
+
+    def _request(self, id: int, message: Message) -> e.Request:
+        programs, kind, compile, lookup = self.tasks.programs, message.event, None, None
+        if kind == "program":
+            programs.introductions[id] = message.value
+            self._introductions.add(id)
+        elif kind in ("gate", "compile"):
+            programs.note_work(message.program)
+            compile = Compile(message.compiler, message.what) if kind == "compile" else None
+        elif kind == "miss" and not self.state.policy.is_member:
+            cache = str(self.tasks.ledger.workspace.cache)
+            lookup = programs.lookup(message.program, message.what, cache)
+        version = message.version or ""
+        return e.Request(id, kind, version, message.attempt, compile, lookup, message.pid)
+
+    def _welcome(self, id: int) -> dict[str, object]:
+        """The reply to an introduction: the program's number, and the variables to set."""
+        workspace, programs = self.tasks.ledger.workspace, self.tasks.programs
+        changes = (
+            {} if workspace is self._home else places(workspace.path, workspace.scratch / SOCKET)
+        )
+        return {"program": id, "set": changes, "is_inherited": not programs.is_launching(id)}
 
     def _hand_over(self, id: int, chore: Callable[..., None], *args: object) -> None:
         if not self._chores.start(chore, *args, connection := self._channel.detach(id)):
@@ -191,7 +214,8 @@ class Coordinator:
         match action:
             case e.Reply(id, answer):
                 self.tasks.ledger.in_use |= self.state.has_looked
-                self._channel.reply(id, answer)
+                is_introduced = id in self._introductions and answer
+                self._channel.reply(id, self._welcome(id) if is_introduced else answer)
             case e.Flag(name, is_set):
                 with contextlib.suppress(OSError):  # the next check finds out why
                     self.tasks.ledger.workspace.flag(name, is_set)
@@ -222,27 +246,54 @@ class Coordinator:
             say(f"generated code is in {workspace.cache}; edits there take effect")
         if plan.overridden:
             self._redirected(", ".join(plan.overridden))
+        self._home = workspace
         self._channel.listen(path := workspace.scratch / SOCKET)
         environ = plan.environment(workspace.path, path)
         command.start(environ if uses_digests else environ | {variables.NO_DIGESTS: "1"})
         self.has_started = True
         self._channel.watch(command.ended)
         self._report.note("started the command")
-        chores, watching = self._chores, {"is_vital": True, "is_awaited": False}
-        chores.start(chores.seek_strays, command.pid, command.is_child, self._has_probe, **watching)
-        if plan.health:
-            chores.start(chores.await_readiness, command.pid, command.ready, **watching)
-        chores.start(eviction.bound, plan.settings.work_dir)
+        self._watch(self._chores.seek_strays, command.pid, command.is_child, self._has_probe)
+        self._await_server()
+        self._chores.start(eviction.bound, plan.settings.work_dir)
+
+    def _await_server(self) -> None:
+        if (server := self.tasks.programs.server) and not self._is_awaiting:
+            self._is_awaiting = True
+            self._watch(
+                self._chores.await_readiness, server, self._command.pid, self._command.ready
+            )
+
+    def _watch(self, chore: Callable[..., None], *args: object) -> None:
+        self._chores.start(chore, *args, is_vital=True, is_awaited=False)
+
+    def _keep_up(self, task: e.Task) -> None:
+        """With what a program has shown of the run, before that program goes on."""
+        if isinstance(task, e.Meet):
+            self._await_server()
+        elif (
+            isinstance(task, e.Open)
+            and (workspace := self.tasks.ledger.workspace) is not self._home
+        ):
+            self._channel.listen(workspace.scratch / SOCKET)
 
     def _follow_up(self, done: e.Done, *, has_looked: bool) -> None:
         """For `ls` and `gc`, and for whoever wonders why it compiles."""
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.snapshots.note_use)
+        for lender in [*self.tasks.borrower.taken.values()]:
+            if lender.id not in self._noted and not self._plan.settings.read_only:
+                self._noted.add(lender.id)
+                self._chores.start(self.tasks.borrower.note_use, lender)
         is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim.may_build
         has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
         if is_elected and not (done.version or has_no_use):
-            self._chores.start(self._chores.explain_miss, restorer.ledger.workspace.key)
+            key, program = (
+                restorer.ledger.workspace.key,
+                (*self.tasks.programs.at_work, self._plan.program)[0],
+            )
+            self._chores.start(self._chores.explain_miss, restorer.snapshots, key, program)
 
     def _has_probe(self) -> bool:
         return self.state.verdict.has_probe
@@ -256,7 +307,7 @@ class Coordinator:
     def _is_ready(self) -> bool:
         from warmstart.supervisor.readiness import is_ready
 
-        health = self._plan.health
+        health = (self.tasks.programs.server or self._plan).health
         return health is not None and is_ready(health, self._command.pid, or_busy=True)
 
     def _redirected(self, settings: str) -> None:

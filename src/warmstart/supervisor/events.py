@@ -3,6 +3,7 @@
 import msgspec
 
 from warmstart.errors import WarmstartError
+from warmstart.identity.fit import Lookup
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim, Ending
 from warmstart.supervisor.activity import Activity
@@ -22,7 +23,22 @@ class Open(_Value, frozen=True):
 
 
 class Restore(_Value, frozen=True):
-    """Bring the store's best snapshot into the workspace."""
+    """Bring the store's best snapshot into the workspace, and borrow for each new program."""
+
+    is_first: bool = True
+
+
+class Meet(_Value, frozen=True):
+    """Work out the plan of the process that has introduced itself in that request."""
+
+    id: int
+    has_looked: bool
+
+
+class Borrow(_Value, frozen=True):
+    """What a compiler has missed, in a run that waits for no builder."""
+
+    lookup: Lookup
 
 
 class Confirm(_Value, frozen=True):
@@ -51,6 +67,8 @@ class Contend(_Value, frozen=True):
 
     version: str
     may_wait: bool
+    lookup: Lookup | None = None  # which another key may have, or be building
+    is_elected: bool = False  # among the runs of its own key
 
 
 class Seal(_Value, frozen=True):
@@ -58,6 +76,7 @@ class Seal(_Value, frozen=True):
     verdict: Verdict
     is_final: bool
     proven: bool
+    prunes: bool = False
 
 
 class Publish(_Value, frozen=True):
@@ -83,6 +102,8 @@ class AskReady(_Value, frozen=True):
 Task = (
     Open
     | Restore
+    | Meet
+    | Borrow
     | Confirm
     | Check
     | Repair
@@ -93,6 +114,8 @@ Task = (
     | Release
     | AskReady
 )
+# These may run beside any other. The rest take turns.
+BESIDE = Renew, AskReady, Meet, Borrow
 
 
 # Events.
@@ -106,10 +129,13 @@ class Request(_Value, frozen=True):
     """From the probe. A compiler waits until it gets its `Reply`."""
 
     id: int
-    kind: str  # gate, miss, compile, write, read, standby; or note, which needs nothing
+    kind: str  # program, gate, miss, compile, write, read, standby; or note, which needs nothing
     version: str = ""  # of the cache, when it missed
     attempt: int = 0
     compile: Compile | None = None
+    lookup: Lookup | None = None
+    pid: int = 0
+    is_sought: bool = False  # no other key has its lookup
 
 
 class Closed(_Value, frozen=True):
@@ -137,6 +163,9 @@ class Done(_Value, frozen=True):
     pause: float = 0.0  # until the next try; or how long a check took
     owes: bool = False  # the workspace has what the store lacks
     repair: Repair | None = None  # that a check calls for
+    again: Open | Restore | None = None  # that a new program calls for
+    is_server: bool = False  # with that program
+    is_member: bool = False
     findings: tuple[Finding, ...] = ()
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from warmstart.identity.fit import Lookup
 from warmstart.plan.settings import OnCompile
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim
@@ -54,7 +55,15 @@ def refuse_held(c: Change) -> None:
     for request, _ in c.state.held:
         if request.compile and c.refuses and not c.policy.is_exempt(request.compile):
             compile = replace(request.compile, after_ready=c.state.verdict.is_ready)
-            c.judge(Fatal(c.policy.refusal(compile)))
+            c.judge(Fatal(c.policy.refusal(compile, c.state.verdict.near)))
+
+
+def sought(c: Change, lookup: Lookup | None) -> None:
+    """No other key has it, so those who have missed it may go on."""
+    c.state.held = tuple(
+        (replace(request, is_sought=True) if request.lookup == lookup else request, since)
+        for request, since in c.state.held
+    )
 
 
 def contended(c: Change, task: e.Contend, done: e.Done) -> None:
@@ -65,6 +74,7 @@ def contended(c: Change, task: e.Contend, done: e.Done) -> None:
         c.become(Role.READER)
         return
     if done.claim.may_build:
+        sought(c, task.lookup)
         c.become(Role.BUILDER)
         s.owes_waiters = True
         return
@@ -91,16 +101,33 @@ def _need(c: Change, request: e.Request, since: float) -> Need:
         return None if c.policy.is_exempt(request.compile) else _need_to_compile(c)
     if request.kind in ("write", "note"):
         return None
-    if s.restored is None:
+    if request.kind == "program":
+        return _need_to_begin(c, request)
+    if s.is_restoring:
         return True
     return _need_to_look(c, request, since) if request.kind in ("gate", "miss") else None
+
+
+def _beside(c: Change, task: e.Task) -> Literal[True]:
+    if not c.state.is_running(type(task)):
+        c.start(task)
+    return True
+
+
+def _need_to_begin(c: Change, request: e.Request) -> Need:
+    """A member joins its job first, and a strict run finds out whether any snapshot fits."""
+    s = c.state
+    if request.id not in s.met:
+        return _beside(c, e.Meet(request.id, s.has_looked))
+    is_moving = isinstance(s.again, e.Open) or s.is_running(e.Open)
+    return True if is_moving or (c.settings.strict and s.is_restoring) else None
 
 
 def _need_to_compile(c: Change) -> Need:
     if not c.refuses:
         return _confirm(c, has_compiled=True)
     if c.settings.on_compile is OnCompile.ERROR_UNTIL_READY and not c.state.verdict.failure:
-        return e.AskReady()
+        return _beside(c, e.AskReady())
     refuse_held(c)
     return True if c.policy.owns_command else None
 
@@ -120,12 +147,17 @@ def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
             return True
         case e.Contend() if is_miss or is_missing:
             return True
+    if is_miss and s.is_running(e.Borrow):
+        return True
     # All of a run's ranks pass together: they deadlock if only some of them are warm.
-    is_building = s.role is Role.BUILDER or s.activity.is_compiling
-    if not is_missing or is_building or s.phase is Phase.SERVING:
+    if not is_missing or s.activity.is_compiling:
         return None
+    may_borrow = c.settings.borrows and not request.is_sought and s.let_through <= {request.pid}
+    lookup, is_builder = request.lookup if may_borrow else None, s.role is Role.BUILDER
+    if s.phase is Phase.SERVING or (is_builder and (s.has_missed or not lookup)):
+        return _beside(c, e.Borrow(lookup)) if lookup else None
     is_alone = c.settings.strict or c.settings.force or c.policy.is_member or c.now < s.alone_until
-    return e.Contend(s.version, may_wait=not is_alone and request.attempt < MOST_WAITS)
+    return e.Contend(s.version, not is_alone and request.attempt < MOST_WAITS, lookup, is_builder)
 
 
 def _confirm(c: Change, *, has_compiled: bool) -> Need:
@@ -148,9 +180,13 @@ def _answer(c: Change, request: e.Request) -> str | bool | None:
     s, kind = c.state, request.kind
     if s.phase >= Phase.ENDING or kind in ("read", "note"):
         return None  # as if there were no supervisor
-    s.has_missed |= kind in ("miss", "compile")
+    if kind == "program":
+        return True
     if kind == "miss":
+        if request.version == s.version:  # or else it will look again
+            _let_through(c, request)
         return s.version
+    s.has_missed |= kind == "compile"
     if kind == "standby":  # in a herd they would slow the builder
         return bool(s.version) and not c.settings.no_standby
     if request.compile and not _admit(c, request.compile):
@@ -161,6 +197,16 @@ def _answer(c: Change, request: e.Request) -> str | bool | None:
     s.activity = s.activity.opened(request.id, kind, c.now)
     _flag(c, kind)
     return s.version if kind == "gate" else True
+
+
+def _let_through(c: Change, miss: e.Request) -> None:
+    s = c.state
+    s.has_missed = True
+    if s.activity.is_compiling:  # it is part of that compile, or of another rank's
+        return
+    s.let_through |= {miss.pid}
+    if miss.lookup:
+        s.activity = replace(s.activity, missed=s.activity.missed | {miss.lookup.name})
 
 
 def _admit(c: Change, compile: Compile) -> bool:
@@ -174,6 +220,7 @@ def _admit(c: Change, compile: Compile) -> bool:
     if not s.activity.is_compiling:
         c.do(e.Say(moment=f"compiling {compile}"))
     c.record(compile)
+    s.let_through = frozenset()
     unexempt = s.activity.has_seen_unexempt or counts
     s.activity = replace(s.activity, has_seen=True, has_seen_unexempt=unexempt)
     return True

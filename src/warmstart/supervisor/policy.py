@@ -68,6 +68,14 @@ class FirstRelease(Finding, frozen=True):
     """A strict run's snapshot has no source digests."""
 
 
+class Near(Finding, frozen=True):
+    """A snapshot of another key: the first that the run has borrowed from, or else the nearest."""
+
+    id: str
+    differences: str
+    is_lender: bool
+
+
 class Fatal(Finding, frozen=True):
     failure: WarmstartError
 
@@ -79,6 +87,11 @@ class Verdict(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     uses_digests: bool = True
     vouches: bool = True  # for the keys of new files, so that other hosts may have them
     has_compiled: bool = False  # what is not exempt
+    near: Near | None = None
+
+    @property
+    def has_borrowed(self) -> bool:
+        return self.near is not None and self.near.is_lender
 
 
 class Policy(msgspec.Struct, frozen=True):
@@ -97,9 +110,14 @@ class Policy(msgspec.Struct, frozen=True):
         names, patterns = [str(compile), *str(compile).split()], self.settings.allow_compile
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
-    def refusal(self, compile: Compile, verb: str = "refused to compile") -> Refused:
+    def refusal(
+        self, compile: Compile, near: Near | None, verb: str = "refused to compile"
+    ) -> Refused:
+        lacks = ""
+        if near and near.differences:
+            lacks = f"; the nearest snapshot, {near.id}, differs in: {near.differences}"
         how = "--requests that reach it" if compile.after_ready else "the same input"
-        return Refused(f"{verb} {compile}; add it, with {how}, by: {self.compile_command}")
+        return Refused(f"{verb} {compile}{lacks}; add it, with {how}, by: {self.compile_command}")
 
     def judge(self, verdict: Verdict, finding: Finding) -> tuple[Verdict, str]:
         """The new verdict, and a warning if there is one."""
@@ -115,6 +133,8 @@ class Policy(msgspec.Struct, frozen=True):
                 )
             case FirstRelease():
                 return replace(verdict, uses_digests=False), ""
+            case Near():
+                return replace(verdict, near=verdict.near if verdict.has_borrowed else finding), ""
             case Fatal(failure):
                 return _fail(verdict, failure)
             case Gained():
@@ -150,7 +170,7 @@ class Policy(msgspec.Struct, frozen=True):
         # The first release proved its snapshots with no regard to files in a hooked cache.
         if gain.stops and self.refuses(verdict) and (verdict.uses_digests or not gain.is_hooked):
             compile = replace(gain.compile, after_ready=verdict.is_ready)
-            return _fail(verdict, self.refusal(compile, "stopped for compiling"))
+            return _fail(verdict, self.refusal(compile, verdict.near, "stopped for compiling"))
         if not gain.is_hooked:
             return verdict, gained
         if self.settings.proving or not verdict.vouches:

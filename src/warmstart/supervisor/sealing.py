@@ -51,8 +51,11 @@ def checked(c: Change) -> None:
         how = " after it was ready:" if untold[0].after_ready else how
         c.do(e.Say(f"compiled{how} {summarise(untold)}"))
     s.told, s.unpublished = s.activity.count, ""
-    proven = is_final and c.settings.proving and may_publish(c) and not s.verdict.has_compiled
-    s.next = e.Seal(s.activity, s.verdict, is_final, proven)
+    is_last, verdict = is_final and may_publish(c), s.verdict
+    proven = is_last and c.settings.proving and not (verdict.has_compiled or verdict.has_borrowed)
+    may_prune = c.settings.borrows and not (c.settings.proving or c.policy.is_member)
+    prunes = is_last and may_prune and verdict.vouches and s.activity.has_seen_unexempt
+    s.next = e.Seal(s.activity, verdict, is_final, proven, prunes)
 
 
 def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
@@ -63,6 +66,7 @@ def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
         _retry(c)
         return
     s.activity = s.activity.sealed(task.activity, c.now)
+    s.let_through = s.let_through if s.activity.open else frozenset()
     if done.outcome is Outcome.NEVER:
         if may_publish(c) and task.activity.unsealed:
             c.warn(f"not published: {_KILLED}")
@@ -77,7 +81,8 @@ def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
     lacks_part = task.is_final or (s.phase is Phase.SERVING and not s.has_part)
     s.has_part = s.phase is Phase.SERVING
     if may_publish(c) and (lacks_part if c.policy.is_member else done.owes):
-        s.next = e.Publish(task.is_final, task.proven, s.activity.has_seen_unexempt)
+        is_new = s.activity.has_seen_unexempt or (c.settings.proving and s.verdict.has_borrowed)
+        s.next = e.Publish(task.is_final, task.proven, is_new)
     else:
         _settle(c, is_final=task.is_final)
 

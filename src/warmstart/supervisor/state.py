@@ -57,6 +57,8 @@ class State(msgspec.Struct):
     # The workspace.
     version: str = ""
     restored: Outcome | None = None  # by the first restore; NEVER if there was no snapshot
+    met: frozenset[int] = frozenset()  # the introductions that have been judged
+    again: e.Open | e.Restore | None = None  # for one of those
     is_flagged: bool = False  # as BUILDING
     checked_at: float = LONG_AGO  # when the last check began
     check_took: float = 0.0
@@ -70,6 +72,9 @@ class State(msgspec.Struct):
     may_hold: bool = False  # the lease, or the host's turn
     owes_waiters: bool = False  # it was elected, and has handed nothing over yet
     has_missed: bool = False  # or compiled, since the last release
+    let_through: frozenset[int] = (
+        frozenset()
+    )  # the processes that have missed, and are about to compile
     needs_miss: bool = False  # to contend; an empty cache was no reason for the last builder
     confirmed: e.Confirm | None = None  # the last word to its job
 
@@ -85,9 +90,13 @@ class State(msgspec.Struct):
     def task(self) -> e.Task | None:
         """The one that has the workspace. They take turns, and so need no lock."""
         for task in reversed(self.running):
-            if not isinstance(task, (e.Renew, e.AskReady)):
+            if not isinstance(task, e.BESIDE):
                 return task
         return None
+
+    @property
+    def is_restoring(self) -> bool:
+        return self.restored is None or bool(self.again) or self.is_running(e.Open, e.Restore)
 
     def is_running(self, *kinds: type) -> bool:
         return any(isinstance(task, kinds) for task in self.running)
@@ -103,6 +112,10 @@ class Change:
 
     def do(self, *actions: e.Action) -> None:
         self.actions += actions
+
+    def start(self, task: e.Task) -> None:
+        self.state.running += (task,)
+        self.do(task)
 
     def warn(self, line: str) -> None:
         self.do(e.Say(line, is_warning=True))

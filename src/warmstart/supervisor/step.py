@@ -68,14 +68,20 @@ def _done(c: Change, done: e.Done) -> None:
     for finding in done.findings:
         c.judge(finding)
     match task:
+        case e.Open() if s.phase > Phase.OPENING:
+            s.restored = None
         case e.Open():
             s.give_up_at, s.checked_at = c.now + c.settings.wait, c.now
             if not c.settings.strict:  # so its restore runs beside the command's imports
                 _start_command(c)
         case e.Restore():
-            s.restored = done.outcome
+            s.restored = done.outcome if task.is_first else s.restored
             if s.phase is Phase.OPENING:
                 _start_command(c)
+        case e.Meet():
+            _meet(c, task, done)
+        case e.Borrow() if done.outcome is not Outcome.DONE:
+            gate.sought(c, task.lookup)
         case e.Check():
             s.check_took, s.blind_since = done.pause, math.inf
             if done.repair and s.phase < Phase.ENDING:
@@ -105,8 +111,13 @@ def _failed(c: Change, failed: e.Failed) -> None:
         c.warn(f"not published: {reason}" if isinstance(task, e.Publish) else reason)
     match task:
         case e.Restore():
-            s.restored = Outcome.NEVER
+            s.restored = s.restored or Outcome.NEVER
+        case e.Meet():
+            s.met |= {task.id}
+        case e.Borrow():
+            gate.sought(c, task.lookup)
         case e.Contend():
+            gate.sought(c, task.lookup)
             s.alone_until = c.now + sealing.RESCAN_EVERY
             c.become(Role.BUILDER)
         case e.AskReady():
@@ -127,6 +138,15 @@ def _start_command(c: Change) -> None:
     s.phase, s.retry_at = Phase.ENDED if s.verdict.failure else Phase.STARTING, LONG_AGO
     if not s.verdict.failure:
         c.do(e.Start(s.verdict.uses_digests))
+
+
+def _meet(c: Change, task: e.Meet, done: e.Done) -> None:
+    s = c.state
+    s.met |= {task.id}
+    s.again = s.again if isinstance(s.again, e.Open) else done.again or s.again
+    if done.is_server > c.policy.is_server and s.phase is Phase.SERVING:
+        s.phase = Phase.STARTING  # that was an earlier step of its launcher
+    s.policy = c.policy = replace(c.policy, is_server=done.is_server, is_member=done.is_member)
 
 
 def _become_ready(c: Change) -> None:
@@ -160,14 +180,12 @@ def _advance(c: Change) -> None:
         s.beat_at = c.now + lease.RENEW_EVERY
         c.is_due(s.beat_at)
         c.do(e.Beat(), *[e.Flag(ACTIVE)] * bool(s.activity.open))
-        if s.may_hold and s.role is not Role.WAITER and not s.is_running(e.Renew):
+        if s.may_hold and not s.is_running(e.Renew):
             _run(c, e.Renew())
 
 
 def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
     s = c.state
-    if isinstance(need, e.AskReady):
-        return None if s.is_running(e.AskReady) else need
     if busy := s.task:
         # A brief command does not wait for a slow store, unless it has something for it.
         needs_store = c.settings.proving or isinstance(s.next, e.Publish)
@@ -183,8 +201,9 @@ def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
     elif s.phase is Phase.ENDING:
         if (not s.activity.is_compiling or c.is_due(s.give_up_at)) and c.is_due(s.retry_at):
             return e.Check(s.activity, seeks_evidence=True, then_seal=True, is_final=True)
-    elif s.restored is None:
-        return e.Restore()
+    elif s.is_restoring:
+        again, s.again = s.again, None
+        return e.Restore() if s.restored is None and not isinstance(again, e.Open) else again
     elif need:
         is_waiting = isinstance(need, e.Contend) and need.may_wait
         return None if is_waiting and s.wait and not c.is_due(s.wait.look_at) else need
@@ -203,8 +222,7 @@ def _ending(c: Change) -> lease.Ending:
 
 def _run(c: Change, task: e.Task) -> None:
     s = c.state
-    s.running += (task,)
-    c.do(task)
+    c.start(task)
     match task:
         case e.Check():
             s.checked_at = c.now

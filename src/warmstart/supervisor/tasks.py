@@ -5,20 +5,30 @@ import math
 import os
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from warmstart import debug
-from warmstart.console import say
-from warmstart.errors import Refused
+from warmstart.engines import hub
+from warmstart.errors import WarmstartError
+from warmstart.identity.differences import brief
+from warmstart.identity.fit import Program
 from warmstart.identity.key import Key
+from warmstart.identity.lenders import Lender
 from warmstart.jobs.job import Job
+from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
+from warmstart.probe.supervisor import HEARTBEAT
 from warmstart.report.report import Report
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store.interface import Store, StoreError
 from warmstart.store.lease import Lease, this_run
 from warmstart.supervisor import events as e
+from warmstart.supervisor.admission import admit
 from warmstart.supervisor.election import LIST_EVERY, Election
 from warmstart.supervisor.evidence import Evidence
-from warmstart.supervisor.policy import Fatal, Finding, FirstRelease, Policy
+from warmstart.supervisor.policy import Fatal, Finding, Near, Policy
+from warmstart.supervisor.programs import Programs
+from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.publish import Publisher
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import Workspace
@@ -40,7 +50,9 @@ class Tasks:
     ) -> None:
         self._plan, self._policy, self._settings = plan, policy, plan.settings
         self._store, self._report, self._enter, self._clock = store, report, enter, clock
-        self._uses_store = not (plan.settings.plain or plan.member.has_peers)
+        self.programs, self._served = Programs(plan), list[Program]()
+        self._left: list[Workspace] = []  # which the command's first processes may still name
+        self._compiled: frozenset[str] = frozenset()
         self._repair_at = -math.inf
         self.is_ready: Callable[[], bool] = bool
         self.models: dict[str, str] = {}  # that the command has asked the hub for, and revisions
@@ -51,7 +63,7 @@ class Tasks:
         store_had_failed = isinstance(task, e.Publish) and self.restorer.store_failed
         try:
             done: e.Done | None = getattr(self, f"_{type(task).__name__.lower()}")(task)
-            return done or e.Done(task)
+            return self._with_lender(done or e.Done(task))
         except Exception as error:
             reason = debug.describe(error)
             if isinstance(error, OSError) and self.workspace:
@@ -61,20 +73,75 @@ class Tasks:
     def close(self, *, vouches: bool) -> None:
         if self.job:
             self.job.part.use.release()
-        if self.workspace:
-            self.workspace.close(vouches=vouches and not self._evidence.unexplained)
+        for workspace in filter(None, (*self._left, self.workspace)):
+            workspace.close(vouches=vouches and not self._evidence.unexplained)
+
+    @property
+    def _uses_store(self) -> bool:
+        return not (self._settings.plain or self.programs.member)
+
+    def _with_lender(self, done: e.Done) -> e.Done:
+        for lender in [*self.borrower.taken.values()][:1]:
+            near = Near(lender.snapshot.digest[:12], brief(lender.differences), is_lender=True)
+            if isinstance(done.task, e.Open | e.Restore | e.Contend | e.Borrow | e.Confirm):
+                return replace(done, findings=(near, *done.findings))
+        return done
 
     def _open(self, task: e.Open) -> e.Done:
-        self._move_to(self._plan.key)
-        if self._plan.member.has_peers:
-            self.job = Job(self._plan.member, self.restorer, self._settings, self._report)
+        """Also again, once a program has shown that the run is a member, or which."""
+        plan, is_first = self.programs.member, self.workspace is None
+        key = self._plan.key.plus("member", str(plan.member)) if plan else self._plan.key
+        apart = key.plus("apart", os.urandom(8).hex())
+        if is_first or key != self._plan.key:
+            self._move_to(apart if self.programs.lacks_rank else key)
+        if plan and not self.programs.lacks_rank and not (is_first and self._awaits_program()):
+            program = None if plan.is_launcher else plan.program
+            part = Part(self.restorer, self.borrower, program, self._settings)
+            self.job = Job(plan.member, part, self.restorer, self._settings, self._report)
             if not self.job.join():
-                self.close(vouches=True)
-                self._move_to(self._plan.key.plus("apart", os.urandom(8).hex()))
+                part.use.release()
+                self._move_to(apart)
         return e.Done(task, self.ledger.version)
+
+    def _awaits_program(self) -> bool:
+        """A member with no part of its own borrows one, but must know for what."""
+        with contextlib.suppress(StoreError):
+            return self._plan.is_launcher and self.borrower.is_on and not self.restorer.list()
+        return False
+
+    def _meet(self, task: e.Meet) -> e.Done:
+        programs, plan = self.programs, self.programs.meet(task.id)
+        again: e.Open | e.Restore | None
+        again = None if plan.program in self._served else e.Restore(is_first=False)
+        if plan.member.has_peers and not self.job and self._may_join(plan, task):
+            programs.member = plan
+            again = None if programs.lacks_rank else e.Open()
+        findings = [
+            Fatal(WarmstartError(self._plan.no_model(model)))
+            for model in plan.command.models
+            if self._plan.is_launcher and self._settings.offline
+            if not hub.is_here(model, plan.environ)
+        ]
+        is_server, is_member = bool(programs.server), bool(programs.member)
+        return e.Done(
+            task, again=again, is_server=is_server, is_member=is_member, findings=(*findings,)
+        )
+
+    def _may_join(self, plan: Plan, task: e.Meet) -> bool:
+        if self.programs.member:
+            return True
+        if task.has_looked:
+            self._report.warn("an earlier step has used the caches, so this run joins no job")
+        # A strict run keeps to a snapshot that was made with no knowledge of the job.
+        parts = self.restorer.snapshots.of(self._plan.key.plus("member", str(plan.member)).digest)
+        is_bound = self._settings.strict and self.ledger.read().build and not parts.list()
+        return not (task.has_looked or is_bound)
 
     def _move_to(self, key: Key) -> None:
         settings, workspace = self._settings, self._enter(key)
+        if self.workspace:
+            self.workspace.flag(HEARTBEAT, False)  # or the probe would take this run for stopped
+            self._left.append(self.workspace)
         self.ledger, key = Ledger(workspace), workspace.key
         self._evidence = Evidence(self.ledger, self._policy, self._clock)
         self.workspace = workspace
@@ -90,13 +157,40 @@ class Tasks:
             self._store, key.digest, this_run(), read_only=not settings.publishes, clock=self._clock
         )
         self.restorer = Restorer(snapshots, self.ledger, settings, self._report)
-        self._publisher = Publisher(self.restorer, self._lease, settings, self._plan.secrets)
+        self.borrower = Borrower(self.restorer, self._lease, settings, self._report, self._clock)
+        self._publisher = Publisher(
+            self.restorer, self._lease, settings, self._plan.secrets, self.borrower
+        )
         self._election = Election(
-            self.restorer, self._lease, self._report, self._clock, uses_store=self._uses_store
+            self.restorer,
+            self.borrower,
+            self._lease,
+            self._report,
+            self._clock,
+            uses_store=self._uses_store,
         )
 
     def _restore(self, task: e.Restore) -> e.Done:
+        outcome = self._restore_own() if task.is_first else Outcome.NEVER
+        programs, findings = self.programs, list[Finding]()
+        is_unknown = programs.lacks_rank or (programs.member and not self.job)
+        plans = [] if is_unknown else [p for p in programs.plans if p.program not in self._served]
+        for plan in plans:
+            if self._uses_store and self.borrower.prefetch(plan.program) is Outcome.LATER:
+                outcome = Outcome.LATER
+            if outcome is not Outcome.LATER:
+                self._served.append(plan.program)
+        if self._settings.strict:
+            for plan in plans:
+                findings += admit(self._plan, plan, self.restorer, self.borrower)
+            if task.is_first and not plans:
+                findings += admit(self._plan, None, self.restorer, self.borrower)
+        return e.Done(task, self.ledger.version, outcome, findings=tuple(findings))
+
+    def _restore_own(self) -> Outcome:
         outcome = self.restorer.refresh() if self._uses_store else Outcome.NEVER
+        if (shut_out := self.restorer.shut_out) and self._settings.strict:
+            self._start_beside(Lender.whole(*shut_out))
         if not (self.restorer.store_failed or self._settings.plain):
             with contextlib.suppress(StoreError):
                 if not self._settings.trusted and self._store.is_world_writable():
@@ -105,20 +199,20 @@ class Tasks:
                         "command; narrow its mode, or use --sign and --trust"
                     )
                 self._recognise_store(has_snapshot=outcome is not Outcome.NEVER)
-        findings: list[Finding] = []
-        if self._settings.strict:
-            contents, location = self.ledger.read(), self._store.location
-            if not (contents.build and (contents.pulled or contents.store == location)):
-                findings = [
-                    Fatal(Refused(self._plan.no_snapshot(self.ledger.workspace.key, location)))
-                ]
-            elif not contents.source_digests:
-                findings = [FirstRelease()]
-                say(
-                    "this snapshot is from the first release, and does not notice an edit to an "
-                    f"imported module; renew it with: {self._policy.compile_command}"
-                )
-        return e.Done(task, self.ledger.version, outcome, findings=tuple(findings))
+        return outcome
+
+    def _start_beside(self, lender: Lender | None) -> None:
+        """An older build is in use here, and two are never merged. So this one gets a workspace."""
+        if lender and self.borrower.is_on:
+            self._move_to(self.ledger.workspace.key.plus("beside", lender.snapshot.digest))
+            with self.restorer.or_give_up():
+                self.borrower.take(lender)
+
+    def _borrow(self, task: e.Borrow) -> e.Done:
+        before = self.ledger.version
+        self.borrower.obtain(task.lookup, may_wait=False)
+        version = self.ledger.version
+        return e.Done(task, version, Outcome.NEVER if version == before else Outcome.DONE)
 
     def _recognise_store(self, *, has_snapshot: bool) -> None:
         """What was published while the store's mount was missing is not in the real store."""
@@ -133,8 +227,13 @@ class Tasks:
             self.ledger.amend(store_id=found, **({"unpublished": True} if is_owed else {}))
 
     def _confirm(self, task: e.Confirm) -> e.Done:
-        assert self.job
-        self.job.confirm(has_compiled=task.has_compiled)
+        if self.job:
+            self.job.confirm(has_compiled=task.has_compiled)
+        else:
+            self._report.warn(
+                "this node's rank is not known, so it shares nothing; "
+                "put warmstart around each rank, or give --member"
+            )
         return e.Done(task, self.ledger.version)
 
     def _check(self, task: e.Check) -> e.Done:
@@ -145,7 +244,7 @@ class Tasks:
             self._repair_at = -math.inf
             self._report.warn(f"files in {self.ledger.workspace.path} were removed or damaged")
         gains = (*self._evidence.gains(task.activity),) if task.seeks_evidence else ()
-        is_due = began >= self._repair_at and self.ledger.read().lost
+        is_due = began >= self._repair_at and (self.ledger.read().lost or self.borrower.has_lost)
         repair = e.Repair(is_first=self._repair_at == -math.inf) if is_due else None
         took = self._clock() - began
         return e.Done(task, self.ledger.version, pause=took, repair=repair, findings=gains)
@@ -154,6 +253,7 @@ class Tasks:
         try:
             with self.restorer.or_give_up():
                 self.restorer.catch_up(only_lost=True)
+                self.borrower.take_again()
         finally:
             self._repair_at = self._clock() + LIST_EVERY
         return e.Done(task, self.ledger.version)
@@ -171,8 +271,10 @@ class Tasks:
         return e.Done(task, outcome=Outcome.DONE if self.is_ready() else Outcome.NEVER)
 
     def _seal(self, task: e.Seal) -> e.Done:
+        compiles = frozenset(each.digest for each in task.activity.unsealed)
+        self._compiled |= compiles and compiles | task.activity.missed
         work = Work(
-            compiles=frozenset(each.digest for each in task.activity.unsealed),
+            compiles=compiles and compiles | task.activity.missed,
             seconds=task.activity.seconds,
             models=frozenset(self.models.copy().items()),
             proven=task.proven,
@@ -180,9 +282,13 @@ class Tasks:
             is_shareable=lambda path: (
                 task.verdict.vouches and path not in self._evidence.unexplained
             ),
-            secrets=self._plan.secrets,
+            secrets=self.programs.secrets,
+            programs=self.programs.at_work,
+            adopts=task.verdict.has_compiled or self._settings.proving or bool(self.job),
         )
         outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
+        if task.prunes and outcome is Outcome.DONE and not self.restorer.store_failed:
+            self.ledger.prune(self._compiled, self._store.location)
         owes = self._publisher.owes()
         if self._settings.publishes and self._uses_store and not owes:
             self._publisher.remove_damaged()
@@ -193,6 +299,10 @@ class Tasks:
             if task.has_compiled:
                 self.job.confirm(has_compiled=True)
             outcome = self.job.publish(self._publisher, is_final=task.is_final, proven=task.proven)
+        elif self.programs.member:
+            if self._settings.proving:
+                raise WarmstartError("this member could not take part in the job's build")
+            outcome = Outcome.DONE
         elif self._lease.held or not self._election.neighbours_turn():
             outcome = self._publisher.publish()
             with contextlib.suppress(StoreError):

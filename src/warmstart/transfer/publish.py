@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from warmstart.console import plural
 from warmstart.errors import WarmstartError
+from warmstart.identity.lenders import announce
 from warmstart.identity.secrets import is_overruled
 from warmstart.plan.settings import Settings
 from warmstart.snapshot.contents import Stamp
@@ -17,19 +18,27 @@ from warmstart.snapshot.secrets import HoldsSecret
 from warmstart.snapshot.stored import supersedes
 from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim, Lease
+from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.ledger import Outcome
 from warmstart.workspace.record import Contents
 
 # Runs that would not wait each have a build of their own. The store needs only a few of them.
 MOST_RIVALS = 3
+# Behind the newest few are only builds that were pruned, which stay to lend. `gc` sees to them.
+_MOST_OUTDONE = 8
 
 
 class Publisher:
     def __init__(
-        self, restorer: Restorer, lease: Lease, settings: Settings, secrets: Mapping[str, str]
+        self,
+        restorer: Restorer,
+        lease: Lease,
+        settings: Settings,
+        secrets: Mapping[str, str],
+        borrower: Borrower | None = None,
     ) -> None:
-        self._restorer = restorer
+        self._restorer, self._borrower = restorer, borrower
         self._snapshots, self._ledger = restorer.snapshots, restorer.ledger
         self._lease, self._settings, self._secrets = lease, settings, secrets
         self._location = restorer.snapshots.store.location
@@ -92,6 +101,8 @@ class Publisher:
                 signer=signer.public if signer else None,
                 folders=_by_folder(contents.files),
                 members=list(members),
+                workspace=str(self._ledger.workspace.path),
+                programs=contents.programs,
                 files=body.files,
                 size=body.size,
                 body=body.digest,
@@ -101,7 +112,12 @@ class Publisher:
         self._restorer.tell("published", snapshot, body.files, started)
         self.remove_damaged()
         self._lease.note_published()
-        for each in older:
+        if self._borrower:
+            with contextlib.suppress(StoreError):  # only borrowers lose by it
+                unclaimed = contents.new_compiles - self._borrower.claimed
+                announce(self._borrower.index, manifest, unclaimed)
+                self._borrower.claimed |= unclaimed
+        for each in older[:_MOST_OUTDONE]:
             with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
                 if each not in self._restorer.unusable and supersedes(
                     manifest, self._snapshots.manifest(each)

@@ -10,7 +10,7 @@ from warmstart.identity.interpreter import is_bytecode
 from warmstart.plan.settings import Settings
 from warmstart.process import memory
 from warmstart.report.report import Report, Transfer
-from warmstart.snapshot.manifest import Damaged, Unusable
+from warmstart.snapshot.manifest import Damaged, Manifest, Unusable
 from warmstart.snapshot.stored import Snapshot, Snapshots
 from warmstart.store.interface import Missing, StoreError
 from warmstart.workspace.ledger import Ledger, Outcome
@@ -33,6 +33,8 @@ class Restorer:
         self.unusable: set[Snapshot] = set()
         self.damaged: set[Snapshot] = set()
         self.store_failed = False
+        self.slowest = 0.0 if settings.needs_snapshot else _SLOWEST
+        self.shut_out: tuple[Snapshot, Manifest] | None = None  # by another build that is in use
         self.has_hit = False  # the workspace holds a snapshot, whichever run fetched it
 
     def refresh(self) -> Outcome:
@@ -85,13 +87,19 @@ class Restorer:
                     return False
         return True
 
+    def restore_if_later(self, snapshot: Snapshot, manifest: Manifest) -> None:
+        """If it is a generation of this workspace's own build, or there is none yet."""
+        if self.ledger.read().build in (None, manifest.build):
+            with contextlib.suppress(Missing):
+                self.restore(snapshot)
+
     def list(self) -> list[Snapshot]:
         return [each for each in self.snapshots.list() if each not in self.unusable]
 
     def restore(self, snapshot: Snapshot, *, only_proven: bool = False) -> Outcome | None:
         """None if it is of no use, and the next best should be tried."""
         started, ledger, location = time.monotonic(), self.ledger, self.snapshots.store.location
-        with ledger.workspace.locked("restore.lock", _NEIGHBOUR_PATIENCE):
+        with self.alone_on_host():
             contents = ledger.read()
             if contents.snapshot == snapshot.name and not contents.lost:
                 if contents.store != location:
@@ -105,18 +113,24 @@ class Restorer:
                 if only_proven and not manifest.proven:
                     return None
                 if (outcome := ledger.accepts(manifest, snapshot.name)) is Outcome.DONE:
-                    slowest = 0.0 if self._settings.needs_snapshot else _SLOWEST
-                    with ledger.workspace.files.unpacked(download, slowest) as unpacked:
+                    with ledger.workspace.files.unpacked(download, self.slowest) as unpacked:
                         outcome = ledger.install(*unpacked, manifest, snapshot.name, location)
             except Unusable as reason:
-                self.unusable.add(snapshot)
                 self.damaged |= {snapshot} if isinstance(reason, Damaged) else set()
-                self._report.warn(f"passing over snapshot {snapshot}: {reason}")
+                self.pass_over(snapshot, reason)
                 return None
+        self.shut_out = (snapshot, manifest) if outcome is Outcome.NEVER else None
         if outcome is Outcome.DONE:
             self.has_hit = True
             self.tell("restored", snapshot, manifest.files, started)
         return outcome
+
+    def alone_on_host(self) -> contextlib.AbstractContextManager[bool]:
+        return self.ledger.workspace.locked("restore.lock", _NEIGHBOUR_PATIENCE)
+
+    def pass_over(self, snapshot: Snapshot, reason: Unusable) -> None:
+        self.unusable.add(snapshot)
+        self._report.warn(f"passing over snapshot {snapshot}: {reason}")
 
     def tell(self, verb: str, snapshot: Snapshot, files: int, started: float) -> None:
         memory.give_back()

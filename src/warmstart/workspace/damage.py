@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from warmstart.workspace.directory import ACTIVE, Workspace
 from warmstart.workspace.files import File
 from warmstart.workspace.record import Contents
+from warmstart.workspace.usage import artifact_of
 
 # A compiler saves what it has built soon after its hook has seen it end.
 SAVING = 2.0
@@ -34,11 +35,11 @@ def drop(
     *,
     is_amid_write: bool = False,
 ) -> bool:
-    """Remove what is damaged. Returns whether any of it was for other hosts.
+    """Remove what is damaged. Returns whether any of it is to be restored again.
 
     With None for `explains` nothing is using the cache, and so unshared files can be judged too.
     """
-    paths = contents.files.keys() | (set() if explains else contents.unshared)
+    paths = contents.guarded | (set() if explains else contents.unshared)
     if not (found := changed(workspace, contents, paths)):
         return False
     folders = [each.folder for each in workspace.neighbours() if each.is_alive]
@@ -54,10 +55,13 @@ def drop(
         return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
 
     damaged = {path for path, file in found.items() if not is_rewritten(path, file)}
+    if hurt := {artifact_of(path) for path in damaged & contents.borrowed}:
+        damaged |= {path for path in contents.borrowed if artifact_of(path) in hurt}
+        contents.borrowed, contents.lenders = contents.borrowed - damaged, {}
     workspace.files.remove(damaged)
     contents.lost |= (lost := damaged & contents.files.keys())
     contents.unshared -= damaged
     for path in damaged:
         for record in (contents.files, contents.seals, contents.secrets):
             record.pop(path, None)
-    return bool(lost)
+    return bool(lost or hurt)

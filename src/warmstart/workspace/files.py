@@ -14,8 +14,10 @@ from warmstart.console import size
 from warmstart.snapshot import contents, secrets
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.stored import Download
+from warmstart.workspace.usage import Usage
 
 if TYPE_CHECKING:
+    from warmstart.snapshot.moving import Move
     from warmstart.snapshot.pack import Body
 
 # Less than this, or than a tenth of a small disk, is no room to compile in.
@@ -34,6 +36,7 @@ class Files:
         self._root = root
         self._scratch = scratch
         self._known: dict[str, File] = {}
+        self.usage = Usage(root, scratch)
 
     def paths(self) -> set[str]:
         """Of those that a snapshot would take."""
@@ -74,16 +77,20 @@ class Files:
 
     @contextlib.contextmanager
     def unpacked(
-        self, download: Download, slowest: float
+        self, download: Download, slowest: float, move: "Move | None" = None
     ) -> Iterator[tuple[Path, dict[str, File]]]:
         if download.manifest.size > room(self._root):
             raise OSError(errno.ENOSPC, f"No room for {size(download.manifest.size)}")
         with tempfile.TemporaryDirectory(dir=self._scratch) as name:
             stamps = download.unpack(staging := Path(name), slowest)
+            stamps = move.apply(staging, stamps) if move else stamps
             files = {path: file for path in stamps if (file := self.look(path, staging))}
             if {path: file.stamp for path, file in files.items()} != stamps:
                 raise OSError(errno.EIO, "Files changed as they were unpacked")
             yield staging, files
+
+    def present(self, paths: Iterable[str]) -> set[str]:
+        return {path for path in paths if os.path.lexists(f"{self._root}/{path}")}
 
     def move_in(self, staging: Path, leaving: Iterable[str]) -> None:
         for path in leaving:

@@ -54,13 +54,16 @@ class Ledger:
 
     def recover(self, *, keeps_part: bool) -> None:
         """Before a run's command starts. Since the last one, the host may have crashed."""
+        with self.workspace.exclusively():
+            if (paths := self.read().guarded) and self._is_idle(self.workspace.neighbours()):
+                self._files.usage.reset(paths)
         self.check(lambda _path, _when: False)
         self.roll_back(is_arriving=not self.workspace.is_plain)
         with self.workspace.exclusively():
             contents = self.read()
             if contents.lost and not keeps_part and self._is_idle(self.workspace.neighbours()):
                 self.empty()  # half of an artifact may be worse than none
-            elif bool(contents.build) != bool(self.version):
+            elif contents.has_code != bool(self.version):
                 self._write(contents, is_news=True)
 
     def check(
@@ -79,14 +82,14 @@ class Ledger:
                 self.workspace.flag(UNSEALED)
         contents = self.read()
         has_record = not self._last or self._disk.modified("state.json")
-        if has_record and not damage.changed(self.workspace, contents, contents.files):
+        if has_record and not damage.changed(self.workspace, contents, contents.guarded):
             return False
         # A neighbour may have been moving files in.
         with self.workspace.exclusively(), self.workspace.without_writers(0) as is_quiet:
             contents = self.read()
             is_amid_write = not (is_quiet or insists)
             found = damage.drop(self.workspace, contents, explains, is_amid_write=is_amid_write)
-            self._write(contents, is_news=bool(contents.build and not self.version))
+            self._write(contents, is_news=contents.has_code != bool(self.version))
             return found
 
     def roll_back(self, *, is_arriving: bool = False) -> None:
@@ -142,6 +145,15 @@ class Ledger:
                 self._disk.remove(f"{each.folder}/{UNSEALED}")
             return Outcome.DONE
 
+    def prune(self, compiles: frozenset[str], store: str) -> None:
+        """After the last seal of a run that made those compiles."""
+        with self.workspace.exclusively():
+            contents = self.read()
+            is_free = contents.store == store and self._is_idle(self.workspace.neighbours())
+            if is_free and (unused := record.note_prune(contents, self._files, compiles)):
+                self._write(contents, is_news=True)
+                self._files.remove(unused)
+
     def begin_build(self, version: str) -> bool:
         """False if the cache is no longer that version, and the compiler should look again."""
         with self.workspace.exclusively():
@@ -185,6 +197,31 @@ class Ledger:
             self.workspace.flag(UNSEALED, was_unsealed)
             return Outcome.DONE
 
+    def may_borrow(self) -> bool:
+        """Not while a neighbour builds: its ranks must all find the same."""
+        with self.workspace.exclusively():
+            return BUILDING not in self._flags(self.workspace.neighbours())
+
+    def add_borrowed(
+        self, staging: Path, files: Mapping[str, File], lender: str, store: str
+    ) -> Outcome:
+        """Move in those of another snapshot's verified files that the cache lacks."""
+        with self.workspace.exclusively():
+            if BUILDING in self._flags(self.workspace.neighbours()):
+                return Outcome.LATER
+            contents, was_unsealed = self.read(), self.workspace.has_flag(UNSEALED)
+            present = self._files.present(files) | (contents.guarded | contents.lost) & {*files}
+            self.workspace.flag(UNSEALED)
+            self._files.move_in(staging, leaving=present)
+            for path in (new := files.keys() - present):
+                contents.seals[path] = files[path].digest, self._disk.now()
+            contents.borrowed |= new
+            contents.unshared |= new
+            contents.lenders[lender] = store
+            self._write(contents, is_news=bool(new))
+            self.workspace.flag(UNSEALED, was_unsealed)
+            return Outcome.DONE
+
     def settle(self, published: Contents, snapshot: str | None, store: str) -> None:
         """Record that those files need no publishing, as they are in `snapshot` or a later one."""
         with self.workspace.exclusively():
@@ -218,13 +255,18 @@ class Ledger:
         if snapshot == contents.snapshot:
             return Outcome.DONE
         live = [each for each in self.workspace.neighbours() if each.is_alive]
-        flags = {flag for each in live if not each.is_stopped for flag in each.flags}
+        flags = self._flags(live)
         if contents.build not in (None, manifest.build) and (live or self.in_use):
             return Outcome.NEVER
         if BUILDING in flags or self.workspace.has_flag(BUILDING):
             return Outcome.LATER
         is_begun = not contents.build and (UNSEALED in flags or self.workspace.has_flag(UNSEALED))
         return Outcome.NEVER if is_begun else Outcome.DONE
+
+    def _flags(self, neighbours: list[Neighbour]) -> set[str]:
+        return {
+            f for each in neighbours if each.is_alive and not each.is_stopped for f in each.flags
+        }
 
     def _is_idle(self, neighbours: list[Neighbour]) -> bool:
         """Whether no command is using the workspace. A cleaner may just have taken a socket."""
@@ -239,4 +281,4 @@ class Ledger:
         self._disk.write("state.json", encoded := msgspec.json.encode(contents))
         self._last = encoded
         if is_news:
-            self._disk.write("version", os.urandom(8).hex().encode() if contents.build else b"")
+            self._disk.write("version", os.urandom(8).hex().encode() * contents.has_code)

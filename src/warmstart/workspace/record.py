@@ -6,9 +6,14 @@ from collections.abc import Callable, Mapping
 import msgspec
 from blake3 import blake3
 
+from warmstart.identity.fit import Program, cache_of, merge
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest
 from warmstart.workspace.files import Files
+
+# A build is pruned once it holds this many unused bytes for each that is used. So a host fetches
+# less than three times what it needs, and a short run does not set off a new upload.
+_MOST_UNUSED = 1.5
 
 
 class Contents(msgspec.Struct, kw_only=True):
@@ -29,9 +34,21 @@ class Contents(msgspec.Struct, kw_only=True):
     files: dict[str, Stamp] = {}
     new_files: set[str] = set()
     unshared: set[str] = set()  # other files, which serve this host and are never published
+    borrowed: set[str] = set()  # those of them that another snapshot holds
+    lenders: dict[str, str] = {}  # what has been borrowed whole, and from which store
+    programs: dict[str, dict[str, str]] = {}  # as in a manifest
     seals: dict[str, tuple[str, float]] = {}  # for both kinds: a digest, and as of when
     lost: set[str] = set()
     secrets: dict[str, set[str]] = {}  # sealed files that hold any, and the settings' names
+
+    @property
+    def has_code(self) -> bool:
+        return bool(self.build or self.borrowed)
+
+    @property
+    def guarded(self) -> set[str]:
+        """The files that are restored again if they come to harm."""
+        return self.files.keys() | self.borrowed
 
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,13 +62,23 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     source_digests: bool = False
     is_shareable: Callable[[str], bool] = bool  # which of the new files may serve other hosts
     secrets: Mapping[str, str] = {}  # the values that only this run knows to look for
+    programs: tuple[Program, ...] = ()
+    adopts: bool = False  # the borrowed files that it has used, so that its snapshot stands alone
 
 
 def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -> bool:
     """Returns whether there is more to publish. If it `is_mixed`, some is other runs' work."""
     found = {path: file for path in files.paths() if (file := files.look(path))}
     new = found.keys() - contents.files.keys()
-    contents.unshared = {p for p in new if p in contents.unshared or not work.is_shareable(p)}
+    if work.adopts or is_mixed:
+        adopted = contents.borrowed - files.usage.unused(contents.borrowed and found.keys())
+        contents.unshared -= adopted
+        contents.borrowed -= adopted
+    elif contents.borrowed and not contents.build:  # what a hit leaves is not worth a second copy
+        contents.borrowed |= new - contents.unshared
+    contents.borrowed &= new
+    withheld = contents.unshared | contents.borrowed
+    contents.unshared = {p for p in new if p in withheld or not work.is_shareable(p)}
     added, shared = new - contents.unshared, found.keys() - contents.unshared
     fresh = {p: (file.digest, file.changed) for p, file in found.items()}
     seals = {p: seal for p, seal in contents.seals.items() if p in found}
@@ -64,7 +91,8 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
         path: names for path, names in contents.secrets.items() if path in shared - written
     } | files.search(written, work.secrets)
     # A warm start may rewrite a file with the same meaning; only a compile changes it.
-    is_new_proof = work.proven and not (contents.proven and contents.source_digests)
+    is_proven = contents.proven and contents.source_digests and contents.programs
+    is_new_proof = work.proven and not is_proven
     if not (added or (work.compiles and written) or is_new_proof):
         return False
     if work.compiles or work.proven or not contents.build:
@@ -73,12 +101,36 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
     contents.unpublished, contents.proven = True, work.proven
     contents.new_files |= written
     contents.models |= work.models
+    for each in work.programs:
+        contents.programs[each.suffix] = merge(contents.programs.get(each.suffix), each.factors)
     # Generations are compared by their compiles, so the files stand in for unknown ones.
     others = {blake3(ascii(sorted(written)).encode()).hexdigest(8)} if is_mixed else set()
     contents.compiles |= work.compiles | others
     contents.new_compiles |= work.compiles | others
     contents.compile_seconds += work.seconds
     return True
+
+
+def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> set[str]:
+    """Begin a new build without what this run has not used, if that is much. Returns those files.
+
+    The old build stays in the store, and lends them to whoever misses them. That takes a lookup.
+    """
+    unused = {
+        path
+        for path in files.usage.unused(contents.files) - contents.new_files
+        if (cache := cache_of(path)) and cache.is_hooked
+    }
+    total, wasted = (sum(contents.files[p][0] for p in each) for each in (contents.files, unused))
+    if contents.lost or wasted <= _MOST_UNUSED * (total - wasted):
+        return set()
+    for path in unused:
+        for record in (contents.files, contents.seals, contents.secrets):
+            record.pop(path, None)
+    contents.build, contents.unpublished, contents.proven = os.urandom(8).hex(), True, False
+    contents.compiles = contents.new_compiles = contents.new_compiles | compiles
+    contents.compile_seconds *= 1 - wasted / total
+    return unused
 
 
 def note_restore(contents: Contents, paths: set[str], manifest: Manifest, snapshot: str) -> None:
@@ -90,6 +142,9 @@ def note_restore(contents: Contents, paths: set[str], manifest: Manifest, snapsh
         contents.compiles, contents.new_compiles, contents.new_files = set(), set(), set()
     contents.build, contents.snapshot, contents.lost = manifest.build, snapshot, set()
     contents.unshared -= paths
+    contents.borrowed -= paths
+    for suffix, factors in manifest.programs.items():
+        contents.programs[suffix] = merge(contents.programs.get(suffix), factors)
     contents.new_files -= paths
     contents.models |= set(manifest.models)
     contents.compiles |= set(manifest.compiles)

@@ -3,6 +3,15 @@
 from ..records import Cache, Compiler
 
 COMPILER = Compiler(
-    caches=(Cache("CUDA_CACHE_PATH", "cache/cuda", is_hooked=False, stops_strict_run=False),),
+    caches=(
+        Cache(
+            "CUDA_CACHE_PATH",
+            "cache/cuda",
+            is_hooked=False,
+            stops_strict_run=False,
+            needs=("gpu-driver",),
+        ),
+    ),
     factors=("(?:CUDA|NVCC|PTXAS)_.*", "NVIDIA_TF32_OVERRIDE"),
+    needs=("gpu", "gpu-driver-branch", "accelerator", "env:(?:HIP|HSA|ROCM)_.*"),
 )

@@ -15,6 +15,8 @@ from ..records import Cache, Compiler
 COMPILER = Compiler(
     caches=(Cache("CUTE_DSL_CACHE_DIR", "cache/cutedsl"),),
     factors=("(?:CUTE_DSL|CUTLASS)_.*",),
+    needs=("package:nvidia-cutlass.*",),
+    uses=("cuda",),
     libraries=("/_cutlass_ir",),
     too_late=lambda: "cutlass",
 )

@@ -3,5 +3,8 @@
 from ..records import Cache, Compiler
 
 COMPILER = Compiler(
-    caches=(Cache("DG_JIT_CACHE_DIR", "cache/deep-gemm", is_hooked=False),), factors=("DG_.*",)
+    caches=(Cache("DG_JIT_CACHE_DIR", "cache/deep-gemm", is_hooked=False),),
+    factors=("DG_.*",),
+    needs=("package:(?:deep-gemm|vllm|sgl.*)", "compiler:nvcc"),  # the engines bundle it
+    uses=("cuda",),
 )

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import caches, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import Cache, Compiler
+from ..records import NVCC, Cache, Compiler
 from ..sources.files import file_digest
 
 _BUILDS = Cache("FLASHINFER_WORKSPACE_BASE", "cache/flashinfer")
@@ -21,11 +21,13 @@ _DOWNLOADS = Cache(
 COMPILER = Compiler(
     caches=(_BUILDS, _DOWNLOADS),
     factors=("FLASHINFER_.*",),
+    needs=("package:(?:flashinfer.*|torch|apache-tvm-ffi)", *NVCC),
+    uses=("cuda",),
     excluded=(".ninja_lock",),
     incidental=("flashinfer*/generated/*", "flashinfer*/build.ninja"),
     too_late=lambda: "flashinfer",
 )
-_INPUTS = "warmstart-inputs.json"
+_INPUTS, _COMMANDS = "warmstart-inputs.json", "warmstart-commands.txt"
 
 
 @hook(
@@ -37,11 +39,12 @@ _INPUTS = "warmstart-inputs.json"
 def _build(call: Call, workdir: Path, ninja_file: Path) -> Any:
     """FlashInfer calls this on a hit too, and leaves it to ninja to do nothing.
 
-    ninja compares modification times, and another host's build may be newer than an edit here. So
-    a build also has a record of the content of the files that it read.
+    ninja goes by modification times, which mean nothing on another host, and by a hash of commands
+    that name the workspace. So a build has a record of its commands, and of the content of the
+    files that it read and made.
     """
     caches.check_place("flashinfer", str(workdir), _BUILDS)
-    record = workdir / _INPUTS
+    record, commands = workdir / _INPUTS, workdir / _COMMANDS
 
     def ninja(*words: str) -> str:
         command = ["ninja", "-C", str(workdir), "-f", os.path.abspath(ninja_file), *words]
@@ -54,15 +57,20 @@ def _build(call: Call, workdir: Path, ninja_file: Path) -> Any:
         return False
 
     def is_built() -> bool:
+        if commands.exists():
+            return commands.read_bytes() == os.fsencode(ninja("-t", "commands")) and is_fresh()
         return "no work to do" in ninja("-n") and (not caches.uses_digests() or is_fresh())
 
-    if supervisor.look_up(is_built):
+    if supervisor.look_up(is_built, at=workdir):
         return None
     with supervisor.compiling("flashinfer", f"module {workdir.name}"):
         if not is_fresh():
             ninja("-t", "clean")
         result = call()
         read = {line.strip() for line in ninja("-t", "deps").splitlines() if line.startswith(" ")}
+        made = [line.rpartition(":")[0] for line in ninja("-t", "targets").splitlines()]
+        read |= {path for path in made if (workdir / path).is_file()}
+        commands.write_bytes(os.fsencode(ninja("-t", "commands")))
         record.write_text(json.dumps({path: file_digest(workdir / path) for path in sorted(read)}))
         return result
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import caches, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import Cache, Compiler
+from ..records import CPU, Cache, Compiler
 
 _CACHE = Cache("JAX_COMPILATION_CACHE_DIR", "cache/jax")
 _THRESHOLDS = {
@@ -21,6 +21,8 @@ _THRESHOLDS = {
 COMPILER = Compiler(
     caches=(_CACHE,),
     factors=("(?:JAX|XLA)_.*",),
+    needs=("package:(?:jax|jaxlib|jax-(?:cuda|rocm).*|libtpu)", *CPU),
+    uses=("cuda",),
     defaults=_THRESHOLDS,
     incidental=("jax*/*-atime",),
     libraries=("/jaxlib/_jax.", "/jaxlib/xla_extension."),
@@ -36,8 +38,9 @@ COMPILER = Compiler(
         module_name, cache_key, compile_options, backend, executable_devices, host_callbacks
     ) -> tuple""",
 )
-def _look_up(call: Call) -> Any:
-    return supervisor.look_up(call, lambda found: found[0] is not None)
+def _look_up(call: Call, cache_key: str) -> Any:
+    at = f"{caches.folder(_CACHE)}/{cache_key}"
+    return supervisor.look_up(call, lambda found: found[0] is not None, at)
 
 
 @hook(

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import supervisor
+from .. import caches, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import Cache, Compiler
+from ..records import CPU, NVCC, Cache, Compiler
 
+_CACHE = Cache("TILELANG_CACHE_DIR", "cache/tilelang")
 COMPILER = Compiler(
-    caches=(Cache("TILELANG_CACHE_DIR", "cache/tilelang"),),
+    caches=(_CACHE,),
     factors=("TILELANG_.*",),
+    needs=("package:(?:tilelang|apache-tvm.*)", *NVCC, *CPU),  # it has a back end for the CPU too
+    uses=("cuda",),
     excluded=(".staging",),
     libraries=("/libtilelang",),
     too_late=lambda: "tilelang",
@@ -28,7 +31,8 @@ COMPILER = Compiler(
     ) -> JITKernel | None""",
 )
 def _look_up(call: Call) -> Any:
-    return supervisor.look_up(call, lambda found: found is not None)
+    at = f"{caches.folder(_CACHE)}/{key}" if (key := call.arguments.get("key")) else ""
+    return supervisor.look_up(call, lambda found: found is not None, at)
 
 
 @hook(

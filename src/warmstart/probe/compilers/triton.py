@@ -45,6 +45,8 @@ def _trial() -> None:
 COMPILER = Compiler(
     caches=(_CACHE,),
     factors=("(?:TRITON|LLVM|MLIR)_.*", "DISABLE_(?:LLVM|PTXAS)_OPT"),
+    needs=("package:(?:pytorch-)?triton(?:-rocm|-xpu|-cpu)?",),
+    uses=("cuda",),
     defaults={"TRITON_CACHE_AUTOTUNING": "1"},
     excluded=("tmp.pid_*",),
     libraries=("/libtriton.",),
@@ -89,14 +91,15 @@ def _check_place(call: Call, self: Any, override: bool, dump: bool) -> Any:
 
 
 @hook(Kind.GATE, _FILES, "FileCacheManager.get_group(self, filename) -> dict | None")
-def _look_up_kernel(call: Call) -> Any:
-    return supervisor.look_up(call)
+def _look_up_kernel(call: Call, self: Any) -> Any:
+    return supervisor.look_up(call, at=self.cache_dir)
 
 
 @hook(Kind.GATE, _FILES, "FileCacheManager.get_file(self, filename) -> str | None")
-def _gate_file(call: Call) -> Any:
-    with supervisor.gate():
-        return call()
+def _look_up_file(call: Call, self: Any) -> Any:
+    """A launcher, or an autotuner's timings. Outside the workspace it is a kernel's override."""
+    is_cached = caches.in_workspace(self.cache_dir)
+    return supervisor.look_up(call, at=self.cache_dir) if is_cached else call()
 
 
 @hook(Kind.COMPILE, _COMPILER, "compile(src, target, options, _env_vars) -> CompiledKernel")

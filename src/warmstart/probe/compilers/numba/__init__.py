@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import os
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import Cache, Compiler
+from ...records import CPU, Cache, Compiler
 from ...sources import is_framework
 from .functions import function_digest
 
@@ -31,6 +32,8 @@ def _trial() -> None:
 COMPILER = Compiler(
     caches=(_CACHE,),
     factors=("NUMBA_.*",),
+    needs=("package:(?:numba|numba-cuda|llvmlite|numpy)", *CPU),
+    uses=("cuda",),
     libraries=("/numba/_dispatcher.",),
     too_late=lambda: "numba",
     trial=_trial,
@@ -70,13 +73,14 @@ def _note_ufunc(call: Call, self: Any, flags: Any, locals: Any) -> Any:
     CACHING,
     "Cache.load_overload(self, sig, target_context) -> CompileResult | CodeLibrary | None",
 )
-def _look_up(call: Call, self: Any, target_context: Any) -> Any:
+def _look_up(call: Call, self: Any, sig: Any, target_context: Any) -> Any:
     """Numba (0.65, 0.68) goes by the function's own file, and not by what it calls or freezes.
 
     Here the source digest names the function's index. So versions of it lie side by side, and its
-    file, its line and its folder may change.
+    file, its line and its folder may change. Each signature has an index of its own, since a
+    borrowed file never replaces one that is here.
     """
-    function = self._py_func
+    function, at = self._py_func, ""
     if caches.uses_digests() and not is_framework(function.__globals__.get("__name__", "")):
         target_context.refresh()
         options = _owners[self]() if self in _owners else _ufunc_options.get(function)
@@ -85,10 +89,17 @@ def _look_up(call: Call, self: Any, target_context: Any) -> Any:
             options = options, self._impl.filename_base, self._impl.locator.get_source_stamp()
         digest = function_digest(function, options)
         os.makedirs(folder := caches.folder(_CACHE), exist_ok=True)
-        name = f"{function.__name__.strip('<>')[:50]}-{digest}"
-        self._cache_file = sys.modules[CACHING].IndexDataCacheFile(folder, name, digest)
+        key = self._index_key(sig, target_context.codegen())
+        entry = hashlib.sha256(ascii([digest, key]).encode()).hexdigest()[:32]
+        name, index = function.__name__.strip("<>")[:50], sys.modules[CACHING].IndexDataCacheFile
+        # Stored snapshots may have one index for all of a function's signatures.
+        self._cache_file = index(folder, f"{name}-{digest}", digest)
+        supervisor.await_restore()
+        if key not in self._cache_file._load_index():
+            self._cache_file = index(folder, f"{name}-{entry}", digest)
+            at = f"{folder}/{entry}"
     caches.check_place("numba", self._cache_file._cache_path, _CACHE)
-    return supervisor.look_up(call, lambda found: found is not None)
+    return supervisor.look_up(call, lambda found: found is not None, at)
 
 
 @hook(Kind.COMPILE, _PIPELINE, "CompilerBase.compile_extra(self, func) -> CompileResult")

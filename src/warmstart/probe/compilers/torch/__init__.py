@@ -24,6 +24,8 @@ def _trial() -> None:
 COMPILER = Compiler(
     caches=(inductor.CACHE, extensions.CACHE),
     factors=("TORCH.*", "(?:PYTORCH|ATEN|AOT_INDUCTOR|INDUCTOR|DYNAMO|ONEDNN|DNNL)_.*"),
+    needs=("package:torch",),
+    uses=("triton",),
     excluded=("*_CxxBuild",),
     # AOTInductor's output, which holds the model's weights and is never looked up.
     excludes_folder=("*.wrapper.cpp",),

@@ -27,10 +27,10 @@ from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import Cache
+from ...records import CPU, NVCC, Cache
 from ...sources.files import file_digest, read_by
 
-CACHE = Cache("TORCH_EXTENSIONS_DIR", "cache/extensions")
+CACHE = Cache("TORCH_EXTENSIONS_DIR", "cache/extensions", needs=(*CPU, *NVCC))
 _MODULE = "torch.utils.cpp_extension"
 # They steer the build, and a program may set them after the key was made.
 _VARIABLES = ("CXX", "CC", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH", "PYTORCH_NVCC")
@@ -73,7 +73,7 @@ def _build(call: Call, name: str, build_directory: str, is_standalone: bool) -> 
     inputs = _inputs(recipe, folder)
     digest = _digest(recipe, inputs or [])
     cached = Path(caches.folder(CACHE), f"{name}-{digest}", product.name)
-    if inputs and supervisor.look_up(cached.exists):
+    if inputs and supervisor.look_up(cached.exists, at=cached):
         return _copy(cached, product)
     # This run's processes wait for one of them. Other runs wait at the gate, which has a deadline.
     with open(Path(supervisor.scratch() or folder, f"{digest}.lock"), "w") as lock:

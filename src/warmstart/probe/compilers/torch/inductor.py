@@ -12,7 +12,7 @@ from ...hooks import Call, Kind, hook
 from ...imports import after_import
 from ...records import Cache
 
-CACHE = Cache("TORCHINDUCTOR_CACHE_DIR", "cache/inductor")
+CACHE = Cache("TORCHINDUCTOR_CACHE_DIR", "cache/inductor", is_mixed=True)
 BUILD = "torch._inductor.cpp_builder", "CppBuilder.build(self) -> None"
 CHECK_BUILD = "torch._inductor.cpu_vec_isa", "VecISA.check_build(self, code) -> bool"
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
@@ -54,7 +54,8 @@ def _look_up_graph(call: Call, key: str, remote_cache: object) -> Any:
     if remote_cache is not None:
         variable = "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE"
         caches.check_place("inductor", "a remote one", CACHE._replace(variable=variable))
-    result = supervisor.look_up(call, lambda found: found[0] is not None)
+    at = f"{os.environ.get(CACHE.variable)}/{key}"
+    result = supervisor.look_up(call, lambda found: found[0] is not None, at)
     _thread.missed_key = key if result[0] is None else ""
     return result
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import Cache, Compiler
+from ...records import COMMAND, Cache, Compiler
 from ...sources import is_framework
 from ..torch import operators
 from . import misses
 
-ROOT = Cache("VLLM_CACHE_ROOT", "cache/vllm")
+ROOT = Cache("VLLM_CACHE_ROOT", "cache/vllm", is_mixed=True)
 FACTORS = "vllm.envs", "compile_factors() -> dict"
 _WRAPPER = "vllm.compilation.wrapper"
 
@@ -31,6 +31,13 @@ def _trial() -> None:
 COMPILER = Compiler(
     caches=(ROOT, Cache("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune")),
     factors=("VLLM_.*",),
+    # Its key has had holes. And it picks its kernels by the libraries that it finds installed.
+    needs=(
+        *COMMAND,
+        "package:(?:.*vllm.*|transformers|compressed-tensors|torchao|bitsandbytes|xformers)",
+        "package:(?:flash.*|deep-(?:gemm|ep)|.*kernels?|.*aiter|.*cutlass.*|tilelang|intel-ext.*)",
+    ),
+    uses=("torch",),
     excluded=("gpu_p2p_access_cache_*", "startup_plan"),  # one host's GPU links and free memory
     incidental=("vllm*/modelinfos/*", "vllm*/standby/*"),
     trial=_trial,
@@ -47,7 +54,7 @@ _models: list[weakref.ref[Any]] = []
 def _look_up_model(call: Call, aot_compilation_path: str) -> Any:
     caches.check_place("vllm", aot_compilation_path, ROOT)
     with misses.load_errors() as errors:
-        found = supervisor.look_up(call, lambda loaded: loaded is not None)
+        found = supervisor.look_up(call, lambda loaded: loaded is not None, aot_compilation_path)
     if found is None and errors:
         supervisor.tell("explained", what=f"vLLM could not load its artifact: {errors[-1]}")
     elif found is None and (moved := misses.moved_inputs(aot_compilation_path)):

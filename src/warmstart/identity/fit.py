@@ -1,0 +1,167 @@
+"""Whether code that one program compiled can serve another. Each compiler has needs of its own."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+
+import msgspec
+from blake3 import blake3
+
+from warmstart.identity.key import Factors
+from warmstart.probe.catalogue import COMPILERS, DEFAULTS
+from warmstart.probe.records import COMMAND, INDUCTOR_CPU, Cache
+
+# In place of a value on which the programs that filled one folder did not agree.
+SEVERAL = "(several)"
+# A program's factors that only repeat others.
+DERIVED = "program", "machine", "gpu-driver-branch"
+_OF_ALL_CODE = ("key:.*", "probe", "member", "machine", "libc", "python", "env:PYTHONOPTIMIZE")
+# Source digests do not look into these, so where both programs have one it must be the same.
+_OFTEN_UPGRADED = "package:torch", "package:triton", "package:vllm"
+_FRAMEWORKS = *_OFTEN_UPGRADED, "package:numba", "package:numpy", "package:scipy"
+# These stay in the key, which format v1 has fixed, but reach no generated code.
+_is_noise = re.compile(
+    r"""work-dir | user | trust | apart | beside | env:(?:
+      TORCH_(?:NCCL|FR|GLOO|UCC|DISTRIBUTED)_.* | TORCHINDUCTOR_COMPILE_THREADS | .*_ALLOC_CONF
+    | CUDA_(?:MPS_.*_DIRECTORY|COREDUMP_.*|LAUNCH_BLOCKING|MODULE_LOADING|CACHE_MAXSIZE)
+    | .*_(?:TEMP|LOG|DUMP|DEBUG|TRACE|PROFILER?)_(?:FILE|DIR|DIRECTORY|FOLDER|PATH) | .*_JOB_ID
+    | JAX_(?:COORDINATOR_ADDRESS|PROCESS_ID) | XLA_PYTHON_CLIENT_.* | NUMBA_NUM_THREADS
+    )""",
+    re.VERBOSE,
+).fullmatch
+_split_folder = re.compile("(.*?)(-[0-9a-f]{12})?").fullmatch
+_CACHES = {
+    cache.folder.removeprefix("cache/"): (name, cache)
+    for name, compiler in COMPILERS.items()
+    for cache in compiler.caches
+    if cache.folder.startswith("cache/")
+}
+
+
+class Program(msgspec.Struct, frozen=True):
+    """A Python process of the command, with those that it starts."""
+
+    factors: Mapping[str, str]  # those that its code may depend on
+    suffix: str = ""  # of its caches' folders
+    model_cache: str = ""  # for an engine, the cache without which it is sure to compile
+
+    @classmethod
+    def of(cls, factors: Mapping[str, str], suffix: str = "", model_cache: str = "") -> "Program":
+        kept = {
+            name: value
+            for name, value in factors.items()
+            if not _is_noise(name) and DEFAULTS.get(name.removeprefix("env:")) != value
+        }
+        if "cpu" in kept:
+            kept["machine"] = kept["cpu"].partition(" ")[0]
+        if "gpu-driver" in kept:
+            kept["gpu-driver-branch"] = kept["gpu-driver"].partition(".")[0]
+        return cls(kept, suffix, model_cache)
+
+    def fits(self, cache: str, other: Mapping[str, str]) -> bool:
+        """Whether it can use what a program with the `other` factors has left in that cache."""
+        own = self.factors
+        shared = [name for name in _FRAMEWORKS if name in own and name in other]
+        return (
+            cache in _CACHES
+            and _needed(own, cache) == _needed(other, cache)
+            and all(own[name] == other[name] for name in shared)
+        )
+
+    def may_have(self, cache: str, other: Mapping[str, str]) -> bool:
+        """Whether it may be among the programs that have filled a cache."""
+        agreed = {name: value for name, value in other.items() if value != SEVERAL}
+        rest = {name: value for name, value in self.factors.items() if other.get(name) == SEVERAL}
+        return self.fits(cache, agreed | rest)
+
+    def has_cpu_of(self, other: Mapping[str, str]) -> bool:
+        """As far as Inductor's C++ kernels go."""
+        return _among(self.factors, INDUCTOR_CPU) == _among(other, INDUCTOR_CPU)
+
+    def has_command_of(self, other: Mapping[str, str]) -> bool:
+        return _among(self.factors, COMMAND) == _among(other, COMMAND)
+
+    def has_key_of(self, other: Mapping[str, str]) -> bool:
+        """As far as `--key` goes."""
+        return _among(self.factors, ("key:.*",)) == _among(other, ("key:.*",))
+
+    def lookup(self, path: str) -> "Lookup | None":
+        """Its name is the same wherever that code would serve. The path is within `cache/`."""
+        folder, _, rest = path.partition("/")
+        cache = split_folder(folder)[0]
+        if cache not in _CACHES:
+            return None
+        return Lookup(name_of(cache, rest, _needed(self.factors, cache)), self)
+
+    @property
+    def kin_names(self) -> tuple[str, str]:
+        """For the index: of this very command, and of this program, on such a host."""
+        own = self.factors
+        hardware = ("gpu", "accelerator") if _has_gpu(own) else INDUCTOR_CPU
+        kind = _among(own, (*_OF_ALL_CODE, *_OFTEN_UPGRADED, *hardware, "program"))
+        return name_of("command", kind, _among(own, (*COMMAND, "env:.*"))), name_of("program", kind)
+
+    @property
+    def key_name(self) -> str:
+        """For the index: of all programs with its `--key`."""
+        return name_of("key", _among(self.factors, ("key:.*",)))
+
+
+class Lookup(msgspec.Struct, frozen=True):
+    """What a compiler has missed."""
+
+    name: str  # in the index
+    program: Program
+
+    def __repr__(self) -> str:
+        return f"Lookup({self.name[:12]})"
+
+
+def name_of(*parts: object) -> str:
+    return blake3(msgspec.json.encode(parts, order="sorted")).hexdigest(16)
+
+
+def split_folder(folder: str) -> tuple[str, str]:
+    """The cache's name, and the suffix that another Python's has."""
+    cache, suffix = found.groups("") if (found := _split_folder(folder)) else (folder, "")
+    return cache, suffix
+
+
+def cache_of(path: str) -> Cache | None:
+    """Of a file, by its path within `cache/`."""
+    return _CACHES.get(split_folder(path.partition("/")[0])[0], (None, None))[1]
+
+
+def merge(earlier: Mapping[str, str] | None, later: Mapping[str, str]) -> Factors:
+    """The factors of a folder that two programs have filled."""
+    earlier = earlier or later
+    return {
+        name: later[name] if earlier.get(name) == later.get(name) else SEVERAL
+        for name in sorted({*earlier, *later})
+    }
+
+
+def _needed(factors: Mapping[str, str], cache: str) -> Factors:
+    compiler, record = _CACHES[cache]
+    cpu = INDUCTOR_CPU if record.is_mixed and not _has_gpu(factors) else ()
+    return _among(factors, (*_OF_ALL_CODE, *_needs_of(compiler), *record.needs, *cpu))
+
+
+def _needs_of(name: str) -> list[str]:
+    compiler = COMPILERS[name]
+    inherited = [need for other in compiler.uses for need in _needs_of(other)]
+    return [*compiler.needs, *(f"env:(?:{each})" for each in compiler.factors), *inherited]
+
+
+def _has_gpu(factors: Mapping[str, str]) -> bool:
+    return "gpu" in factors or "accelerator" in factors
+
+
+def _among(factors: Mapping[str, str], needs: tuple[str, ...]) -> Factors:
+    matches = _matcher(needs)
+    return {name: value for name, value in factors.items() if matches(name)}
+
+
+@functools.cache
+def _matcher(needs: tuple[str, ...]) -> Callable[[str], object]:
+    return re.compile("|".join(needs)).fullmatch

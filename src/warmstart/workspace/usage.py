@@ -1,0 +1,68 @@
+"""Which cached files a run has used. It goes by their access times, and so needs no hook."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from warmstart.snapshot.contents import UNREAD
+
+_hash_in = re.compile("[0-9A-Za-z]{32,}").search
+
+
+def artifact_of(path: str) -> tuple[str, str]:
+    """Files are of no use apart if they share a compiler's key; or, with none, a directory."""
+    found = _hash_in(path)
+    return path.partition("/")[0], found[0] if found else path.rpartition("/")[0]
+
+
+class Usage:
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self._root, self._scratch, self._began = root, scratch, time.time()
+
+    def reset(self, paths: Iterable[str]) -> None:
+        """Linux as a rule notes only the first read of a day, and the first after a change."""
+        for path in paths:
+            with contextlib.suppress(OSError):
+                _mark_unread(f"{self._root}/{path}")
+
+    def unused(self, paths: Collection[str]) -> set[str]:
+        """Those of whose artifacts nothing was read or written. None, if the disk cannot tell."""
+        if not (paths and self._notes_reads()):
+            return set()
+        statuses = {}
+        for path in paths:
+            with contextlib.suppress(OSError):
+                statuses[path] = os.lstat(f"{self._root}/{path}")
+        used = {
+            artifact_of(path)
+            for path, status in statuses.items()
+            if _was_read(status) or status.st_mtime >= self._began
+        }
+        # An empty file, or a link, serves without being read.
+        return {
+            path
+            for path, status in statuses.items()
+            if artifact_of(path) not in used
+            and status.st_size
+            and not os.path.islink(f"{self._root}/{path}")
+        }
+
+    def _notes_reads(self) -> bool:
+        with contextlib.suppress(OSError):
+            (trial := self._scratch / "read").write_bytes(b"?")
+            _mark_unread(str(trial))
+            return bool(trial.read_bytes()) and _was_read(trial.stat())
+        return False
+
+
+def _was_read(status: os.stat_result) -> bool:
+    return status.st_atime_ns >= status.st_ctime_ns
+
+
+def _mark_unread(path: str) -> None:
+    status, earlier = os.lstat(path), int((time.time() - UNREAD) * 1e9)
+    if status.st_atime_ns > min(earlier, status.st_ctime_ns - 1):
+        os.utime(path, ns=(earlier, status.st_mtime_ns), follow_symlinks=False)
