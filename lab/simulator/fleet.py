@@ -298,7 +298,8 @@ class Fleet:
             return
         for name, gpu in itertools.product("abc", (None, "A", "B")):
             runs = [run for run in self.runs if _gpu(run) == gpu and run.plan.settings.publishes]
-            builders = [run.name for run in runs if name in run.compiled]
+            # A run that has begun to compile waits for no one.
+            builders = [r.name for r in runs if name in r.compiled and "e" not in r.compiled]
             if len(builders) > 1:
                 raise Violation(f"with no fault, {' and '.join(builders)} each compiled {name}")
 

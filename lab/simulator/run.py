@@ -8,6 +8,8 @@ from greenlet import getcurrent
 from simulator.clock import Owner, Violation
 from simulator.host import MemoryFiles, Node
 from simulator.store import MemorySnapshots
+from warmstart.identity.interpreter import Interpreter
+from warmstart.plan.plan import Introduction
 from warmstart.probe.supervisor import WRITERS, WRITES
 from warmstart.report.report import Compile, Report
 from warmstart.supervisor import events as e
@@ -143,6 +145,8 @@ class Run(Owner):
     def _main(self):
         script, clock = self.script, self._clock
         self._send(ProbeLoaded())
+        if self._fleet.borrows:
+            self._introduce()
         clock.sleep(script.imports)
         if self.met:
             self.met()
@@ -160,6 +164,14 @@ class Run(Owner):
             clock.sleep(self._random.random() * 10)
         self.has_succeeded = True
         self.kill_command()
+
+    def _introduce(self):
+        python = Interpreter("python", "3", "/", [])
+        told = msgspec.json.encode(Introduction([], {}, "/", 1, "", python)).decode()
+        self._waiting[id := next(self._ids)] = getcurrent()
+        self.tasks.programs.introductions[id] = told
+        self._send(e.Request(id, "program"))
+        self._clock.suspend()
 
     def _need(self, name, ranks):
         """Further ranks look while the first compiles, and must miss as it did."""

@@ -2,10 +2,11 @@
 
 Each kernel is a file written in place, in two halves, so a kill leaves a bad one that looks
 valid. It holds $TOY_MARK, which no key covers: that shows whose code a run got. The kernel named
-`uncached` is compiled every time.
+`uncached` is compiled every time. With $TOY_HASHED, names end in a hash as real ones do.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import time
@@ -33,6 +34,8 @@ def hold(variable):
 
 def kernel(name):
     path = Path(os.environ["TRITON_CACHE_DIR"], "toy", name)
+    if "TOY_HASHED" in os.environ:
+        path = path.with_name(f"{name}-{hashlib.sha256(name.encode()).hexdigest()}")
     if name == "uncached" or not supervisor.look_up(path.exists, at=path):
         with supervisor.compiling("toy", f"kernel {name}"):
             compiled.append(name)

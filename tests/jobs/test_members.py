@@ -190,3 +190,52 @@ def test_a_node_whose_rank_is_dealt_out_later_shares_nothing(cluster):
     assert outcome(jobs) == [(True, "plain")] * 2
     assert "put warmstart around each rank" in jobs[0].err
     assert cluster.snapshots() == []
+
+
+def test_with_a_new_option_all_members_borrow_and_store_nothing(cluster, job):
+    job(MARK="first")
+    stored = cluster.snapshots()
+
+    for options in ([], ["--error-on-compile"], ["--read-only"]):
+        assert outcome(job(*options, args=["--size=2"])) == [(False, "first")] * 2
+    assert cluster.snapshots() == stored
+
+
+def test_if_one_member_cannot_borrow_none_does(cluster, job):
+    job(MARK="first")
+    damaged = cluster.snapshots()[0]
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+
+    assert outcome(job(args=["--size=2"], MARK="own")) == [(True, "own")] * 2
+
+
+def test_if_one_borrower_compiles_all_publish_parts_that_stand_alone(cluster, job):
+    job(MARK="first")
+    lenders, more = cluster.snapshots(), {1: {"KERNELS": "rank1 more"}}
+    job(args=["--size=2"], kernels=more)
+    for each in lenders:
+        each.unlink()
+
+    assert outcome(job("--no-borrow", args=["--size=2"], kernels=more)) == [(False, "first")] * 2
+
+
+def test_a_script_that_gives_its_rank_only_inside_is_a_member(cluster):
+    script = cluster.shared / "start.sh"
+    script.write_text(
+        "export RANK=$NODE WORLD_SIZE=2 MASTER_ADDR=head TOY_KERNELS=rank$NODE\n"
+        f'exec {sys.executable} {WORKLOADS}/toy.py "$@"'
+    )
+
+    def start(*options, size=1):
+        done, argv = cluster.shared / next(names), [*options, "sh", script, f"--size={size}"]
+        envs = [{"NODE": str(node), "TOY_HOLD_END": str(done)} for node in range(2)]
+        members = [cluster.run(*argv, env=env).says("holding") for env in envs]
+        done.touch()
+        assert [each.finish().report["factors"]["member"] for each in members] == [
+            "0 of 2",
+            "1 of 2",
+        ]
+        return [compiled for compiled, _ in outcome(members)]
+
+    assert start() == [True, True]
+    assert start("--error-on-compile") == start(size=2) == [False, False]

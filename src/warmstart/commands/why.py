@@ -30,10 +30,11 @@ class Verdict(msgspec.Struct, kw_only=True):
     def lines(self) -> list[str]:
         snapshot = f"snapshot {self.snapshot}{', proven' * self.proven}"
         differences = [f"  {difference}" for difference in self.differences]
-        if self.hit and not differences:
+        if self.hit and not (self.borrows or differences):
             return [f"hit: {snapshot}"]
         if self.hit:
-            return [f"borrow: {snapshot}; it differs only in what no compiler sees:", *differences]
+            how = "; it differs only in what no compiler sees:" * bool(differences)
+            return [f"borrow: {snapshot}{how}", *differences]
         lacks = f"no snapshot for key {self.key[:12]} in {self.store}"
         lines = [f"borrow, and may compile: {lacks}" if self.borrows else f"miss: {lacks}"]
         lines += [f"  passed over {reason}" for reason in self.passed_over]
@@ -57,7 +58,7 @@ def why(plan: Plan) -> Verdict:
     lender = None
     if inner and settings.borrows:
         lenders = Lenders(snapshots, Index(store, settings.trusted), key)
-        lender = lenders.of(inner.program, needs_all=True) or lenders.of(inner.program)
+        lender = lenders.of(inner.program, needs_all=True)
     if lender and lender.manifest.members:
         complete = best_build(snapshots.of(lender.manifest.key), prefer_proven=True)
         lender = lender if complete == lender.manifest.build else None
@@ -90,6 +91,8 @@ def _own(
 def _is_of(manifest: Manifest, program: Program) -> bool:
     """A launcher's key stays the same when what it starts does not."""
     if not manifest.programs:
+        return True
+    if program.is_guess:  # the key is that of the program itself
         return True
     seen = manifest.programs.get(program.suffix)
     return seen is not None and (

@@ -50,10 +50,13 @@ def differences(was: Mapping[str, str], now: Mapping[str, str]) -> list[Differen
 
 
 def differences_from(manifest: Manifest, key: Key, program: Program) -> list[Difference]:
-    """Those that a compiler could see; or if there are none, those of the two keys."""
+    """Those that a compiler could see; or if there are none, what else tells the keys apart."""
     seen = [differences(factors, program.factors) for factors in manifest.programs.values()]
     shown = [[each for each in found if each.factor not in DERIVED] for found in seen]
-    return min(shown, key=distance, default=[]) or differences(manifest.factors, key.factors)
+    of_keys = differences(manifest.factors, key.factors)
+    # A launcher's key has the packages of whichever Python was first on its PATH.
+    rest = [e for e in of_keys if e.factor not in program.factors and "package:" not in e.factor]
+    return min(shown, key=distance) or rest if shown else of_keys
 
 
 def distance(found: Iterable[Difference]) -> int:

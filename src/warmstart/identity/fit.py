@@ -44,6 +44,7 @@ class Program(msgspec.Struct, frozen=True):
     factors: Mapping[str, str]  # those that its code may depend on
     suffix: str = ""  # of its caches' folders
     model_cache: str = ""  # for an engine, the cache without which it is sure to compile
+    is_guess: bool = False  # from outside: its script may yet set variables
 
     @classmethod
     def of(cls, factors: Mapping[str, str], suffix: str = "", model_cache: str = "") -> "Program":
@@ -57,6 +58,13 @@ class Program(msgspec.Struct, frozen=True):
         if "gpu-driver" in kept:
             kept["gpu-driver-branch"] = kept["gpu-driver"].partition(".")[0]
         return cls(kept, suffix, model_cache)
+
+    def as_it_became(self, before: Mapping[str, str], after: Mapping[str, str]) -> "Program":
+        """A guess, with the variables that an earlier run of the same command set for itself."""
+        if not self.is_guess or before.get("command") != self.factors.get("command"):
+            return self
+        own = {n: v for n, v in after.items() if n.startswith("env:") and before.get(n) != v}
+        return msgspec.structs.replace(self, factors={**self.factors, **own})
 
     def fits(self, cache: str, other: Mapping[str, str]) -> bool:
         """Whether it can use what a program with the `other` factors has left in that cache."""

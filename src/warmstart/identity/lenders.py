@@ -32,6 +32,7 @@ class Lender(msgspec.Struct, frozen=True):
     def judge(cls, snapshot: Snapshot, manifest: Manifest, key: Key, program: Program) -> "Lender":
         """One with no source digests could hold stale code, so none of it fits."""
         others = manifest.programs if manifest.source_digests else {}
+        program = program.as_it_became(manifest.factors, others.get(program.suffix, {}))
         folders, without_cpu = dict[str, str](), set()
         for folder in sorted(manifest.folders, key=lambda f: split_folder(f)[1] != program.suffix):
             cache, suffix = split_folder(folder)

@@ -65,7 +65,7 @@ class Plan(msgspec.Struct, frozen=True):
         host = toolchain_factors(environ) | hardware_factors(environ)
         interpreter = Interpreter.read(python, query.lines()) if python and query else None
         key = _key(command, environ, interpreter, host, settings)
-        program = _program(key, command, "")
+        program = replace(_program(key, command, ""), is_guess=True)
         return cls(
             argv, environ, settings, command, interpreter, key, program, is_launcher(argv, environ)
         )
@@ -76,7 +76,7 @@ class Plan(msgspec.Struct, frozen=True):
         has_own_rank = member.rank is None and "GROUP_RANK" in environ
         was, now = (Program.of(variable_factors(each)) for each in (self.environ, environ))
         if was == now and not (self.is_launcher or has_own_rank or told.suffix):
-            return self
+            return replace(self, program=replace(self.program, is_guess=False))
         argv, command = self.argv, self.command
         with within(told.directory):
             if self.is_launcher:

@@ -13,34 +13,58 @@ from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.restore import Restorer
 
 
-def admit(
-    command: Plan, plan: Plan | None, restorer: Restorer, borrower: Borrower
-) -> list[Finding]:
-    """`plan` is of one of the command's programs. None if they are not known yet."""
-    contents, location = restorer.ledger.read(), restorer.snapshots.store.location
-    if contents.build and (contents.pulled or contents.store == location):
-        if contents.source_digests or plan not in (None, command):
-            return []
-        say(
-            "this snapshot is from the first release, and does not notice an edit to an "
-            f"imported module; renew it with: {command.command_line('compile')}"
-        )
-        return [FirstRelease()]
-    is_of_store = restorer.store_failed and location in contents.lenders.values()
-    if contents.lenders and (contents.pulled or is_of_store):
-        return []
-    if any(each.may_suffice for each in borrower.taken.values()):
-        return []
-    key, near = restorer.ledger.workspace.key, None
-    with contextlib.suppress(StoreError):
-        if not plan and borrower.is_on and borrower.lenders.has_any(command.program):
-            return []
-        if not restorer.store_failed:
-            near = nearest(restorer.snapshots, key, (plan or command).program, AMONG)
-    if plan and command.is_launcher and not (plan.program.model_cache or plan.member.has_peers):
-        return _named(near)  # a launcher's step that may well compile nothing
-    return [Fatal(Refused(command.no_snapshot(key, location, near)))]
+class Admission:
+    def __init__(self, command: Plan, restorer: Restorer, borrower: Borrower) -> None:
+        self._command, self._restorer, self._borrower = command, restorer, borrower
 
+    def of_command(self, *, is_known: bool) -> list[Finding]:
+        """Before it starts. It is not known if a launcher has yet to say what it runs."""
+        command, borrower = self._command, self._borrower
+        if self._has_own() and not self._restorer.ledger.read().source_digests:
+            say(
+                "this snapshot is from the first release, and does not notice an edit to an "
+                f"imported module; renew it with: {command.command_line('compile')}"
+            )
+            return [FirstRelease()]
+        if self._has_own() or self._has_borrowed():
+            return []
+        if is_known and not command.member.has_peers and borrower.find(command.program):
+            return []
+        with self._restorer.or_give_up():
+            if not is_known and borrower.is_on and borrower.lenders.has_any(command.program):
+                return []
+        return [] if self._has_borrowed() else self._refuse(self._nearest(command))
 
-def _named(near: Nearest | None) -> list[Finding]:
-    return [Near(near.id, brief(near.differences), is_lender=False)] if near else []
+    def of_program(self, plan: Plan) -> list[Finding]:
+        """As it imports its framework, and has borrowed what it can."""
+        if self._has_own() or self._has_borrowed():
+            return []
+        near = self._nearest(plan)
+        if not self._command.is_launcher or plan.program.model_cache or plan.member.has_peers:
+            return self._refuse(near)
+        # A launcher's step may well compile nothing.
+        return [Near(near.id, brief(near.differences), is_lender=False)] if near else []
+
+    def _has_own(self) -> bool:
+        contents, location = self._restorer.ledger.read(), self._restorer.snapshots.store.location
+        return bool(contents.build) and (contents.pulled or contents.store == location)
+
+    def _has_borrowed(self) -> bool:
+        """What an earlier run or `pull` has left will do, if the store cannot be asked."""
+        contents, location = self._restorer.ledger.read(), self._restorer.snapshots.store.location
+        is_of_store = self._restorer.store_failed and location in contents.lenders.values()
+        has_copy = bool(contents.lenders) and (contents.pulled or is_of_store)
+        return has_copy or any(each.may_suffice for each in self._borrower.taken.values())
+
+    def _nearest(self, plan: Plan) -> Nearest | None:
+        restorer = self._restorer
+        with contextlib.suppress(StoreError):
+            if not restorer.store_failed:
+                return nearest(
+                    restorer.snapshots, restorer.ledger.workspace.key, plan.program, AMONG
+                )
+        return None
+
+    def _refuse(self, near: Nearest | None) -> list[Finding]:
+        key, store = self._restorer.ledger.workspace.key, self._restorer.snapshots.store
+        return [Fatal(Refused(self._command.no_snapshot(key, store.location, near)))]

@@ -44,7 +44,8 @@ class Election:
     def contend(self, task: Contend) -> Done:
         """One try, without waiting."""
         claim, builder, pause, lookup = Claim.FREE, "", _LOCAL_PAUSE, task.lookup
-        contends = task.may_wait and not task.is_elected
+        # It keeps its own key's lease while it waits for another key's builder.
+        contends = task.may_wait and not (task.is_elected or self._lease.held)
         if contends and lookup and lookup.name != self._sought:
             self._sought = lookup.name  # first, or a herd would borrow one after another
             self._borrower.seek(lookup)
@@ -91,8 +92,6 @@ class Election:
     def _claim(self, version: str) -> tuple[Claim, str]:
         """With whom to wait for, if anyone."""
         restorer, lease = self._restorer, self._lease
-        if lease.held:  # while it waits for another key's builder
-            return Claim.WON, ""
         with restorer.or_give_up():
             if not restorer.store_failed and self._clock() < self._list_at and lease.has_no_news():
                 return Claim.BUSY, lease.holder

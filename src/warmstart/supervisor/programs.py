@@ -13,7 +13,7 @@ class Programs:
     """Each is known by the id of its introduction. 0 is the command itself."""
 
     def __init__(self, plan: Plan) -> None:
-        self._outer = plan
+        self._outer = self._torchrun = plan
         self.introductions: dict[int, str] = {}
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: set[int] = set()
@@ -24,16 +24,16 @@ class Programs:
     def meet(self, id: int) -> Plan:
         # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
         told = msgspec.convert(json.loads(self.introductions.pop(id)), Introduction)
-        is_rank = self.lacks_rank and "GROUP_RANK" in told.environ
-        plan = (self.member if self.member and is_rank else self._outer).inside(told)
+        plan = (self._torchrun if "GROUP_RANK" in told.environ else self._outer).inside(told)
+        self._torchrun = plan if plan.member.rank is None else self._torchrun
         self._plans = {**self._plans, id: plan}
         self.server = self.server or (plan if plan.health else None)
         self.secrets = {**self.secrets, **plan.secrets}
         return plan
 
     @property
-    def plans(self) -> list[Plan]:
-        return [*self._plans.values()]
+    def introduced(self) -> list[Plan]:
+        return [plan for id, plan in self._plans.items() if id]
 
     @property
     def lacks_rank(self) -> bool:

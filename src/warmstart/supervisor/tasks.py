@@ -23,7 +23,7 @@ from warmstart.snapshot.stored import Snapshots
 from warmstart.store.interface import Store, StoreError
 from warmstart.store.lease import Lease, this_run
 from warmstart.supervisor import events as e
-from warmstart.supervisor.admission import admit
+from warmstart.supervisor.admission import Admission
 from warmstart.supervisor.election import LIST_EVERY, Election
 from warmstart.supervisor.evidence import Evidence
 from warmstart.supervisor.policy import Fatal, Finding, Near, Policy
@@ -53,6 +53,7 @@ class Tasks:
         self.programs, self._served = Programs(plan), list[Program]()
         self._left: list[Workspace] = []  # which the command's first processes may still name
         self._compiled: frozenset[str] = frozenset()
+        self._is_joining = False
         self._repair_at = -math.inf
         self.is_ready: Callable[[], bool] = bool
         self.models: dict[str, str] = {}  # that the command has asked the hub for, and revisions
@@ -113,9 +114,13 @@ class Tasks:
         programs, plan = self.programs, self.programs.meet(task.id)
         again: e.Open | e.Restore | None
         again = None if plan.program in self._served else e.Restore(is_first=False)
-        if plan.member.has_peers and not self.job and self._may_join(plan, task):
-            programs.member = plan
-            again = None if programs.lacks_rank else e.Open()
+        if (
+            plan.member.has_peers
+            and not (self.job or self._is_joining)
+            and self._may_join(plan, task)
+        ):
+            programs.member, self._is_joining = plan, plan.member.rank is not None
+            again = e.Open() if self._is_joining else None
         findings = [
             Fatal(WarmstartError(self._plan.no_model(model)))
             for model in plan.command.models
@@ -173,18 +178,18 @@ class Tasks:
     def _restore(self, task: e.Restore) -> e.Done:
         outcome = self._restore_own() if task.is_first else Outcome.NEVER
         programs, findings = self.programs, list[Finding]()
-        is_unknown = programs.lacks_rank or (programs.member and not self.job)
-        plans = [] if is_unknown else [p for p in programs.plans if p.program not in self._served]
-        for plan in plans:
-            if self._uses_store and self.borrower.prefetch(plan.program) is Outcome.LATER:
+        admission = Admission(self._plan, self.restorer, self.borrower)
+        is_waiting = bool(programs.member and not self.job)  # to know its rank, or its program
+        if self._settings.strict and not programs.introduced:
+            findings += admission.of_command(is_known=not (is_waiting or self._plan.is_launcher))
+            if not (findings or self.ledger.read().build or self.ledger.may_borrow()):
                 outcome = Outcome.LATER
-            if outcome is not Outcome.LATER:
+        for plan in () if is_waiting else programs.introduced:
+            if plan.program not in self._served:
                 self._served.append(plan.program)
-        if self._settings.strict:
-            for plan in plans:
-                findings += admit(self._plan, plan, self.restorer, self.borrower)
-            if task.is_first and not plans:
-                findings += admit(self._plan, None, self.restorer, self.borrower)
+                if self._uses_store:
+                    self.borrower.prefetch(plan.program)
+                findings += admission.of_program(plan) if self._settings.strict else []
         return e.Done(task, self.ledger.version, outcome, findings=tuple(findings))
 
     def _restore_own(self) -> Outcome:
@@ -284,7 +289,8 @@ class Tasks:
             ),
             secrets=self.programs.secrets,
             programs=self.programs.at_work,
-            adopts=task.verdict.has_compiled or self._settings.proving or bool(self.job),
+            has_compiled=task.verdict.has_compiled,
+            adopts=self._settings.proving or bool(self.job),
         )
         outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
         if task.prunes and outcome is Outcome.DONE and not self.restorer.store_failed:

@@ -53,14 +53,21 @@ class Borrower:
     def has_lost(self) -> bool:
         return bool(self.taken) and not self.taken.keys() <= self._ledger.read().lenders.keys()
 
-    def prefetch(self, program: Program) -> Outcome:
-        """Before its first lookup, unless this key's own build is of that very program."""
+    def find(self, program: Program) -> Lender | None:
+        """What it would start from, unless this key's own build is of that very program."""
         contents = self._ledger.read()
-        is_own = contents.programs.get(program.suffix) == program.factors or not contents.programs
+        known = contents.programs.get(program.suffix)
+        is_own = program.is_guess or known == program.factors or not contents.programs
         if self.is_on and not (contents.build and is_own):
             with self._restorer.or_give_up():
-                if lender := self.lenders.of(program, needs_all=self._settings.needs_snapshot):
-                    return self.take(lender)
+                return self.lenders.of(program, needs_all=self._settings.needs_snapshot)
+        return None
+
+    def prefetch(self, program: Program) -> Outcome:
+        """While it imports its framework."""
+        if lender := self.find(program):
+            with self._restorer.or_give_up():
+                return self.take(lender)
         return Outcome.NEVER
 
     def seek(self, lookup: Lookup) -> bool:

@@ -9,7 +9,7 @@ from blake3 import blake3
 from warmstart.identity.fit import Program, cache_of, merge
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest
-from warmstart.workspace.files import Files
+from warmstart.workspace.files import File, Files
 
 # A build is pruned once it holds this many unused bytes for each that is used. So a host fetches
 # less than three times what it needs, and a short run does not set off a new upload.
@@ -63,20 +63,16 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     is_shareable: Callable[[str], bool] = bool  # which of the new files may serve other hosts
     secrets: Mapping[str, str] = {}  # the values that only this run knows to look for
     programs: tuple[Program, ...] = ()
-    adopts: bool = False  # the borrowed files that it has used, so that its snapshot stands alone
+    has_compiled: bool = False  # at any time
+    adopts: bool = False  # what it has borrowed and used, even if it has nothing of its own
 
 
 def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -> bool:
     """Returns whether there is more to publish. If it `is_mixed`, some is other runs' work."""
     found = {path: file for path in files.paths() if (file := files.look(path))}
     new = found.keys() - contents.files.keys()
-    if work.adopts or is_mixed:
-        adopted = contents.borrowed - files.usage.unused(contents.borrowed and found.keys())
-        contents.unshared -= adopted
-        contents.borrowed -= adopted
-    elif contents.borrowed and not contents.build:  # what a hit leaves is not worth a second copy
-        contents.borrowed |= new - contents.unshared
-    contents.borrowed &= new
+    if contents.borrowed:
+        _sort_borrowed(contents, files, found, work, is_mixed=is_mixed)
     withheld = contents.unshared | contents.borrowed
     contents.unshared = {p for p in new if p in withheld or not work.is_shareable(p)}
     added, shared = new - contents.unshared, found.keys() - contents.unshared
@@ -109,6 +105,23 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
     contents.new_compiles |= work.compiles | others
     contents.compile_seconds += work.seconds
     return True
+
+
+def _sort_borrowed(
+    contents: Contents, files: Files, found: Mapping[str, File], work: Work, *, is_mixed: bool
+) -> None:
+    """A snapshot stands alone, so it takes the borrowed files that were used. But a run with no
+    code of its own publishes nothing: what its hits have left counts as borrowed too.
+    """
+    written = {p for p, file in found.items() if file.digest != contents.seals.get(p, ("",))[0]}
+    has_own = (work.has_compiled or is_mixed) and (written or contents.build)
+    contents.borrowed &= found.keys()
+    if work.adopts or has_own:
+        adopted = contents.borrowed - files.usage.unused(found)
+        contents.unshared -= adopted
+        contents.borrowed -= adopted
+    elif not contents.build:
+        contents.borrowed |= found.keys() - contents.unshared
 
 
 def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import stat
 import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -32,23 +33,17 @@ class Usage:
         """Those of whose artifacts nothing was read or written. None, if the disk cannot tell."""
         if not (paths and self._notes_reads()):
             return set()
-        statuses = {}
+        artifacts, used = {}, set()
         for path in paths:
             with contextlib.suppress(OSError):
-                statuses[path] = os.lstat(f"{self._root}/{path}")
-        used = {
-            artifact_of(path)
-            for path, status in statuses.items()
-            if _was_read(status) or status.st_mtime >= self._began
-        }
-        # An empty file, or a link, serves without being read.
-        return {
-            path
-            for path, status in statuses.items()
-            if artifact_of(path) not in used
-            and status.st_size
-            and not os.path.islink(f"{self._root}/{path}")
-        }
+                status, name = os.stat(full := f"{self._root}/{path}"), path
+                if os.path.islink(full):
+                    name = os.path.join(os.path.dirname(path), os.readlink(full))
+                if _was_read(status) or status.st_mtime >= self._began:
+                    used.add(artifact_of(name))
+                elif status.st_size and stat.S_ISREG(status.st_mode):  # others serve unread
+                    artifacts[path] = artifact_of(name)
+        return {path for path, artifact in artifacts.items() if artifact not in used}
 
     def _notes_reads(self) -> bool:
         with contextlib.suppress(OSError):

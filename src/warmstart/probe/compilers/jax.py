@@ -1,11 +1,14 @@
 """JAX and its persistent compilation cache.
 
-Its key is a hash of the whole traced program, so it needs no source digest.
+Its key is a hash of the whole traced program, so it needs no source digest. But it holds the path
+of the cache (JAX 0.10). So each entry also has a link, named by a key without that.
 """
 
 from __future__ import annotations
 
+import copy
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -29,6 +32,23 @@ COMPILER = Compiler(
     too_late=lambda: "jax",
     trial=lambda: importlib.import_module("jax").jit(lambda x: x + 1)(1),
 )
+# By JAX's own key, for the entries that were not here when they were first asked for.
+portable_keys: dict[str, str] = {}
+
+
+@hook(
+    Kind.REPAIR,
+    "jax._src.compilation_cache",
+    "get_cache_key(module, devices, compile_options, backend, ignore_callbacks) -> str",
+)
+def _note_portable_key(call: Call, compile_options: Any) -> Any:
+    key = call()
+    if caches.has_workspace() and not os.path.exists(f"{caches.folder(_CACHE)}/{key}-cache"):
+        options = copy.deepcopy(compile_options)
+        debug = options.executable_build_options.debug_options
+        debug.xla_gpu_per_fusion_autotune_cache_dir = debug.xla_gpu_kernel_cache_file = ""
+        portable_keys[key] = call(compile_options=options)
+    return key
 
 
 @hook(
@@ -39,8 +59,12 @@ COMPILER = Compiler(
     ) -> tuple""",
 )
 def _look_up(call: Call, cache_key: str) -> Any:
-    at = f"{caches.folder(_CACHE)}/{cache_key}"
-    return supervisor.look_up(call, lambda found: found[0] is not None, at)
+    folder, portable = caches.folder(_CACHE), portable_keys.get(cache_key, cache_key)
+
+    def find() -> Any:
+        return call(cache_key=portable) if os.path.exists(f"{folder}/{portable}-cache") else call()
+
+    return supervisor.look_up(find, lambda found: found[0] is not None, f"{folder}/{portable}")
 
 
 @hook(

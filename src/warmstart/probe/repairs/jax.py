@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from .. import supervisor
+from ..compilers.jax import portable_keys
 from ..hooks import Call, Kind, hook
 
 
@@ -17,4 +18,8 @@ def _write_atomically(call: Call, self: Any, key: str) -> Any:
         result = call(key=draft)
         for path in list(folder.glob(f"{draft}*")):
             os.replace(path, folder / path.name.replace(draft, key))
+        # JAX's eviction expects a record of use beside each entry.
+        if portable_keys.get(key, key) != key and not self.eviction_enabled:
+            os.symlink(f"{key}-cache", link := folder / f"{draft}link")
+            os.replace(link, folder / f"{portable_keys[key]}-cache")
         return result
