@@ -13,6 +13,7 @@ import shutil
 from collections import Counter
 
 from cluster import WARMSTART, WORKLOADS, Cluster, environment
+from warmstart.probe.catalogue import DEFAULTS
 
 _LINE = re.compile(r"^(.*?)( [-+*] )?\b(\d{3})\b(.*(?:#|//) (\w+))$", re.MULTILINE)
 PLACES = ("beside", "site-packages", "editable", "zip")
@@ -33,7 +34,8 @@ class Project:
         self.files = {str(path.relative_to(source)): path.read_text() for path in found}
         self.pieces = sorted({m[5] for text in self.files.values() for m in _LINE.finditer(text)})
         self.place = PLACES[0]
-        self.warmstart = WARMSTART
+        self.warmstart, self.options = WARMSTART, []
+        self.kept = cluster.host()  # where stock keeps its caches
         self._cluster, self._folder = cluster, cluster.shared / "project"
         path = f"{self._folder}/site-packages:{self._folder}/shop.zip"
         self._env = {"PATH": f"{programs}:{cluster.env['PATH']}", "PYTHONPATH": path}
@@ -70,15 +72,17 @@ class Project:
         if self.place == "zip":
             shutil.make_archive(self._folder / "shop", "zip", packages)
 
-    def start(self, pieces=None, *, stock=False):
-        """On a fresh host. The key is the same whatever is edited."""
-        prefix = [] if stock else [self.warmstart, "run", "--ignore=script:*"]
+    def start(self, pieces=None, *, stock=False, on=None):
+        """As a rule on a fresh host. An edit to the script, or a new option, makes another key."""
+        prefix = [] if stock else [self.warmstart, "run"]
         env = self._env | {"PIECES": " ".join(pieces or self.pieces)}
-        host = self._cluster.host()
+        host = on or self._cluster.host()
         env |= {"HOME": str(host.local / "cache"), "XDG_CACHE_HOME": str(host.local / "cache")}
-        return self._cluster.start(
-            [*prefix, "python", "main.py"], on=host, env=env, cwd=self._folder
-        )
+        if stock:
+            env |= DEFAULTS | {"JAX_COMPILATION_CACHE_DIR": str(host.local / "cache/jax")}
+            env["NUMBA_CACHE_DIR"] = str(host.local / "cache/numba")
+        argv = [*prefix, "python", "main.py", *self.options]
+        return self._cluster.start(argv, on=host, env=env, cwd=self._folder)
 
     def compare(self, pieces=None):
         """The results under warmstart and under stock, and the pieces that warmstart compiled."""
@@ -92,12 +96,14 @@ def differences(project, seed, edits, among=None):
     """Yields each random edit's kind, its description, and what was wrong after it."""
     rng, among = random.Random(seed), among or project.pieces
     project.check_out()
-    project.start(among).finish()
+    for job in project.start(among), project.start(among, stock=True, on=project.kept):
+        job.finish()
     history = [dict(project.files)]
     for _ in range(edits):
         piece = rng.choice(among)
         kind = rng.choice(["constant"] * 4 + ["operator"] * 2 + ["comment", "move", "revert"])
         may_compile = {piece}
+        project.options = rng.choice([project.options, [f"--lr={rng.randrange(1000)}"]])
         if kind == "constant":
             where = project.edit(piece, number=rng.randrange(100, 1000))
         elif kind == "operator":
@@ -112,7 +118,10 @@ def differences(project, seed, edits, among=None):
         else:
             where, project.files, may_compile = "all", dict(rng.choice(history)), set()
         history.append(dict(project.files))
-        ours, stock, compiled = project.compare({piece, *rng.sample(among, 2)})
+        ours, stock, compiled = project.compare(pieces := {piece, *rng.sample(among, 2)})
+        kept = project.start(pieces, stock=True, on=project.kept).result
+        # Stock with its cache in place may be stale, and then is no measure.
+        may_compile &= {n for n in pieces if kept["compiled"][n] or kept["results"][n] != stock[n]}
         wrong = [f"{n} gave {ours[n]}, not {stock[n]}" for n in stock if ours[n] != stock[n]]
         cold = [f"{name} compiled again" for name in sorted(compiled - may_compile)]
         yield kind, f"{kind} for {piece} in {where}", wrong + cold

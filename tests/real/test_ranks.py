@@ -13,13 +13,21 @@ RANKS = WORKLOADS / "ranks.py"
 
 @pytest.fixture
 def torchrun(cluster, framework):
-    def start(*, around_each_rank=False):
+    def start(*args, around_each_rank=False, c10d=False):
         python, port, jobs = framework("vllm") / "python", free_port(), []
         for node in range(2):
-            launch = [python, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
-            launch += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+            static = [f"--node-rank={node}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+            dealt = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}"]
+            dealt += ["--local-addr=127.0.0.1", f"--rdzv-conf=is_host={int(not node)}"]
+            launch = [
+                python,
+                "-m",
+                "torch.distributed.run",
+                "--nnodes=2",
+                *(dealt if c10d else static),
+            ]
             inside = [*launch, "--no-python", WARMSTART, "run", python, RANKS]
-            argv = inside if around_each_rank else [WARMSTART, "run", *launch, RANKS]
+            argv = inside if around_each_rank else [WARMSTART, "run", *launch, RANKS, *args]
             jobs.append(cluster.start(argv, env={"GLOO_SOCKET_IFNAME": "lo"}))
         return jobs
 
@@ -34,6 +42,12 @@ def compiles(jobs):
 def test_two_nodes_run_cold_and_then_warm(torchrun):
     assert compiles(torchrun()) == [1, 1]
     assert compiles(torchrun()) == [0, 0]
+    assert compiles(torchrun("--lr=2")) == [0, 0]
+
+
+def test_nodes_whose_ranks_are_dealt_out_late_are_warm_too(torchrun):
+    assert compiles(torchrun(c10d=True)) == [1, 1]
+    assert compiles(torchrun("--lr=2", c10d=True)) == [0, 0]
 
 
 @pytest.mark.long

@@ -1,10 +1,13 @@
+import subprocess
 import sys
 
 import pytest
 
 from cluster import WARMSTART, WORKLOADS, free_port
 from serving import COMPILED, LOADED, MODEL, VARIABLES, Server
+from users import open_to_all
 
+ALL_WAYS = ["options", "package", "shell", "user", "work-dir"]
 STRICT = [WARMSTART, "run", "--error-on-compile"]
 SEALED = [*STRICT, "--offline", "--read-only"]
 
@@ -14,7 +17,35 @@ def read_only_and_cut_off(cluster, *folders):
     return cluster.host(network=False, setup=setup)
 
 
-def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framework):
+def start_in_other_ways(cluster, starts):
+    """Each start is strict, on a fresh host, and differs from `compile`'s in the ways named."""
+    (site := cluster.shared / "site/tabulate-1.0.dist-info").mkdir(parents=True)
+    subprocess.run(["chmod", "-R", "a+rX", cluster.shared], check=True)
+    for ways in starts:
+        prefix, host = [*SEALED], cluster.host(setup=open_to_all() + ' && chmod 1777 "$0"/*')
+        env = {"PYTHONPATH": str(site.parent)} if "package" in ways else {}
+        prefix += [f"--work-dir={host.work_dir}/another one"] * ("work-dir" in ways)
+        prefix += ["sh", "-c", 'exec "$@"', "sh"] * ("shell" in ways)
+        if "user" in ways:
+            prefix[:0] = "setpriv", "--reuid=4001", "--regid=4001", "--clear-groups"
+            env |= {"WARMSTART_REPORT": "", "HOME": str(host.local / "cache"), "USER": "4001"}
+        options = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--seed", "0"]
+        server = Server(cluster, prefix, options * ("options" in ways), on=host, env=env)
+        assert "Paris" in server.complete()
+        assert (LOADED in server.log, COMPILED in server.log) == (True, False)
+        assert ways == ["user"] or "warmstart: borrowed inductor, vllm" in server.log
+        assert server.job.stop() == 0
+
+
+@pytest.mark.long
+def test_a_strict_server_borrows_across_each_difference_alone(cluster, framework, root):
+    framework("vllm")
+    cluster.env["HF_HOME"] = str(cluster.shared / "models")
+    Server(cluster, [WARMSTART, "compile"]).job.finish(timeout=1500)
+    start_in_other_ways(cluster, [[way] for way in ALL_WAYS])
+
+
+def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framework, root):
     framework("vllm")
     models = cluster.shared / "models"
     cluster.env["HF_HOME"] = str(models)
@@ -47,7 +78,10 @@ def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framewor
     assert hub.out != ""  # so it does count
     other = Server(cluster, STRICT, ["--dtype", "float32"]).job.finish(123)
     assert "make one with: warmstart compile" in other.err
-    assert "--dtype float32" in other.err
+    assert "differs in: --dtype (none) → float32;" in other.err
+    assert other.out == ""
+
+    start_in_other_ways(cluster, [ALL_WAYS])
 
     why = Server(cluster, [WARMSTART, "why"], ["--max-model-len", "512"]).job.finish(1)
     assert why.out.splitlines()[2:] == ["  --max-model-len 256 → 512"]

@@ -49,7 +49,7 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
             compiles, server = _one_pass(plan, store, report, requests)
             if compiles is None:
                 break
-            if server is not plan and not plan.settings.offline:  # only now are its models known
+            if not (plan.command.models or plan.settings.offline):  # a launcher's are known by now
                 fetch_models(server, server.command.models)
             # With the models fetched, a restart also shows that the server needs no hub.
             offline = plan.settings.offline or bool(server.command.models)

@@ -46,6 +46,7 @@ _HARMLESS = {
         "anthropic-disabled-thinking-effort fingerprint-mode fingerprint-value",
         "dp-supervisor-probe-interval-s dp-supervisor-probe-timeout-s",
         "dp-supervisor-probe-failure-threshold enable-flash-late-interaction",
+        "h11-max-incomplete-event-size h11-max-header-count",
         # The engine's own: sampling, text, where files come from, and what is measured.
         "seed reasoning-parser reasoning-parser-plugin structured-outputs-config",
         "tokenizer tokenizer-mode tokenizer-revision allowed-local-media-path",

@@ -106,8 +106,10 @@ class Lenders:
     def with_code(self, name: str, pointer: Pointer, program: Program) -> Iterator[Lender]:
         """Those of a pointer's key that hold what a lookup has missed."""
         snapshots = self._snapshots.of(pointer.key)
-        later = [each for each in reversed(snapshots.list()) if each.generation > pointer.after]
-        found = (each for each in _read(snapshots, later) if name in each[1].compiles)
+        listed = snapshots.list()
+        later = [each for each in reversed(listed) if each.generation > pointer.after]
+        likely = [*dict.fromkeys([*later[: _MOST_READ - 1], *listed[:1]])]
+        found = (each for each in _read(snapshots, likely) if name in each[1].compiles)
         return (each for each in self._judged(found, program) if each.folders)
 
     def part_of(self, build: str, program: Program) -> Lender | None:

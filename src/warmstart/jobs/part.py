@@ -52,7 +52,7 @@ class Part:
             if not (has_turn and self._make_room(snapshot, lender)):
                 return False
             self.build, self.is_proven = None, False
-            self._borrower.taken.clear()
+            self._borrower.taken = {}
             if snapshot and self._restorer.restore(snapshot) is not Outcome.DONE:
                 return False
             if lender and self._borrower.take(lender) is not Outcome.DONE:

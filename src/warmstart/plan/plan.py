@@ -80,8 +80,10 @@ class Plan(msgspec.Struct, frozen=True):
         argv, command = self.argv, self.command
         with within(told.directory):
             if self.is_launcher:
-                argv = as_typed(told.argv)
+                argv = as_typed(told.argv or ["python"])
                 command = engines.recognise(argv, members.of_this_node(environ))
+            if command.name == "python":  # as a spawned worker's do, its words name no code
+                command = replace(self.command, member=command.member)
             host = toolchain_factors(environ) | hardware_factors(environ, told.cores)
             if has_own_rank:
                 member = members.of_rank(member, environ)

@@ -15,15 +15,15 @@ from warmstart.entries.policy import DEFAULT_SIZE_LIMIT
 from warmstart.errors import WarmstartError
 from warmstart.identity.differences import brief, nearest
 from warmstart.identity.fit import Program
-from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
-from warmstart.snapshot.stored import Snapshots
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
 from warmstart.supervisor.channel import Message, send
 from warmstart.supervisor.policy import Blind, Fatal, ProbeDue, Stray
+from warmstart.supervisor.programs import Programs
 from warmstart.transfer import bytecode
+from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import Workspace
 
 if TYPE_CHECKING:
@@ -89,11 +89,11 @@ class Chores:
             thread.join(max(0.0, give_up - time.monotonic()))
 
     def await_readiness(
-        self, server: Plan, root: int, then: Callable[[Plan], WarmstartError | None]
+        self, programs: Programs, root: int, then: Callable[[Plan], WarmstartError | None]
     ) -> None:
         from warmstart.supervisor.readiness import is_ready  # only a server pays for its imports
 
-        while server.health and not self._over.wait(_OFTEN):
+        while (server := programs.server) and server.health and not self._over.wait(_OFTEN):
             if is_ready(server.health, root):
                 self._post(e.Ready())
                 if failure := then(server):
@@ -123,8 +123,10 @@ class Chores:
             if self._over.wait(max(_OFTEN if must_see_all else _SELDOM, pause)):
                 return
 
-    def explain_miss(self, snapshots: Snapshots, key: Key, program: Program) -> None:
-        if found := nearest(snapshots, key, program, _NEAREST_AMONG):
+    def explain_miss(self, restorer: Restorer, program: Program) -> None:
+        if found := nearest(
+            restorer.snapshots, restorer.ledger.workspace.key, program, _NEAREST_AMONG
+        ):
             say(f"the nearest snapshot, {found.id}, differs in: {brief(found.differences)}")
 
     def check_model(self, model: Model, connection: socket.socket) -> None:

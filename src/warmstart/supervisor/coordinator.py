@@ -20,7 +20,7 @@ from warmstart.probe import variables
 from warmstart.probe.hooks import Kind
 from warmstart.process.threads import start_or_run
 from warmstart.report.outputs import write_outputs
-from warmstart.report.report import Compile, Report
+from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
 from warmstart.supervisor import policy as findings
@@ -70,7 +70,6 @@ class Coordinator:
         self._events: deque[e.Event] = deque([e.Tick()])
         self._waited_before = report.waited_seconds
         self._has_ended = self._has_noted = self._is_awaiting = False
-        self._introductions: set[int] = set()
         self._noted: set[str] = set()
         self._writing = threading.Lock()
 
@@ -150,7 +149,9 @@ class Coordinator:
     def _hear(self, id: int, message: Message) -> None:
         chores, what = self._chores, message.what
         if message.event in ("program", "gate", "miss", "compile", "write", "read", "standby"):
-            self._events.append(self._request(id, message))
+            self._events.append(
+                self.tasks.programs.request(id, message, self.tasks.ledger.workspace.cache)
+            )
             return
         finding: findings.Finding | None = None
         match message.event:
@@ -183,28 +184,6 @@ class Coordinator:
             self._events.append(finding)
         self._events.append(e.Request(id, "note"))  # so that it goes on only once that is judged
 
-    def _request(self, id: int, message: Message) -> e.Request:
-        programs, kind, compile, lookup = self.tasks.programs, message.event, None, None
-        if kind == "program":
-            programs.introductions[id] = message.value
-            self._introductions.add(id)
-        elif kind in ("gate", "compile"):
-            programs.note_work(message.program)
-            compile = Compile(message.compiler, message.what) if kind == "compile" else None
-        elif kind == "miss" and not self.state.policy.is_member:
-            cache = str(self.tasks.ledger.workspace.cache)
-            lookup = programs.lookup(message.program, message.what, cache)
-        version = message.version or ""
-        return e.Request(id, kind, version, message.attempt, compile, lookup, message.pid)
-
-    def _welcome(self, id: int) -> dict[str, object]:
-        """The reply to an introduction: the program's number, and the variables to set."""
-        workspace, programs = self.tasks.ledger.workspace, self.tasks.programs
-        changes = (
-            {} if workspace is self._home else places(workspace.path, workspace.scratch / SOCKET)
-        )
-        return {"program": id, "set": changes, "is_inherited": not programs.is_launching(id)}
-
     def _hand_over(self, id: int, chore: Callable[..., None], *args: object) -> None:
         if not self._chores.start(chore, *args, connection := self._channel.detach(id)):
             connection.close()
@@ -212,10 +191,13 @@ class Coordinator:
     def _perform(self, action: e.Action) -> None:
         report = self._report
         match action:
+            case e.Reply(id, True) if id in self.tasks.programs.introductions:
+                now = self.tasks.ledger.workspace
+                changes = {} if now is self._home else places(now.path, now.scratch / SOCKET)
+                self._channel.reply(id, self.tasks.programs.welcome(id, changes))
             case e.Reply(id, answer):
                 self.tasks.ledger.in_use |= self.state.has_looked
-                is_introduced = id in self._introductions and answer
-                self._channel.reply(id, self._welcome(id) if is_introduced else answer)
+                self._channel.reply(id, answer)
             case e.Flag(name, is_set):
                 with contextlib.suppress(OSError):  # the next check finds out why
                     self.tasks.ledger.workspace.flag(name, is_set)
@@ -258,42 +240,33 @@ class Coordinator:
         self._chores.start(eviction.bound, plan.settings.work_dir)
 
     def _await_server(self) -> None:
-        if (server := self.tasks.programs.server) and not self._is_awaiting:
-            self._is_awaiting = True
-            self._watch(
-                self._chores.await_readiness, server, self._command.pid, self._command.ready
-            )
+        if (programs := self.tasks.programs).server and not self._is_awaiting:
+            self._is_awaiting, command = True, self._command
+            self._watch(self._chores.await_readiness, programs, command.pid, command.ready)
 
     def _watch(self, chore: Callable[..., None], *args: object) -> None:
         self._chores.start(chore, *args, is_vital=True, is_awaited=False)
 
     def _keep_up(self, task: e.Task) -> None:
         """With what a program has shown of the run, before that program goes on."""
-        if isinstance(task, e.Meet):
-            self._await_server()
-        elif (
-            isinstance(task, e.Open)
-            and (workspace := self.tasks.ledger.workspace) is not self._home
-        ):
-            self._channel.listen(workspace.scratch / SOCKET)
+        self._await_server()
+        if isinstance(task, e.Open) and self.tasks.workspace is not self._home:
+            self._channel.listen(self.tasks.ledger.workspace.scratch / SOCKET)
 
     def _follow_up(self, done: e.Done, *, has_looked: bool) -> None:
         """For `ls` and `gc`, and for whoever wonders why it compiles."""
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.snapshots.note_use)
-        for lender in [*self.tasks.borrower.taken.values()]:
+        for lender in self.tasks.borrower.taken.values():
             if lender.id not in self._noted and not self._plan.settings.read_only:
                 self._noted.add(lender.id)
                 self._chores.start(self.tasks.borrower.note_use, lender)
         is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim.may_build
         has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
         if is_elected and not (done.version or has_no_use):
-            key, program = (
-                restorer.ledger.workspace.key,
-                (*self.tasks.programs.at_work, self._plan.program)[0],
-            )
-            self._chores.start(self._chores.explain_miss, restorer.snapshots, key, program)
+            program = (*self.tasks.programs.at_work, self._plan.program)[0]
+            self._chores.start(self._chores.explain_miss, restorer, program)
 
     def _has_probe(self) -> bool:
         return self.state.verdict.has_probe

@@ -2,11 +2,16 @@
 
 import json
 import os
+from collections.abc import Mapping
+from pathlib import Path
 
 import msgspec
 
 from warmstart.identity.fit import Lookup, Program
 from warmstart.plan.plan import Introduction, Plan
+from warmstart.report.report import Compile
+from warmstart.supervisor.channel import Message
+from warmstart.supervisor.events import Request
 
 
 class Programs:
@@ -16,18 +21,38 @@ class Programs:
         self._outer = self._torchrun = plan
         self.introductions: dict[int, str] = {}
         self._plans = {} if plan.is_launcher else {0: plan}
-        self._at_work: set[int] = set()
+        self._at_work: frozenset[int] = frozenset()
         self.server = plan if plan.health else None
         self.member = plan if plan.member.has_peers else None
         self.secrets = plan.secrets
 
+    def request(self, id: int, message: Message, cache: Path) -> Request:
+        """What the state machine needs to know of a message that waits for its reply."""
+        kind, compile, lookup = message.event, None, None
+        if kind == "program":
+            self.introductions[id] = message.value
+        elif kind in ("gate", "compile"):
+            self._at_work |= {message.program}
+            compile = Compile(message.compiler, message.what) if kind == "compile" else None
+        elif kind == "miss" and not self.member:
+            lookup = self._lookup(message.program, message.what, str(cache))
+        version = message.version or ""
+        return Request(id, kind, version, message.attempt, compile, lookup, message.pid)
+
+    def welcome(self, id: int, changes: Mapping[str, str]) -> dict[str, object]:
+        """The reply to an introduction. torchrun's processes make their own, to tell their rank."""
+        del self.introductions[id]
+        is_inherited = id not in self._plans or self._plans[id].member.rank is not None
+        return {"program": id, "set": changes, "is_inherited": is_inherited}
+
     def meet(self, id: int) -> Plan:
         # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
-        told = msgspec.convert(json.loads(self.introductions.pop(id)), Introduction)
+        told = msgspec.convert(json.loads(self.introductions[id]), Introduction)
         plan = (self._torchrun if "GROUP_RANK" in told.environ else self._outer).inside(told)
         self._torchrun = plan if plan.member.rank is None else self._torchrun
         self._plans = {**self._plans, id: plan}
-        self.server = self.server or (plan if plan.health else None)
+        if plan.command.health and self.server in (None, self._outer):
+            self.server = plan
         self.secrets = {**self.secrets, **plan.secrets}
         return plan
 
@@ -39,14 +64,6 @@ class Programs:
     def lacks_rank(self) -> bool:
         return self.member is not None and self.member.member.rank is None
 
-    def is_launching(self, id: int) -> bool:
-        """Whether it is a torchrun whose processes must introduce themselves, with their rank."""
-        return id in self._plans and self._plans[id].member.rank is None
-
-    def note_work(self, id: int) -> None:
-        if id not in self._at_work:
-            self._at_work = self._at_work | {id}
-
     @property
     def at_work(self) -> tuple[Program, ...]:
         """Those whose compilers have come to the gate; or else all, as some have no hook."""
@@ -55,7 +72,7 @@ class Programs:
         unknown = Program({"program": "unknown"})  # so that its folders fit no one
         return tuple(plans[id].program if id in plans else unknown for id in sorted(ids))
 
-    def lookup(self, id: int, path: str, cache: str) -> Lookup | None:
+    def _lookup(self, id: int, path: str, cache: str) -> Lookup | None:
         for root in (cache, os.path.realpath(cache)) if path and id in self._plans else ():
             if path.startswith(f"{root}/"):
                 return self._plans[id].program.lookup(path[len(root) + 1 :])

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from warmstart.console import plural, size
 from warmstart.identity.differences import brief
@@ -31,16 +31,13 @@ class Borrower:
         report: Report,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._restorer, self._ledger, self._snapshots = (
-            restorer,
-            restorer.ledger,
-            restorer.snapshots,
-        )
+        self._restorer, self._ledger = restorer, restorer.ledger
+        self._snapshots = restorer.snapshots
         self._lease, self._settings, self._report, self._clock = lease, settings, report, clock
         signer = settings.sign.public if settings.sign else ""
         self.index = Index(self._snapshots.store, settings.trusted, signer)
         self.lenders = Lenders(self._snapshots, self.index, self._ledger.workspace.key)
-        self.taken: dict[str, Lender] = {}
+        self.taken: Mapping[str, Lender] = {}  # never changed in place, as other threads read it
         self.claimed: set[str] = set()  # names whose pointers lead to this key
         self._outbid: set[tuple[str, tuple[Pointer, ...]]] = set()
         self._watched: dict[str, Lease] = {}
@@ -70,12 +67,11 @@ class Borrower:
                 return self.take(lender)
         return Outcome.NEVER
 
-    def seek(self, lookup: Lookup) -> bool:
-        """Take what the index leads to. Returns whether that has brought any files."""
+    def seek(self, lookup: Lookup) -> None:
+        """Take what the index leads to."""
         if self.is_on:
             with self._restorer.or_give_up():
-                return self._follow(lookup, tuple(self.index.read(lookup.name)))
-        return False
+                self._follow(lookup, tuple(self.index.read(lookup.name)))
 
     def obtain(self, lookup: Lookup, *, may_wait: bool) -> str:
         """Seek it; or else say who is compiling it; or else tell the index that this key will."""
@@ -101,12 +97,11 @@ class Borrower:
         move = Move(manifest.workspace, str(workspace.path), lender.folders, lender.without_cpu)
         with self._restorer.alone_on_host():
             contents = ledger.read()
-            if lender.snapshot.name == contents.snapshot and {*lender.folders.values()} <= {
-                *manifest.folders
-            }:
+            keeps_names = all(old == new for old, new in lender.folders.items())
+            if lender.snapshot.name == contents.snapshot and keeps_names:
                 return Outcome.DONE
             if lender.id in contents.lenders:
-                self.taken[lender.id] = lender
+                self.taken = {**self.taken, lender.id: lender}
                 return Outcome.DONE
             if lender.snapshot in self._restorer.unusable:
                 return Outcome.NEVER
@@ -124,15 +119,14 @@ class Borrower:
                 self._restorer.pass_over(lender.snapshot, reason)
                 return Outcome.NEVER
         if outcome is Outcome.DONE:
-            self.taken[lender.id] = lender
+            self.taken = {**self.taken, lender.id: lender}
             self._tell(lender, len(files), started)
         return outcome
 
     def take_again(self) -> None:
         """What a cleaner or a crash has taken."""
-        for lender in list(self.taken.values()):
-            if self.take(lender) is Outcome.NEVER:
-                del self.taken[lender.id]
+        gone = [id for id, lender in self.taken.items() if self.take(lender) is Outcome.NEVER]
+        self.taken = {id: lender for id, lender in self.taken.items() if id not in gone}
 
     def note_use(self, lender: Lender) -> None:
         self._snapshots.of(lender.manifest.key).note_use(lender.snapshot)

@@ -1,0 +1,208 @@
+"""The tasks that settle which workspace a run is in, and what it starts from."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from warmstart.engines import hub
+from warmstart.errors import WarmstartError
+from warmstart.identity.fit import Program
+from warmstart.identity.key import Key
+from warmstart.identity.lenders import Lender
+from warmstart.jobs.job import Job
+from warmstart.jobs.part import Part
+from warmstart.plan.plan import Plan
+from warmstart.probe.supervisor import HEARTBEAT
+from warmstart.report.report import Report
+from warmstart.snapshot.stored import Snapshots
+from warmstart.store.interface import Store, StoreError
+from warmstart.store.lease import Lease, this_run
+from warmstart.supervisor import events as e
+from warmstart.supervisor.admission import Admission
+from warmstart.supervisor.election import Election
+from warmstart.supervisor.evidence import Evidence
+from warmstart.supervisor.policy import Fatal, Finding, Policy
+from warmstart.supervisor.programs import Programs
+from warmstart.transfer.borrow import Borrower
+from warmstart.transfer.publish import Publisher
+from warmstart.transfer.restore import Restorer
+from warmstart.workspace.directory import Workspace
+from warmstart.workspace.ledger import Ledger, Outcome
+
+
+class Opening:
+    snapshots_type = Snapshots
+
+    def __init__(
+        self,
+        plan: Plan,
+        policy: Policy,
+        store: Store,
+        report: Report,
+        enter: Callable[[Key], Workspace],
+        clock: Callable[[], float],
+    ) -> None:
+        self._plan, self._policy, self._settings = plan, policy, plan.settings
+        self._store, self._report, self._enter, self._clock = store, report, enter, clock
+        self.programs, self._served = Programs(plan), list[Program]()
+        self._left: list[Workspace] = []  # which the command's first processes may still name
+        self._is_joining = False
+        self.workspace: Workspace | None = None
+        self.job: Job | None = None
+
+    def close(self, *, vouches: bool) -> None:
+        if self.job:
+            self.job.part.use.release()
+        for workspace in filter(None, (*self._left, self.workspace)):
+            workspace.close(vouches=vouches and not self._evidence.unexplained)
+
+    @property
+    def _uses_store(self) -> bool:
+        return not (self._settings.plain or self.programs.member)
+
+    def _open(self, task: e.Open) -> e.Done:
+        """Also again, once a program has shown that the run is a member, or which."""
+        plan, is_first = self.programs.member, self.workspace is None
+        key = self._plan.key.plus("member", str(plan.member)) if plan else self._plan.key
+        if is_first or key != self._plan.key:
+            self._move_to(_apart(key) if self.programs.lacks_rank else key)
+        if plan and not self.programs.lacks_rank and not (is_first and self._awaits_program()):
+            program = None if plan.is_launcher else plan.program
+            part = Part(self.restorer, self.borrower, program, self._settings)
+            self.job = Job(plan.member, part, self.restorer, self._settings, self._report)
+            if not self.job.join():
+                part.use.release()
+                self._move_to(_apart(key))
+        return e.Done(task, self.ledger.version)
+
+    def _meet(self, task: e.Meet) -> e.Done:
+        programs, plan = self.programs, self.programs.meet(task.id)
+        again: e.Open | e.Restore | None
+        again = None if plan.program in self._served else e.Restore(is_first=False)
+        has_joined = self.job or self._is_joining
+        if plan.member.has_peers and not has_joined and self._may_join(plan, task):
+            programs.member, self._is_joining = plan, plan.member.rank is not None
+            again = e.Open() if self._is_joining else None
+        findings = [
+            Fatal(WarmstartError(self._plan.no_model(model)))
+            for model in plan.command.models
+            if self._plan.is_launcher and self._settings.offline
+            if not hub.is_here(model, plan.environ)
+        ]
+        is_server, is_member = bool(programs.server), bool(programs.member)
+        return e.Done(
+            task, again=again, is_server=is_server, is_member=is_member, findings=(*findings,)
+        )
+
+    def _restore(self, task: e.Restore) -> e.Done:
+        outcome = self._restore_own() if task.is_first else Outcome.NEVER
+        programs, findings = self.programs, list[Finding]()
+        admission = Admission(self._plan, self.restorer, self.borrower)
+        is_waiting = bool(programs.member and not self.job)  # to know its rank, or its program
+        if self._settings.strict and not programs.introduced:
+            findings += admission.of_command(is_known=not (is_waiting or self._plan.is_launcher))
+            if not (findings or self.ledger.read().build or self.ledger.may_borrow()):
+                outcome = Outcome.LATER
+        for plan in () if is_waiting else programs.introduced:
+            if plan.program not in self._served:
+                self._served.append(plan.program)
+                if self._uses_store:
+                    self.borrower.prefetch(plan.program)
+                findings += admission.of_program(plan) if self._settings.strict else []
+        return e.Done(task, self.ledger.version, outcome, findings=tuple(findings))
+
+    def _confirm(self, task: e.Confirm) -> e.Done:
+        if self.job:
+            self.job.confirm(has_compiled=task.has_compiled)
+        else:
+            self._report.warn(
+                "this node's rank is not known, so it shares nothing; "
+                "put warmstart around each rank, or give --member"
+            )
+        return e.Done(task, self.ledger.version)
+
+    def _move_to(self, key: Key) -> None:
+        settings, workspace = self._settings, self._enter(key)
+        if self.workspace:
+            self.workspace.flag(HEARTBEAT, False)  # or the probe would take this run for stopped
+            self._left.append(self.workspace)
+        self.ledger, key = Ledger(workspace), workspace.key
+        self._evidence = Evidence(self.ledger, self._policy, self._clock)
+        self.workspace = workspace
+        self._report.key, self._report.factors = key.digest, dict(key.factors)
+        self._report.workspace = str(workspace.path)
+        if settings.plain:
+            workspace.disk.touch("plain")
+        if settings.proving:
+            self.ledger.start_afresh()
+        self.ledger.recover(keeps_part=settings.strict)
+        snapshots = self.snapshots_type(self._store, key.digest, settings.trusted)
+        self._lease = Lease(
+            self._store, key.digest, this_run(), read_only=not settings.publishes, clock=self._clock
+        )
+        self.restorer = Restorer(snapshots, self.ledger, settings, self._report)
+        self.borrower = Borrower(self.restorer, self._lease, settings, self._report, self._clock)
+        self._publisher = Publisher(
+            self.restorer, self._lease, settings, self._plan.secrets, self.borrower
+        )
+        self._election = Election(
+            self.restorer,
+            self.borrower,
+            self._lease,
+            self._report,
+            self._clock,
+            uses_store=self._uses_store,
+        )
+
+    def _awaits_program(self) -> bool:
+        """A member with no part of its own borrows one, but must know for what."""
+        with contextlib.suppress(StoreError):
+            return self._plan.is_launcher and self.borrower.is_on and not self.restorer.list()
+        return False
+
+    def _may_join(self, plan: Plan, task: e.Meet) -> bool:
+        if self.programs.member:
+            return True
+        if task.has_looked:
+            self._report.warn("an earlier step has used the caches, so this run joins no job")
+        # A strict run keeps to a snapshot that was made with no knowledge of the job.
+        parts = self.restorer.snapshots.of(self._plan.key.plus("member", str(plan.member)).digest)
+        is_bound = self._settings.strict and self.ledger.read().build and not parts.list()
+        return not (task.has_looked or is_bound)
+
+    def _restore_own(self) -> Outcome:
+        outcome = self.restorer.refresh() if self._uses_store else Outcome.NEVER
+        if (shut_out := self.restorer.shut_out) and self._settings.strict:
+            self._start_beside(Lender.whole(*shut_out))
+        if not (self.restorer.store_failed or self._settings.plain):
+            with contextlib.suppress(StoreError):
+                if not self._settings.trusted and self._store.is_world_writable():
+                    self._report.warn(
+                        f"anyone can write to {self._store.location}, and so run code in this "
+                        "command; narrow its mode, or use --sign and --trust"
+                    )
+                self._recognise_store(has_snapshot=outcome is not Outcome.NEVER)
+        return outcome
+
+    def _start_beside(self, lender: Lender | None) -> None:
+        """An older build is in use here, and two are never merged. So this one gets a workspace."""
+        if lender and self.borrower.is_on:
+            self._move_to(self.ledger.workspace.key.plus("beside", lender.snapshot.digest))
+            with self.restorer.or_give_up():
+                self.borrower.take(lender)
+
+    def _recognise_store(self, *, has_snapshot: bool) -> None:
+        """What was published while the store's mount was missing is not in the real store."""
+        contents = self.ledger.read()
+        found = (
+            self._store.identity()
+            if self._uses_store and contents.store == self._store.location
+            else ""
+        )
+        if found not in ("", contents.store_id):
+            is_owed = contents.store_id and not has_snapshot
+            self.ledger.amend(store_id=found, **({"unpublished": True} if is_owed else {}))
+
+
+def _apart(key: Key) -> Key:
+    return key.plus("apart", os.urandom(8).hex())
