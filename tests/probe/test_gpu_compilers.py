@@ -104,3 +104,16 @@ def test_flashinfer_builds_again_for_a_header_that_is_older_than_the_build(clust
         return cluster.run(sys.executable, "-m", "use", env={"KERNEL": "a"}).finish().out
 
     assert [run(1), run(1), run(2)] == ["compiled\n", "", "compiled\n"]
+
+
+@pytest.mark.needs("gcc", "ninja")
+def test_a_flashinfer_build_whose_commands_name_the_workspace_is_borrowed(cluster, site):
+    use = FLASHINFER["use.py"].replace('"rule cc', 'f"rule cc').replace("gcc -", "gcc -I{folder} -")
+    wait = "from _warmstart_probe import supervisor; supervisor.await_restore()"
+    site(FLASHINFER | {"use.py": f"{wait}\n{use}"})
+
+    def run(*options):
+        job = cluster.run(*options, sys.executable, "-m", "use", env={"KERNEL": "a"})
+        return job.finish().out
+
+    assert [run(), run(f"--work-dir={cluster.shared}/local/other")] == ["compiled\n", ""]

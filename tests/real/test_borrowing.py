@@ -61,6 +61,27 @@ def test_each_compiler_borrows_into_another_work_dir(cluster, newest, compiler):
     assert cluster.snapshots() == stored
 
 
+FROM_OPTIONS = """
+import sys, numba, numpy
+from numba.extending import overload
+WINDOW = numpy.timedelta64(5, sys.argv[1])
+def unit(): pass
+@overload(unit)
+def _():
+    value = sys.argv[1]
+    return lambda: value
+window = numba.njit(cache=True)(lambda: WINDOW)
+from_argv = numba.njit(cache=True)(lambda: unit())
+print(window(), from_argv())
+"""
+
+
+def test_code_that_holds_an_options_value_is_not_borrowed(cluster, newest):
+    (script := cluster.shared / "script.py").write_text(FROM_OPTIONS)
+    results = [cluster.run("python", script, unit).finish().out for unit in "sh"]
+    assert results == ["5 seconds s\n", "5 hours h\n"]
+
+
 def test_a_sweep_of_six_on_three_hosts_compiles_once(cluster, newest):
     command, hosts = (
         ["python", WORKLOADS / "compilers.py", "inductor"],

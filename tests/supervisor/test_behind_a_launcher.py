@@ -15,6 +15,13 @@ VLLM = f"""import os, runpy, sys
 sys.argv[1:] = ["--port", os.environ["PORT"]] * ("SERVES" in os.environ)
 runpy.run_path({str(WORKLOADS / "toy.py")!r})
 """
+DEEP_GEMM = """import os, pathlib
+from _warmstart_probe import supervisor
+supervisor.await_restore()
+kernel = pathlib.Path(os.environ["DG_JIT_CACHE_DIR"], "kernel")
+print(kernel.exists())
+kernel.parent.mkdir(exist_ok=True), kernel.touch()
+"""
 
 
 @pytest.fixture
@@ -74,6 +81,16 @@ def test_its_own_arguments_and_files_decide_whether_that_fits(project, start):
     assert (other.out, edited.out) == ("", "")
     assert "differs in: --dtype (none) → half; make one with" in other.err
     assert "differs in: model config.json changed" in edited.err
+
+
+def test_another_model_still_borrows_kernels_also_of_a_cache_with_no_hook(project, start):
+    (project / "env/bin/vllm").write_text(f"#!{project}/env/bin/python\n{DEEP_GEMM}{VLLM}")
+    start("run", f"env/bin/{SERVE}").finish()
+
+    job = start("run", "env/bin/vllm serve another/model --max-model-len 9").finish()
+
+    assert job.out.splitlines() == ["True", '{"compiled": [], "code": {"main": "plain code"}}']
+    assert "borrowed deep-gemm, triton from" in job.err
 
 
 def test_with_an_empty_store_a_strict_run_starts_no_launcher(start):

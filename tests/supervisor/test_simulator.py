@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from cluster import ROOT
 from simulator.clock import Violation
 from simulator.fleet import Fleet
+from warmstart.identity import fit
 from warmstart.store import lease
 from warmstart.supervisor import sealing
-from warmstart.workspace import damage
+from warmstart.workspace import damage, record
 from warmstart.workspace.directory import BUILDING, Workspace
 from warmstart.workspace.ledger import Ledger
 
@@ -39,6 +40,7 @@ def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease(seed):
     [
         pytest.param(57775, id="a compile that a neighbour seals"),
         pytest.param(71173, id="a run that arrives amid a compile, behind a cleaner"),
+        pytest.param(12943, id="a cleaner takes the turn of a run that waits for another key"),
     ],
 )
 def test_a_rare_order_of_events_keeps_the_invariants(seed):
@@ -97,6 +99,23 @@ def let_a_generation_lose_files(patch):
     patch.setattr(Ledger, "read", lambda ledger: replace(original(ledger), lost=set()))
 
 
+def borrow_across_gpus(patch):
+    patch.setattr(fit, "_needed", lambda *_: {})
+
+
+def publish_what_was_only_borrowed(patch):
+    original = record.note_seal
+
+    def note_seal(contents, files, work, **more):
+        return original(contents, files, replace(work, adopts=True), **more)
+
+    patch.setattr(record, "note_seal", note_seal)
+
+
+def wait_for_no_other_key(patch):
+    patch.setattr(lease.Lease, "lasts", lambda *_: False)
+
+
 @pytest.mark.parametrize(
     ("put_back", "violation"),
     [
@@ -105,6 +124,9 @@ def let_a_generation_lose_files(patch):
         (let_the_lease_outlive_its_coordinator, "a lease outlives its coordinator"),
         (split_the_ranks, "are split"),
         (let_a_generation_lose_files, "a generation has lost"),
+        (borrow_across_gpus, "for another GPU"),
+        (publish_what_was_only_borrowed, "stores a second copy"),
+        (wait_for_no_other_key, "each compiled"),
     ],
 )
 def test_a_fault_that_is_put_back_is_found(monkeypatch, put_back, violation):

@@ -89,6 +89,12 @@ def test_some_options_take_nothing(toy, subcommand, option):
     assert (job.report["borrowed"], len(job.report["compiles"])) == ([], 1)
 
 
+def test_no_borrow_uses_nothing_that_an_earlier_run_has_borrowed(cluster, toy):
+    toy().finish()
+    toy(**size(2), on=(host := cluster.host())).finish()
+    assert toy("--no-borrow", **size(2), on=host).result["compiled"] == ["main"]
+
+
 def test_trust_is_never_crossed_and_a_later_unsigned_snapshot_hides_nothing(cluster, toy, other):
     cluster.start([WARMSTART, "keygen", cluster.shared / "key"]).finish()
     sign, trust = f"--sign={cluster.shared}/key", f"--trust={cluster.shared}/key.pub"

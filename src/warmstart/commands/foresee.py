@@ -52,12 +52,15 @@ def _as_seen(plan: Plan, snapshots: Snapshots) -> Plan | None:
     own = Program.of(plan.key.factors)
     for _, manifest in recent(snapshots, AMONG):
         if launch(Program.of(manifest.factors).factors) == launch(own.factors):
-            for seen in manifest.programs.values():
+            found = {}
+            for suffix, seen in manifest.programs.items():
                 if told := _ask(plan, [f"{seen.get('python-prefix')}/bin/python3"], plan.environ):
                     now = plan.inside(replace(told, argv=["python"]))
                     factors = now.program.factors
                     kept = {name: factors[name] for name in factors.keys() - launch(factors).keys()}
-                    return replace(now, program=replace(now.program, factors=kept | launch(seen)))
+                    program = replace(now.program, factors=kept | launch(seen))
+                    found[program.suffix != suffix] = replace(now, program=program)
+            return found.get(True) or found.get(False)  # of several Pythons, one that has changed
     return None
 
 

@@ -19,8 +19,14 @@ from warmstart.identity.programs import find, find_python, is_launcher, is_pytho
 _SHELLS = ("sh", "bash", "dash", "zsh")
 # With these, only the shell can tell what happens.
 _is_opaque = re.compile(
-    r"\$\(|`|<<|^\s*(?:if|for|while|case|eval|module|\w+ activate)\b", re.M
+    r"""\$\( | ` | << | \(\s*\) | \|\| | \s activate\b
+    | (?:^|[;&]) \s* (?:if|for|while|case|function|eval|module|declare|typeset|unset|read)\b""",
+    re.MULTILINE | re.VERBOSE,
 ).search
+_TAKE_A_VALUE = {
+    *("-n", "--name", "-p", "--prefix", "--cwd", "--python", "--project", "--directory"),
+    *("--with", "--extra", "--group", "--package", "--env-file"),
+}
 _assignment = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL).fullmatch
 _LONGEST_SCRIPT, _DEEPEST = 1 << 16, 5
 
@@ -49,11 +55,8 @@ def read(argv: Sequence[str], environ: Mapping[str, str], depth: int = 0) -> Lau
         given = [*itertools.takewhile(bool, map(_assignment, words))]
         changes = {each[1]: each[2] for each in given if each}
         return read(words[len(given) :], {**environ, **changes}, depth + 1)
-    if [*argv[1:2]] == ["run"] and name in ("uv", "conda", "mamba", "micromamba", "poetry", "pixi"):
-        at = next((at for at, word in enumerate(argv) if at > 1 and _is_program(word)), 0)
-        rest = ["python"] * argv[at].endswith(".py") + [*argv[at:]]
-        python = [*argv[:at], "python"]
-        return Launch(rest, {"UV_NO_SYNC": "1", **environ}, python, os.getcwd()) if at else None
+    if [*argv[1:2]] == ["run"] and name in ("uv", "conda", "mamba", "micromamba", "poetry"):
+        return _of_manager(argv, environ)
     if not is_launcher(argv, environ):
         interpreter = find_python(argv, environ)
         return Launch(argv, environ, [interpreter], os.getcwd()) if interpreter else None
@@ -69,11 +72,23 @@ def read(argv: Sequence[str], environ: Mapping[str, str], depth: int = 0) -> Lau
     return _of_script(os.fsdecode(Path(path).read_bytes()), arguments, dict(environ), depth)
 
 
+def _of_manager(argv: Sequence[str], environ: Mapping[str, str]) -> Launch | None:
+    """The manager is asked for its Python. So no word that could be a command may come before."""
+    at = 2
+    while at < len(argv) and argv[at].startswith("-"):
+        at += 1 + (argv[at] in _TAKE_A_VALUE)
+    if at >= len(argv) or not _is_program(argv[at]):
+        return None
+    rest = ["python"] * argv[at].endswith(".py") + [*argv[at:]]
+    as_it_is = {**environ, "UV_NO_SYNC": "1", "UV_OFFLINE": "1"}
+    return Launch(rest, as_it_is, [*argv[:at], "python"], os.getcwd())
+
+
 def _of_script(
     text: str, arguments: Sequence[str], environ: dict[str, str], depth: int
 ) -> Launch | None:
-    """Its engine, or else the last Python that it starts."""
-    found = None
+    """Its engine, or else the one Python that it starts."""
+    found = []
     if _is_opaque(text):
         return None
     for command in _commands(text):
@@ -90,15 +105,17 @@ def _of_script(
         elif words[0] == "export" or all(map(_assignment, words)):
             environ |= {each[1]: each[2] for each in map(_assignment, words) if each}
         elif launch := read(words, dict(environ), depth + 1):
-            found = launch
             if engines.recognise(launch.argv, launch.environ).model_cache:
-                break
-    return found
+                return launch
+            found.append(launch)
+    return found[0] if len(found) == 1 else None
 
 
 def _commands(text: str) -> Iterator[list[str]]:
     for line in text.replace("\\\n", "").splitlines():
-        words = shlex.shlex(line, posix=True, punctuation_chars=";&|<>")
+        words = shlex.shlex(
+            re.sub(r"(?<!\S)[0-9](?=>)", "", line), posix=True, punctuation_chars=";&|<>"
+        )
         words.whitespace_split, words.commenters = True, ""
         tokens = itertools.takewhile(lambda word: not word.startswith("#"), words)
         for is_end, group in itertools.groupby(tokens, re.compile("[;&|]+").fullmatch):

@@ -23,7 +23,7 @@ _FRAMEWORKS = *_OFTEN_UPGRADED, "package:numba", "package:numpy", "package:scipy
 _is_noise = re.compile(
     r"""work-dir | user | trust | apart | beside | env:(?:
       TORCH_(?:NCCL|FR|GLOO|UCC|DISTRIBUTED)_.* | TORCHINDUCTOR_COMPILE_THREADS | .*_ALLOC_CONF
-    | CUDA_(?:MPS_.*_DIRECTORY|COREDUMP_.*|LAUNCH_BLOCKING|MODULE_LOADING|CACHE_MAXSIZE)
+    | CUDA_(?:MPS_.*_DIRECTORY|COREDUMP_.*|LAUNCH_BLOCKING|MODULE_LOADING|CACHE_MAXSIZE|HOME|PATH)
     | .*_(?:TEMP|LOG|DUMP|DEBUG|TRACE|PROFILER?)_(?:FILE|DIR|DIRECTORY|FOLDER|PATH) | .*_JOB_ID
     | JAX_(?:COORDINATOR_ADDRESS|PROCESS_ID) | XLA_PYTHON_CLIENT_.* | NUMBA_NUM_THREADS
     )""",
@@ -69,12 +69,10 @@ class Program(msgspec.Struct, frozen=True):
     def fits(self, cache: str, other: Mapping[str, str]) -> bool:
         """Whether it can use what a program with the `other` factors has left in that cache."""
         own = self.factors
-        shared = [name for name in _FRAMEWORKS if name in own and name in other]
-        return (
-            cache in _CACHES
-            and _needed(own, cache) == _needed(other, cache)
-            and all(own[name] == other[name] for name in shared)
-        )
+        if cache not in _CACHES or _needed(own, cache) != _needed(other, cache):
+            return False
+        shared = () if COMPILERS[_CACHES[cache][0]].has_whole_key else own.keys() & other.keys()
+        return all(own[name] == other[name] for name in _FRAMEWORKS if name in shared)
 
     def may_have(self, cache: str, other: Mapping[str, str]) -> bool:
         """Whether it may be among the programs that have filled a cache."""
@@ -87,7 +85,9 @@ class Program(msgspec.Struct, frozen=True):
         return _among(self.factors, INDUCTOR_CPU) == _among(other, INDUCTOR_CPU)
 
     def has_command_of(self, other: Mapping[str, str]) -> bool:
-        return _among(self.factors, COMMAND) == _among(other, COMMAND)
+        """And its variables: they may change what it compiles, even where no old code is unfit."""
+        needs = *COMMAND, "env:.*"
+        return _among(self.factors, needs) == _among(other, needs)
 
     def has_key_of(self, other: Mapping[str, str]) -> bool:
         """As far as `--key` goes."""
@@ -158,7 +158,8 @@ def _needed(factors: Mapping[str, str], cache: str) -> Factors:
 def _needs_of(name: str) -> list[str]:
     compiler = COMPILERS[name]
     inherited = [need for other in compiler.uses for need in _needs_of(other)]
-    return [*compiler.needs, *(f"env:(?:{each})" for each in compiler.factors), *inherited]
+    variables = () if compiler.has_whole_key else compiler.factors
+    return [*compiler.needs, *(f"env:(?:{each})" for each in variables), *inherited]
 
 
 def _has_gpu(factors: Mapping[str, str]) -> bool:

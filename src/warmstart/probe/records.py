@@ -39,6 +39,8 @@ class Compiler(NamedTuple):
     # What its code needs besides those variables; and the compilers whose needs it has as well.
     needs: tuple[str, ...] = ()
     uses: tuple[str, ...] = ()
+    # Its own key holds all that its variables, or any other framework, can change.
+    has_whole_key: bool = False
     # Without these variables it leaves some of its work out of its cache. The user's value wins.
     defaults: Mapping[str, str] = {}
     # Patterns for the names of files and folders that no snapshot takes.

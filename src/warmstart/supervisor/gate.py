@@ -202,9 +202,8 @@ def _answer(c: Change, request: e.Request) -> str | bool | None:
 def _let_through(c: Change, miss: e.Request) -> None:
     s = c.state
     s.has_missed = True
-    if s.activity.is_compiling:  # it is part of that compile, or of another rank's
-        return
-    s.let_through |= {miss.pid}
+    if not s.activity.is_compiling:  # or else it is part of that compile, or of another rank's
+        s.let_through |= {miss.pid}
     if miss.lookup:
         s.activity = replace(s.activity, missed=s.activity.missed | {miss.lookup.name})
 

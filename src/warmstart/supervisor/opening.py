@@ -136,6 +136,8 @@ class Opening:
         if settings.proving:
             self.ledger.start_afresh()
         self.ledger.recover(keeps_part=settings.strict)
+        if settings.no_borrow:
+            self.ledger.give_back()
         snapshots = self.snapshots_type(self._store, key.digest, settings.trusted)
         self._lease = Lease(
             self._store, key.digest, this_run(), read_only=not settings.publishes, clock=self._clock

@@ -154,6 +154,16 @@ class Ledger:
                 self._write(contents, is_news=True)
                 self._files.remove(unused)
 
+    def give_back(self) -> None:
+        """Remove what earlier runs have borrowed, unless a command is using the workspace."""
+        with self.workspace.exclusively():
+            contents = self.read()
+            if (paths := contents.borrowed) and self._is_idle(self.workspace.neighbours()):
+                contents.borrowed, contents.lenders = set(), {}
+                contents.unshared -= paths
+                self._files.remove(paths)
+                self._write(contents, is_news=True)
+
     def begin_build(self, version: str) -> bool:
         """False if the cache is no longer that version, and the compiler should look again."""
         with self.workspace.exclusively():

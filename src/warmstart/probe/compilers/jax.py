@@ -26,6 +26,7 @@ COMPILER = Compiler(
     factors=("(?:JAX|XLA)_.*",),
     needs=("package:(?:jax|jaxlib|jax-(?:cuda|rocm).*|libtpu)", *CPU),
     uses=("cuda",),
+    has_whole_key=True,
     defaults=_THRESHOLDS,
     incidental=("jax*/*-atime",),
     libraries=("/jaxlib/_jax.", "/jaxlib/xla_extension."),

@@ -50,7 +50,9 @@ def content(value: Any) -> object:
         if is_a(value, holder):
             return read(value)
     with contextlib.suppress(TypeError, ValueError, BufferError):
-        if "O" not in (array := memoryview(value)).format:  # which would be addresses
+        # Objects would be addresses, and NumPy's times would lack their unit.
+        is_time = kind.__name__ in ("datetime64", "timedelta64")
+        if "O" not in (array := memoryview(value)).format and not is_time:
             is_data = array.nbytes > LARGEST_CONSTANT
             return array.format, array.shape, None if is_data else array.tobytes()
     own = [base for base in kind.__mro__ if not is_framework(base.__module__)]

@@ -27,6 +27,7 @@ _RECORDS = (object, SimpleNamespace, argparse.Namespace, argparse.Namespace.__ba
 # Code that uses one of these may reach an attribute that it does not name.
 _REFLECTIVE = {"getattr", "vars", "globals", "eval", "exec", "__dict__", "attrgetter", "asdict"}
 _IMPORTERS = {"import_module", "__import__", "modules"}
+_ARGUMENTS = {"argv", "orig_argv", "parse_args", "parse_known_args"}
 # And with one of these, what no walk can foresee.
 _UNFORESEEN = {"import_module", "__import__", "open", "read_text", "read_bytes"}
 _ANY_NAME, _ANY_VARIABLE = "*", "$"
@@ -177,6 +178,8 @@ class Walk:
             imports += [Import(name, ()) for name in summary.names if name[:1].isalpha()]
         if used & {"environ", "getenv"}:
             self.use(_ANY_VARIABLE)
+        if used & _ARGUMENTS:
+            self.add(tuple(sys.argv[1:]))
         if used & _UNFORESEEN and code.co_name not in ("__getattr__", "<module>"):
             self.is_sure = False
         return summary.digest, tuple(self._import(each, package) for each in imports)
