@@ -76,8 +76,23 @@ print(window(), from_argv())
 """
 
 
-def test_code_that_holds_an_options_value_is_not_borrowed(cluster, newest):
-    (script := cluster.shared / "script.py").write_text(FROM_OPTIONS)
+THROUGH_A_FILE = """
+import sys, numba, pathlib
+from numba.extending import overload
+path = pathlib.Path(__file__ + ".txt")
+path.write_text({"s": "5 seconds s", "h": "5 hours h"}[sys.argv[1]])
+def text(): pass
+@overload(text)
+def _():
+    value = path.read_text()
+    return lambda: value
+print(numba.njit(cache=True)(lambda: text())())
+"""
+
+
+@pytest.mark.parametrize("code", [FROM_OPTIONS, THROUGH_A_FILE], ids=["directly", "through a file"])
+def test_code_that_holds_an_options_value_is_not_borrowed(cluster, newest, code):
+    (script := cluster.shared / "script.py").write_text(code)
     results = [cluster.run("python", script, unit).finish().out for unit in "sh"]
     assert results == ["5 seconds s\n", "5 hours h\n"]
 

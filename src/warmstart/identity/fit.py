@@ -13,6 +13,8 @@ from warmstart.probe.records import COMMAND, INDUCTOR_CPU, Cache
 
 # In place of a value on which the programs that filled one folder did not agree.
 SEVERAL = "(several)"
+# With a cache's name: a source digest in it may have left out what the command's arguments chose.
+UNSURE = "unsure:"
 # A program's factors that only repeat others.
 DERIVED = "program", "machine", "gpu-driver-branch"
 _OF_ALL_CODE = ("key:.*", "probe", "member", "machine", "libc", "python", "env:PYTHONOPTIMIZE")
@@ -70,6 +72,8 @@ class Program(msgspec.Struct, frozen=True):
         """Whether it can use what a program with the `other` factors has left in that cache."""
         own = self.factors
         if cache not in _CACHES or _needed(own, cache) != _needed(other, cache):
+            return False
+        if UNSURE + cache in other and not self.has_command_of(other):
             return False
         shared = () if COMPILERS[_CACHES[cache][0]].has_whole_key else own.keys() & other.keys()
         return all(own[name] == other[name] for name in _FRAMEWORKS if name in shared)

@@ -163,6 +163,8 @@ class Coordinator:
                 finding = findings.Outside(message.compiler, unless_secret(what), message.reason)
             case "took-over":
                 self._report.note(f"a standby took over as {what}")
+            case "unsure":
+                self.tasks.programs.note_unsure(what)
             case "explained":
                 self._report.warn(what)
             case "redirected":

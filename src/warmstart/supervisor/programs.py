@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from warmstart.identity.fit import Lookup, Program
+from warmstart.identity.fit import UNSURE, Lookup, Program
 from warmstart.plan.plan import Introduction, Plan
 from warmstart.report.report import Compile
 from warmstart.supervisor.channel import Message
@@ -22,6 +23,7 @@ class Programs:
         self.introductions: dict[int, str] = {}
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: frozenset[int] = frozenset()
+        self._unsure: Mapping[str, str] = {}
         self.server = plan if plan.health else None
         self.member = plan if plan.member.has_peers else None
         self.secrets = plan.secrets
@@ -38,6 +40,9 @@ class Programs:
             lookup = self._lookup(message.program, message.what, str(cache))
         version = message.version or ""
         return Request(id, kind, version, message.attempt, compile, lookup, message.pid)
+
+    def note_unsure(self, cache: str) -> None:
+        self._unsure = {**self._unsure, UNSURE + cache: "yes"}
 
     def welcome(self, id: int, changes: Mapping[str, str]) -> dict[str, object]:
         """The reply to an introduction. torchrun's processes make their own, to tell their rank."""
@@ -70,7 +75,8 @@ class Programs:
         plans = self._plans
         ids = self._at_work or plans.keys() - {0} or plans.keys()
         unknown = Program({"program": "unknown"})  # so that its folders fit no one
-        return tuple(plans[id].program if id in plans else unknown for id in sorted(ids))
+        programs = [plans[id].program if id in plans else unknown for id in sorted(ids)]
+        return tuple(replace(each, factors={**each.factors, **self._unsure}) for each in programs)
 
     def _lookup(self, id: int, path: str, cache: str) -> Lookup | None:
         for root in (cache, os.path.realpath(cache)) if path and id in self._plans else ():

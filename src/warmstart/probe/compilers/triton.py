@@ -79,7 +79,10 @@ def _add_sources(call: Call, self: Any) -> Any:
         return own
     walk = Walk(kernel_parts)
     walk.add((self.fn, *self.constants.values()))
-    return hashlib.sha256((own + digest).encode()).hexdigest() if (digest := walk.digest()) else own
+    digest = walk.digest()
+    if not walk.is_sure:
+        supervisor.tell("unsure", what="triton")
+    return hashlib.sha256((own + digest).encode()).hexdigest() if digest else own
 
 
 @hook(Kind.GATE, _FILES, "FileCacheManager.__init__(self, key, override, dump) -> None")

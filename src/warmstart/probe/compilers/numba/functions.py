@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ... import supervisor
 from ...sources import Walk, is_a, is_own
 
 # Whether each entry of Numba's registries is the program's, by id. There are thousands.
@@ -23,7 +24,10 @@ def function_digest(function: Any, options: object) -> str:
             walk.when(name, code)
         else:
             walk.add(code)
-    return walk.digest(always=True)
+    digest = walk.digest(always=True)
+    if not walk.is_sure:
+        supervisor.tell("unsure", what="numba")
+    return digest
 
 
 def _extensions() -> Iterator[tuple[str, object]]:
