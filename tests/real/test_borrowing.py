@@ -97,11 +97,10 @@ def test_code_that_holds_an_options_value_is_not_borrowed(cluster, newest, code)
     assert results == ["5 seconds s\n", "5 hours h\n"]
 
 
+@pytest.mark.long
 def test_a_sweep_of_six_on_three_hosts_compiles_once(cluster, newest):
-    command, hosts = (
-        ["python", WORKLOADS / "compilers.py", "inductor"],
-        [cluster.host() for _ in range(3)],
-    )
+    command = "python", WORKLOADS / "compilers.py", "inductor"
+    hosts = [cluster.host() for _ in range(3)]
 
     sweep = [cluster.run(*command, f"--lr={n}", on=hosts[n % 3]) for n in range(6)]
 

@@ -45,6 +45,7 @@ def test_two_nodes_run_cold_and_then_warm(torchrun):
     assert compiles(torchrun("--lr=2")) == [0, 0]
 
 
+@pytest.mark.long
 def test_nodes_whose_ranks_are_dealt_out_late_are_warm_too(torchrun):
     assert compiles(torchrun(c10d=True)) == [1, 1]
     assert compiles(torchrun("--lr=2", c10d=True)) == [0, 0]

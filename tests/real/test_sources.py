@@ -50,7 +50,11 @@ def test_every_kind_of_edit_takes_effect(cluster, framework, name, environment):
 
 @pytest.mark.parametrize(
     ("name", "edits", "among"),
-    [("torch", 2, ["helper", "nested", "header"]), ("numba", 6, None), ("jax", 3, None)],
+    [
+        pytest.param("torch", 2, ["helper", "nested", "header"], marks=long),
+        ("numba", 6, None),
+        ("jax", 3, None),
+    ],
 )
 def test_random_edits_change_no_result_and_compile_only_what_read_them(
     cluster, framework, name, edits, among

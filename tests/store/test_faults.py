@@ -175,6 +175,7 @@ def test_two_kinds_of_hardware_write_at_once_and_each_gets_its_own_code(cluster,
         return cluster.host(setup=f"mount --bind {cluster.shared / model} /proc/cpuinfo")
 
     models = ["Xeon", "EPYC"]
+    cluster.env["WARMSTART_NO_BORROW"] = "1"  # the toy's kernels would suit both
     jobs = [toy(on=on(model), MARK=model, SECONDS=1) for model in models * 2]
 
     assert sum(len(job.result["compiled"]) for job in jobs) == 2

@@ -79,7 +79,7 @@ def test_an_idle_workspace_moves_to_the_build_that_readers_pick(cluster, toy, go
     go.touch()
     slow.finish()
 
-    again = toy(on=host, KERNELS="main extra", MARK="new")
+    again = toy("--no-borrow", on=host, KERNELS="main extra", MARK="new")
 
     assert again.result["code"] == {"main": "slow code", "extra": "new code"}
 

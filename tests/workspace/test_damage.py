@@ -117,7 +117,7 @@ def test_a_daemons_workspace_is_not_idle(cluster, toy, go):
     try:
         for size in range(MOST_IDLE + 2):
             toy(on=host, args=["--size", size]).finish()
-        assert host.path(f"{workspace}/cache/triton/toy/main").exists()
+        assert list(host.path(workspace).glob("cache/triton*/toy/main"))
     finally:
         go.touch()
 
