@@ -41,6 +41,7 @@ def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease(seed):
         pytest.param(57775, id="a compile that a neighbour seals"),
         pytest.param(71173, id="a run that arrives amid a compile, behind a cleaner"),
         pytest.param(12943, id="a cleaner takes the turn of a run that waits for another key"),
+        pytest.param(3560, id="a run that would borrow while a server beside it compiles"),
     ],
 )
 def test_a_rare_order_of_events_keeps_the_invariants(seed):

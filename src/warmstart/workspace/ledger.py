@@ -210,14 +210,14 @@ class Ledger:
     def may_borrow(self) -> bool:
         """Not while a neighbour builds: its ranks must all find the same."""
         with self.workspace.exclusively():
-            return BUILDING not in self._flags(self.workspace.neighbours())
+            return not self._has_builder()
 
     def add_borrowed(
         self, staging: Path, files: Mapping[str, File], lender: str, store: str
     ) -> Outcome:
         """Move in those of another snapshot's verified files that the cache lacks."""
         with self.workspace.exclusively():
-            if BUILDING in self._flags(self.workspace.neighbours()):
+            if self._has_builder():
                 return Outcome.LATER
             contents, was_unsealed = self.read(), self.workspace.has_flag(UNSEALED)
             present = self._files.present(files) | (contents.guarded | contents.lost) & {*files}
@@ -272,6 +272,12 @@ class Ledger:
             return Outcome.LATER
         is_begun = not contents.build and (UNSEALED in flags or self.workspace.has_flag(UNSEALED))
         return Outcome.NEVER if is_begun else Outcome.DONE
+
+    def _has_builder(self) -> bool:
+        """Among the neighbours. One that is serving shows its compile only by its writes."""
+        flags = self._flags(self.workspace.neighbours())
+        with self.workspace.without_writers(0) as is_quiet:
+            return BUILDING in flags or (UNSEALED in flags and not is_quiet)
 
     def _flags(self, neighbours: list[Neighbour]) -> set[str]:
         return {
