@@ -110,7 +110,8 @@ def test_a_sweep_of_six_on_three_hosts_compiles_once(cluster, newest):
 
 def test_gpu_kernels_cross_cpus_and_driver_patches_but_not_gpus(cluster, newest, gpu, other_cpu):
     def run(*options, env, prefix=(), **more):
-        argv = [*prefix, WARMSTART, "run", *options, "python", WORKLOADS / "inductor_sm90.py"]
+        command = "python", WORKLOADS / "gpu_compilers.py", "inductor"
+        argv = [*prefix, WARMSTART, "run", *options, *command]
         return cluster.start(argv, env=env, **more).result
 
     cold = run(env=gpu("H100", "580.65.06"))

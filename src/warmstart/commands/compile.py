@@ -23,6 +23,7 @@ from warmstart.store import open_store
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Store, StoreError
 from warmstart.supervisor.coordinator import Coordinator
+from warmstart.supervisor.programs import Programs
 
 # For a server to finish its shutdown, as long as Kubernetes allows by default.
 _GRACE = 30.0
@@ -46,19 +47,23 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
             fetch_models(plan, plan.command.models)
         for number in range(1, PASSES + 1):
             say(f"pass {number} of at most {PASSES}: starting the command as on a fresh host")
-            compiles, server = _one_pass(plan, store, report, requests)
+            compiles, programs = _one_pass(plan, store, report, requests)
             if compiles is None:
                 break
+            server = programs.server or plan
             if not (plan.command.models or plan.settings.offline):  # a launcher's are known by now
                 fetch_models(server, server.command.models)
             # With the models fetched, a restart also shows that the server needs no hub.
             offline = plan.settings.offline or bool(server.command.models)
             settings = replace(plan.settings, force=False, no_borrow=True, offline=offline)
-            plan = replace(plan, settings=settings)
+            plan = replace(plan, settings=settings, redone=plan.redone | programs.timesheet.digests)
         else:
             raise WarmstartError(_unsettled(compiles or []))
         report.outcome, report.exit_status = "proven", 0
-        say(f"proven: pass {number} compiled nothing; key {(report.key or '')[:12]} is ready")
+        for name, seconds in report.redone.items():
+            say(f"no compiler caches {name}, so every start takes {seconds:.1f} s to redo it")
+        nothing = "nothing else" if report.redone else "nothing"
+        say(f"proven: pass {number} compiled {nothing}; key {(report.key or '')[:12]} is ready")
 
 
 class _Pass(Spawned):
@@ -92,8 +97,8 @@ class _Pass(Spawned):
 
 def _one_pass(
     plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]
-) -> tuple[list[Compile] | None, Plan]:
-    """What it compiled, and the plan of its server.
+) -> tuple[list[Compile] | None, Programs]:
+    """What it compiled, and what its programs were.
 
     None if no member compiled or borrowed. Then the snapshot is published as proven.
     """
@@ -110,7 +115,7 @@ def _one_pass(
         raise WarmstartError(f"could not publish: {state.unpublished}")
     compiles = [each for each in report.compiles[earlier:] if not state.policy.is_exempt(each)]
     is_new = compiles or state.verdict.has_borrowed or (job and job.has_compiled)
-    return compiles if is_new else None, coordinator.tasks.programs.server or plan
+    return compiles if is_new else None, coordinator.tasks.programs
 
 
 def _check_writable(store: Store) -> None:

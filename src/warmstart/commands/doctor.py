@@ -18,6 +18,7 @@ from warmstart.errors import cause
 from warmstart.plan.plan import Plan
 from warmstart.probe.catalogue import FOLDERS
 from warmstart.probe.hooks import Kind
+from warmstart.probe.versions import CHECKED
 from warmstart.store import open_store
 from warmstart.store.interface import CHUNK, SCRATCH, NotExclusive, Store, StoreError
 from warmstart.supervisor.channel import Channel, Message
@@ -49,6 +50,7 @@ def examine(plan: Plan) -> Iterator[Finding]:
             f"cannot tell which Python {plan.argv[0]} starts; trying {plan.interpreter.executable}"
         )
         yield Finding("warning", "probe", detail, "run it once, or name that one: doctor -- PYTHON")
+    yield from _versions(inner or plan)
     yield from _probe(inner or plan)
 
 
@@ -123,6 +125,18 @@ def _network_kind(place: str) -> str | None:
     above = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
     mount = max(reversed(above), key=lambda m: len(m.mountpoint), default=None)
     return mount.fstype if mount and mount.fstype.startswith(_NETWORK) else None
+
+
+def _versions(plan: Plan) -> Iterator[Finding]:
+    packages = plan.interpreter.factors() if plan.interpreter else {}
+    for package, checked in CHECKED.items():
+        found = (packages.get(f"package:{name}") for name in checked.distributions)
+        version = next(filter(None, found), "").partition(" ")[0]
+        if version and not checked.covers(version):
+            known = checked.first + f" to {checked.last}" * (checked.last != checked.first)
+            detail = f"{package} {version} is outside the releases that were checked, {known}"
+            advice = "its hooks may fit and yet miss new work; try a cold and a strict start"
+            yield Finding("warning", "versions", detail, advice)
 
 
 def _probe(plan: Plan) -> Iterator[Finding]:

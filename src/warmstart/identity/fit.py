@@ -93,6 +93,10 @@ class Program(msgspec.Struct, frozen=True):
         needs = *COMMAND, "env:.*"
         return _among(self.factors, needs) == _among(other, needs)
 
+    def is_kin_of(self, other: Mapping[str, str]) -> bool:
+        """The same script or engine, on such a host."""
+        return self.kin_names[1] == Program(other).kin_names[1]
+
     def has_key_of(self, other: Mapping[str, str]) -> bool:
         """As far as `--key` goes."""
         return _among(self.factors, ("key:.*",)) == _among(other, ("key:.*",))

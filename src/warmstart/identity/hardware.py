@@ -1,13 +1,16 @@
 """The processors that generated code is built for."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from warmstart.identity.key import Factors, fingerprint
+from warmstart.identity.queries import Query
 
 # Flags that follow the microcode, kernel or hypervisor, and say nothing of the instruction set.
 _not_instructions = re.compile(
@@ -18,6 +21,18 @@ _MODEL_FIELDS = (
     *("CPU implementer", "CPU architecture", "CPU part"),  # Arm
     *("cpu", "isa"),  # POWER and RISC-V
 )
+_UNKNOWN = "unknown, on"
+# In a process of its own, since CUDA cannot be shut down again.
+_ASK_CUDA = """
+from ctypes import CDLL, byref, c_int, create_string_buffer
+cuda, number, name = CDLL("libcuda.so.1"), c_int(), create_string_buffer(256)
+assert not (cuda.cuInit(0) or cuda.cuDriverGetVersion(byref(number)))
+print(number.value)
+assert not cuda.cuDeviceGetCount(byref(number))
+for index in range(number.value):
+    assert not (cuda.cuDeviceGet(byref(number), index) or cuda.cuDeviceGetName(name, 256, number))
+    print(name.value.decode())
+"""
 
 
 def hardware_factors(environ: Mapping[str, str], cores: int = 0) -> Factors:
@@ -26,7 +41,7 @@ def hardware_factors(environ: Mapping[str, str], cores: int = 0) -> Factors:
         # Inductor writes the number of threads into its kernels.
         "threads": f"{cores or len(os.sched_getaffinity(0))} of {os.cpu_count()}",
         **_nvidia_factors(environ),
-        **_other_accelerators(),
+        **other_accelerators(Path("/sys/class")),
     }
 
 
@@ -49,16 +64,14 @@ def _nvidia_factors(environ: Mapping[str, str]) -> Factors:
     visible = environ.get("CUDA_VISIBLE_DEVICES")
     if visible in ("", "-1"):
         return {}
-    try:
-        ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
+    if not _loads("libnvidia-ml.so.1"):
         return {}  # as below, without the time that the bindings take to import
     import pynvml
 
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
-        return {}  # no driver, so nothing here can run on an NVIDIA GPU
+        return {}
     try:
         driver = pynvml.nvmlSystemGetDriverVersion()
         if visible and visible.startswith(("GPU-", "MIG-")):  # a MIG slice's name has its size
@@ -69,24 +82,66 @@ def _nvidia_factors(environ: Mapping[str, str]) -> Factors:
                 map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
             )
         models = [pynvml.nvmlDeviceGetName(handle) for handle in handles]
+        slices = sorted({name for handle in handles for name in _slices(handle)})
     except pynvml.NVMLError:
-        return {"gpu": f"unknown, on {platform.node()}"}  # so it is shared with no other host
+        return {"gpu": f"{_UNKNOWN} {platform.node()}"}  # so it is shared with no other host
     finally:
         pynvml.nvmlShutdown()
-    if len(set(models)) > 1:
-        # CUDA and NVML number unlike GPUs differently, so here the choice itself has to count.
-        order = environ.get("CUDA_DEVICE_ORDER", "FASTEST_FIRST")
-        return {"gpu": f"{', '.join(models)} ({visible or 'all'}, {order})", "gpu-driver": driver}
-    return {"gpu": models[0], "gpu-driver": driver} if models else {}
+    # CUDA and NVML number unlike GPUs differently, so there the choice itself has to count.
+    choice = f"({visible or 'all'}, {environ.get('CUDA_DEVICE_ORDER', 'FASTEST_FIRST')})"
+    factors = {"gpu": _one_of(models, choice), "gpu-driver": driver} if models else {}
+    return factors | ({"gpu-slice": _one_of(slices, choice)} if slices else {})
 
 
-def _other_accelerators() -> Factors:
+def _one_of(models: list[str], choice: str) -> str:
+    return f"{', '.join(models)} {choice}".strip() if len(set(models)) > 1 else models[0]
+
+
+def _slices(gpu: object) -> Iterator[str]:
+    """The names, with their sizes, of the MIG slices that this container has of a GPU."""
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):  # it is a slice itself, or can have none
+        is_sliced = pynvml.nvmlDeviceGetMigMode(gpu)[0]
+        for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu) if is_sliced else 0):
+            with contextlib.suppress(pynvml.NVMLError):
+                yield pynvml.nvmlDeviceGetName(
+                    pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index)
+                )
+
+
+def cuda_factors(known: Factors, environ: Mapping[str, str]) -> Factors:
+    """Where NVML is missing or cannot tell, as with a shortened UUID, CUDA itself is asked."""
+    is_told = "gpu" in known and not known["gpu"].startswith(_UNKNOWN)
+    if is_told or environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not _loads("libcuda.so.1"):
+        return {}
+    if len(lines := Query([sys.executable, "-I", "-S", "-c", _ASK_CUDA], environ).lines()) < 2:
+        return {}
+    driver = f"for CUDA {lines[0]}"
+    with contextlib.suppress(OSError):
+        driver = Path("/sys/module/nvidia/version").read_text().strip()
+    return {"gpu": _one_of(lines[1:], ""), "gpu-driver": driver}
+
+
+def _loads(library: str) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(ctypes.CDLL(library))
+    return False
+
+
+def other_accelerators(classes: Path) -> Factors:
     """AMD, Intel and other devices, by their PCI identity."""
-    devices = [*Path("/sys/class/drm").glob("renderD*"), *Path("/sys/class/accel").glob("*")]
+    devices = [*classes.glob("drm/renderD*"), *classes.glob("accel/*")]
     found = {
         f"{(device / 'device/vendor').read_text().strip()}:{model.read_text().strip()}"
         for device in devices
         if (model := device / "device/device").is_file()
     }
     others = sorted(identity for identity in found if not identity.startswith("0x10de"))  # NVIDIA
-    return {"accelerator": " ".join(others)} if others else {}
+    modes = set()
+    for file in (each for device in devices for each in device.glob("device/current_*_partition")):
+        with contextlib.suppress(OSError):  # while the GPU is being reset
+            modes.add(file.read_text().strip())
+    partition = " ".join(sorted(modes - {"SPX", "NPS1"}))  # which are AMD's words for a whole GPU
+    factors = {"accelerator": " ".join(others), "accelerator-partition": partition}
+    return {name: value for name, value in factors.items() if value}

@@ -47,13 +47,14 @@ class Lender(msgspec.Struct, frozen=True):
         is_same = any(map(program.has_command_of, others.values()))
         caches = {split_folder(folder)[0] for folder in manifest.folders}
         is_equal = is_same and has_model and len(folders) == len(caches) and not without_cpu
+        has_proof = bool(manifest.redone) and any(map(program.is_kin_of, others.values()))
         return cls(
             snapshot,
             manifest,
             folders,
             frozenset(without_cpu),
             tuple(differences_from(manifest, key, program)),
-            may_suffice=is_equal or (has_model and bool(folders)),
+            may_suffice=is_equal or (has_model and (bool(folders) or has_proof)),
             is_equal=is_equal,
         )
 
@@ -87,7 +88,8 @@ class Lenders:
             n for kin in program.kin_names for n in [proven_name(kin)] * needs_all + [kin]
         ):
             for lender in self._judged(self._best(name, needs_all), program):
-                if lender.may_suffice if needs_all else lender.folders:
+                is_of_use = lender.folders or (lender.may_suffice and lender.manifest.redone)
+                if lender.may_suffice if needs_all else is_of_use:
                     return lender
         found = recent(self._snapshots, AMONG) if needs_all else []
         return min(

@@ -10,7 +10,7 @@ from warmstart.probe.replicas import is_per_replica
 # Those of the C++ compiler, of ROCm and of Python. Each compiler's record has its own.
 _GENERAL = (
     *("CC", "CXX", "(?:C|CXX|CPP|LD)FLAGS", "CPATH", "C(?:PLUS)?_INCLUDE_PATH", "LIBRARY_PATH"),
-    *("(?:HIP|HSA|ROCM)_.*", "(?:OMP|MKL)_NUM_THREADS", "PYTHONOPTIMIZE"),
+    *("(?:HIP|HSA|ROCM|AITER|MIOPEN|HIPBLASLT)_.*", "(?:OMP|MKL)_NUM_THREADS", "PYTHONOPTIMIZE"),
 )
 _steers = re.compile("|".join([*_GENERAL, *of_all("factors")])).fullmatch
 
@@ -21,6 +21,7 @@ _noise = re.compile(
     | VLLM_(?:CONFIG_ROOT|ASSETS_CACHE|RPC_BASE_PATH)
     | VLLM_(?:NO_USAGE_STATS|DO_NOT_TRACK|USAGE_.*|HTTP_TIMEOUT_KEEP_ALIVE|CPU_KVCACHE_SPACE)
     | FLASHINFER_(?:NO_DOWNLOAD|LOGGING_LEVEL)
+    | (?:AITER|MIOPEN|HIPBLASLT)_.*LOG(?:GING)?(?:_.*)? | MIOPEN_(?:USER_DB_PATH|CUSTOM_CACHE_DIR)
     """,
     re.VERBOSE,
 ).fullmatch

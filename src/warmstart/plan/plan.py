@@ -11,12 +11,13 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart import engines, probe
-from warmstart.engines import hub, members
+from warmstart.engines import generic, hub, members, vllm
 from warmstart.engines.command import Command, Endpoint, Member, Model
 from warmstart.entries.policy import POLICY_VARIABLE
+from warmstart.identity import former
 from warmstart.identity.differences import Nearest, brief
 from warmstart.identity.fit import Program
-from warmstart.identity.hardware import hardware_factors
+from warmstart.identity.hardware import cuda_factors, hardware_factors
 from warmstart.identity.interpreter import QUESTION, Interpreter
 from warmstart.identity.key import Factors, Key
 from warmstart.identity.programs import as_typed, find_python, is_launcher
@@ -26,7 +27,7 @@ from warmstart.identity.toolchain import toolchain_factors
 from warmstart.identity.variables import variable_factors
 from warmstart.plan.settings import DEFAULT_WORK_DIR, Settings
 from warmstart.probe import variables
-from warmstart.probe.catalogue import DEFAULTS, FOLDERS
+from warmstart.probe.catalogue import ALWAYS_MOVED, DEFAULTS
 from warmstart.probe.children import boot_first
 
 # Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
@@ -56,6 +57,8 @@ class Plan(msgspec.Struct, frozen=True):
     key: Key
     program: Program
     is_launcher: bool = False  # so `program` is only a guess, and its processes will tell
+    host: Factors = {}
+    redone: frozenset[str] = frozenset()  # the uncached work of `compile`'s last pass
 
     @classmethod
     def make(cls, argv: Sequence[str], environ: Mapping[str, str], settings: Settings) -> "Plan":
@@ -66,9 +69,17 @@ class Plan(msgspec.Struct, frozen=True):
         interpreter = Interpreter.read(python, query.lines()) if python and query else None
         key = _key(command, environ, interpreter, host, settings)
         program = replace(_program(key, command, ""), is_guess=True)
-        return cls(
-            argv, environ, settings, command, interpreter, key, program, is_launcher(argv, environ)
+        plan = cls(argv, environ, settings, command, interpreter, key, program)
+        return replace(plan, is_launcher=is_launcher(argv, environ), host=host)
+
+    def as_formerly(self) -> "Plan":
+        """With the key that it had before warmstart knew some of its factors, or its engine."""
+        command = vllm.describe(self.argv, self.environ) or generic.describe(
+            self.argv, self.environ
         )
+        now = _factors(command, self.environ, self.interpreter, self.host, self.settings)
+        key = _key_of(former.factors(now, self.environ), command, self.settings)
+        return replace(self, key=key, command=replace(self.command, member=command.member))
 
     def inside(self, told: Introduction) -> "Plan":
         """The plan of one of the command's processes. Behind a launcher, its arguments count."""
@@ -115,15 +126,11 @@ class Plan(msgspec.Struct, frozen=True):
         )
 
     @property
-    def overridden(self) -> list[str]:
+    def overridden(self) -> dict[str, str]:
         """The user's own cache settings, which the workspace replaces."""
         outer = self.environ.get(variables.WORKSPACE, "\0")
-        values = {name: self.environ.get(name, "") for name in FOLDERS}
-        return [
-            f"{name}={unless_secret(value, name)}"
-            for name, value in values.items()
-            if value and not value.startswith(outer)
-        ]
+        values = {name: self.environ.get(name, "") for name in ALWAYS_MOVED}
+        return {name: v for name, v in values.items() if v and not v.startswith(outer)}
 
     @property
     def bare_environment(self) -> dict[str, str]:
@@ -174,6 +181,7 @@ class Plan(msgspec.Struct, frozen=True):
             environ[variables.STRICT] = self.settings.on_compile.value
         return {
             **environ,
+            **{variables.REPLACED + name: value for name, value in self.overridden.items()},
             **places(workspace, channel),
             "PYTHONPATH": boot_first(self.environ.get("PYTHONPATH", "")),
             POLICY_VARIABLE: self.settings.for_entries.encode(),
@@ -185,7 +193,7 @@ class Plan(msgspec.Struct, frozen=True):
 def places(workspace: Path, channel: Path) -> dict[str, str]:
     """The variables that lead a process to a workspace."""
     return {
-        **{name: str(workspace / folder) for name, folder in FOLDERS.items()},
+        **{name: str(workspace / folder) for name, folder in ALWAYS_MOVED.items()},
         variables.WORKSPACE: str(workspace),
         variables.CHANNEL: str(channel),
     }
@@ -198,7 +206,18 @@ def _key(
     host: Factors,
     settings: Settings,
 ) -> Key:
-    factors = {
+    factors = _factors(command, environ, interpreter, host, settings)
+    return _key_of(factors | cuda_factors(host, environ), command, settings)
+
+
+def _factors(
+    command: Command,
+    environ: Mapping[str, str],
+    interpreter: Interpreter | None,
+    host: Factors,
+    settings: Settings,
+) -> Factors:
+    return {
         **command.factors,
         **variable_factors(environ),
         **(interpreter.factors() if interpreter else {}),
@@ -207,6 +226,9 @@ def _key(
         "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
         "probe": probe.VERSION,
     }
+
+
+def _key_of(factors: Factors, command: Command, settings: Settings) -> Key:
     key, member = Key.of(factors, settings.ignore), settings.member or command.member
     key = key.plus("member", str(member)) if member.has_peers else key
     return key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore

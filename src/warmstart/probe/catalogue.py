@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import pkgutil
 import sys
 
-from . import caches, compilers, supervisor
+from . import caches, compilers, supervisor, variables
 from .records import Compiler
 
 COMPILERS: dict[str, Compiler] = {
@@ -16,6 +16,7 @@ COMPILERS: dict[str, Compiler] = {
 }
 CACHES = [cache for compiler in COMPILERS.values() for cache in compiler.caches]
 FOLDERS = {cache.variable: cache.folder for cache in CACHES}
+ALWAYS_MOVED = {cache.variable: cache.folder for cache in CACHES if not cache.installed_as}
 DEFAULTS = {name: value for each in COMPILERS.values() for name, value in each.defaults.items()}
 
 
@@ -33,7 +34,14 @@ def confine() -> None:
         os.environ.setdefault(name, setting)
     for cache in CACHES:
         value, default = os.environ.get(cache.variable), caches.folder(cache)
-        if value and not caches.in_workspace(value):
+        is_users = value and not caches.in_workspace(value)
+        may_stay = cache.installed_as and caches.uses_digests()  # the first release moved them all
+        if may_stay and (is_users or importlib.util.find_spec(cache.installed_as)):
+            if not is_users:
+                os.environ.pop(cache.variable, None)  # another interpreter's choice
+            continue
+        if value and is_users:
+            os.environ[variables.REPLACED + cache.variable] = value
             supervisor.tell("redirected", what=f"{cache.variable}={value}")
         elif value and os.path.dirname(value) != os.path.dirname(default):
             continue  # a framework's own choice within the workspace

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import supervisor
 from .imports import after_import
+from .versions import as_numbers, installed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,6 +58,7 @@ class Hook(NamedTuple):
     module: str
     targets: list[Target]  # the first that exists is taken
     since: str
+    before: str
     replaces: bool
     function: Callable[..., Any]
 
@@ -70,15 +72,28 @@ class Hook(NamedTuple):
         code = self.function.__code__
         return code.co_varnames[1 : code.co_argcount]
 
+    def is_for(self, version: str) -> bool:
+        """Whether that version of the module's package must have the target."""
+        return as_numbers(version) >= as_numbers(self.since) and not self.is_past(version)
+
+    def is_past(self, version: str) -> bool:
+        return bool(self.before) and as_numbers(version) >= as_numbers(self.before)
+
 
 declared: list[Hook] = []
 _folders: dict[str, list[str]] = {}
 
 
 def hook(
-    kind: Kind, module: str, *declarations: str, since: str = "0", replaces: bool = False
+    kind: Kind,
+    module: str,
+    *declarations: str,
+    since: str = "0",
+    before: str = "",
+    replaces: bool = False,
 ) -> Callable[[Function], Function]:
-    """`since` is the first version of the module's package that has the target.
+    """`since` is the first version of the module's package that has the target, and `before` the
+    first that has no use for the hook.
 
     A hook that `replaces` the target's result with its own must know all of the target: a new
     parameter or a new type of result rules it out. Any other hook passes those through.
@@ -87,7 +102,7 @@ def hook(
     targets = [Target(n, frozenset(_words(p)), frozenset(_words(r))) for n, p, r in parts]
 
     def declare(function: Function) -> Function:
-        declared.append(Hook(kind, module, targets, since, replaces, function))
+        declared.append(Hook(kind, module, targets, since, before, replaces, function))
         return function
 
     return declare
@@ -99,12 +114,15 @@ def install(framework: ModuleSpec) -> None:
         return
     _folders[framework.name] = list(framework.submodule_search_locations or ())
     hooks = [each for each in declared if each.framework == framework.name]
-    # With none of these modules it may be another package of that name, which has no key to mend.
     is_known = any(_exists(e.module) for e in hooks if e.module.startswith(f"{framework.name}."))
+    if not (is_known or installed(framework.name)):
+        return  # another package of that name
     for each in reversed(hooks):  # so that a compile is refused before any repair sets to work
+        if each.before and each.is_past(installed(each.module) or "0"):
+            continue
         if _exists(each.module):
             after_import(each.module, functools.partial(_install, each))
-        elif is_known or each.kind is not Kind.KEY:
+        else:
             _report_missing(each)
 
 
@@ -192,6 +210,11 @@ class Call:
     def arguments(self) -> dict[str, Any]:
         return {name: self.argument(name) for name in self._fitted.parameters}
 
+    @property
+    def more(self) -> dict[str, Any]:
+        """What the target takes as `**kwargs`."""
+        return {n: v for n, v in self._kwargs.items() if n not in self._fitted.parameters}
+
     def argument(self, name: str) -> Any:
         if (at := self._fitted.positions.get(name, len(self._args))) < len(self._args):
             return self._args[at]
@@ -235,15 +258,8 @@ def _exists(module: str) -> bool:
 
 
 def _report_missing(hook: Hook) -> None:
-    from importlib import metadata
-
-    def number(version: str) -> list[int]:
-        return [int(part) for part in re.findall(r"\d+", version)[:2]]
-
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        if number(metadata.version(hook.module.partition(".")[0])) < number(hook.since):
-            return
-    _report(hook, f"{hook.module}.{hook.targets[0].name}", "it is not there")
+    if not (version := installed(hook.module)) or hook.is_for(version):
+        _report(hook, f"{hook.module}.{hook.targets[0].name}", "it is not there")
 
 
 def _reason(error: Exception) -> str:

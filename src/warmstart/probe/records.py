@@ -28,6 +28,9 @@ class Cache(NamedTuple):
     needs: tuple[str, ...] = ()
     # It holds Inductor's output, of which only the C++ kernels need `INDUCTOR_CPU`.
     is_mixed: bool = False
+    # For a cache of downloads, the package that brings them. It is never hidden, nor is a folder
+    # that the user names.
+    installed_as: str = ""
 
 
 class Compiler(NamedTuple):

@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from . import link, program, variables
+from . import link, program, variables, waiting
 
 T = TypeVar("T")
 
@@ -33,10 +33,13 @@ WRITERS = "writers.lock"
 WRITES = "writes"
 # In a run's directory. Its supervisor touches it every few seconds.
 HEARTBEAT = "heartbeat"
+# After this many builds that did not hold what a compiler wants, others are building other things.
+MOST_WAITS = 3
 # Seconds. The first is far longer than a seal takes; after the second a supervisor is stopped.
 _LOCK_PATIENCE, _SILENCE = 10.0, 30.0
 
-_channel, _strict, _program = "", False, 0
+_channel, _program = "", 0
+_strict: str | None = None
 
 
 def read_variables() -> None:
@@ -47,7 +50,7 @@ def read_variables() -> None:
     """
     global _channel, _strict, _program
     _channel = os.environ.get(variables.CHANNEL, "")
-    _strict = os.environ.get(variables.STRICT) == "error"
+    _strict = os.environ.get(variables.STRICT)
     number, _, prefix = os.environ.get(variables.PROGRAM, "").partition(" ")
     _program = int(number) if number.isdecimal() else 0
     if _channel and prefix != sys.prefix and __package__ == "_warmstart_probe":
@@ -65,6 +68,11 @@ def scratch() -> str | None:
     return os.path.dirname(_channel) if os.path.exists(_channel) else None
 
 
+def must_see_all() -> bool:
+    """In a strict run, or a pass of `compile`."""
+    return _strict is not None
+
+
 def tell(event: str, **details: Any) -> Any:
     """Send one event, and return the reply."""
     with _span(event, **details) as reply:
@@ -78,7 +86,7 @@ def await_restore() -> None:
 
 def gate() -> contextlib.AbstractContextManager[Any]:
     """Around the call in which a compiler looks up its artifact. It may wait for another run."""
-    return _span("gate", program=_program)
+    return _span("gate", **_asker())
 
 
 def look_up(find: Callable[[], T], found: Callable[[T], object] = bool, at: object = "") -> T:
@@ -87,7 +95,7 @@ def look_up(find: Callable[[], T], found: Callable[[T], object] = bool, at: obje
     `at` is a path in the compiler's cache that holds its key. By that, other keys' runs find it.
     """
     with gate() as version:
-        attempt, asker = 0, {"what": str(at), "program": _program, "pid": os.getpid()}
+        attempt, asker = 0, {"what": str(at), **_asker()}
         while not found(result := find()):
             latest = tell("miss", version=version, attempt=attempt, **asker)
             if latest in (version, None):
@@ -97,10 +105,15 @@ def look_up(find: Callable[[], T], found: Callable[[T], object] = bool, at: obje
 
 
 @contextlib.contextmanager
-def compiling(compiler: str, what: str) -> Iterator[None]:
-    """Around work that runs only on a real compile. If that is refused, the process ends here."""
-    with _span("compile", compiler=compiler, what=what, program=_program) as allowed:
-        if allowed is False or (allowed is None and _strict):
+def compiling(compiler: str, what: str, uncached: object = None) -> Iterator[None]:
+    """Around work that runs only on a real compile. If that is refused, the process ends here.
+
+    If the compiler may never cache this work, `uncached` is what else tells it from other work of
+    that name. Only such work can a proof record as redone at every start.
+    """
+    key = "" if uncached is None else ascii(uncached)
+    with _span("compile", compiler=compiler, what=what, key=key, program=_program) as allowed:
+        if allowed is False or (allowed is None and _strict == "error"):
             _halt(f"refused to compile {compiler} {what!a}", REFUSED)
         with _holding_cache():
             yield
@@ -108,7 +121,7 @@ def compiling(compiler: str, what: str) -> Iterator[None]:
 
 def halt_if_strict(reason: str) -> None:
     """For a process that can no longer see its compiles, and that no supervisor has ended."""
-    if _strict:
+    if _strict == "error":
         _halt(reason, FAILED)
 
 
@@ -128,7 +141,7 @@ def writing() -> Iterator[None]:
 @contextlib.contextmanager
 def _holding_cache() -> Iterator[None]:
     """No run seals or rolls back meanwhile. A write that is cut short leaves its file behind."""
-    workspace = os.path.dirname(os.path.dirname(os.path.dirname(_channel)))
+    workspace = _workspace()
     record, is_whole = f"{workspace}/{WRITES}/{os.urandom(6).hex()}", False
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError):
@@ -151,6 +164,14 @@ def _holding_cache() -> Iterator[None]:
                     os.unlink(record)
 
 
+def _workspace() -> str:
+    return os.path.dirname(os.path.dirname(os.path.dirname(_channel)))
+
+
+def _asker() -> dict[str, int]:
+    return {"program": _program, "pid": os.getpid(), "ranks": waiting.ranks()}
+
+
 def _share(lock: int) -> None:
     give_up = time.monotonic() + _LOCK_PATIENCE
     while time.monotonic() < give_up:
@@ -165,15 +186,27 @@ def _span(event: str, **details: Any) -> Iterator[Any]:
     reply = None
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError, ValueError):
-            connection = undo.enter_context(contextlib.closing(link.connect(_channel)))
-            _send(connection, {"event": event, **details})
-            undo.callback(_send, connection, "end")
-            reply = json.loads(_receive(connection))
+            may_yield = event in ("gate", "miss")
+            while (line := _receive(_ask(undo, event, details), may_yield)) is None:
+                undo.close()
+                may_yield, details = False, {**details, "attempt": MOST_WAITS}
+            reply = json.loads(line)
         yield reply
 
 
-def _receive(connection: _socket.socket) -> bytearray:
-    """The gate may hold a compiler for as long as `--wait`, but only while its supervisor runs."""
+def _ask(undo: contextlib.ExitStack, event: str, details: dict[str, Any]) -> _socket.socket:
+    connection = undo.enter_context(contextlib.closing(link.connect(_channel)))
+    _send(connection, {"event": event, **details})
+    undo.callback(_send, connection, "end")
+    return connection
+
+
+def _receive(connection: _socket.socket, may_yield: bool) -> bytearray | None:
+    """The gate may hold a compiler for as long as `--wait`, but only while its supervisor runs.
+
+    None if it waits with a compiler's lock, which the builder may need. It is then to ask again,
+    as one that waits for no build.
+    """
     connection.settimeout(1.0)
     line, strikes = bytearray(), 0
     while not line.endswith(b"\n") and strikes < 2:  # one may be this process's own stop
@@ -182,6 +215,8 @@ def _receive(connection: _socket.socket) -> bytearray:
                 break
             line += part
         except socket.timeout:
+            if may_yield and waiting.holds_lock(f"{_workspace()}/cache"):
+                return None
             with contextlib.suppress(FileNotFoundError):
                 beat = os.stat(f"{os.path.dirname(_channel)}/{HEARTBEAT}").st_mtime
                 strikes = strikes + 1 if time.time() - beat > _SILENCE else 0

@@ -13,5 +13,7 @@ PROGRAM = PREFIX + "PROGRAM"
 STRICT = PREFIX + "STRICT"
 # Set when a strict run starts from a snapshot whose compilers' keys hold no source digests.
 NO_DIGESTS = PREFIX + "NO_DIGESTS"
+# With a cache's variable after it: the user's own value.
+REPLACED = PREFIX + "REPLACED_"
 # A link in the run's directory. The supervisor makes it when it is first asked.
 BYTECODE = PREFIX + "BYTECODE"

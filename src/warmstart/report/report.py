@@ -58,6 +58,7 @@ class Report(msgspec.Struct, kw_only=True):
     borrowed: list[Transfer] = []
     published: list[Transfer] = []
     compiles: list[Compile] = []
+    redone: dict[str, float] = {}
     warnings: list[str] = []
     timeline: list[Moment] = []
     factors: dict[str, str] = {}

@@ -36,6 +36,13 @@ class Damaged(Unusable):
     """No reader could take it."""
 
 
+class Redone(msgspec.Struct, frozen=True):
+    """Compiles of one name that no compiler caches, so that every start does them again."""
+
+    digests: tuple[str, ...]
+    seconds: float
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     key: str
     generation: int
@@ -49,6 +56,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         False  # `compile` restarted the command from these files, and it compiled nothing
     )
     source_digests: bool = False  # the compilers' keys inside hold them
+    key_rules: int = 0  # which factors its publisher knew of: see `identity/former.py`
     signer: str | None = None  # an Ed25519 public key, in hex
     folders: dict[str, tuple[int, int]] = {}  # each compiler's files and bytes
     members: list[str] = []  # the keys of all the parts of its build, if it is one of several
@@ -56,6 +64,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # of the programs that made them.
     workspace: str = ""
     programs: dict[str, dict[str, str]] = {}
+    redone: dict[str, Redone] = {}  # what a proof allows, by name
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head

@@ -28,6 +28,7 @@ class Message(msgspec.Struct):
     attempt: int = 0
     program: int = 0
     pid: int = 0
+    ranks: int = 1
     revision: str = ""
     folder: str = ""
     key: str = ""

@@ -138,6 +138,7 @@ class Coordinator:
             elif received[1]:
                 self._hear(received[0], received[1])
             else:
+                self.tasks.programs.timesheet.end(received[0])
                 self._events.append(e.Closed(received[0]))
         if self._has_ended:
             self._has_ended, give_up = False, time.monotonic() + 1
@@ -169,7 +170,7 @@ class Coordinator:
                 self._report.warn(what)
             case "redirected":
                 name, _, value = what.partition("=")
-                self._redirected(f"{name}={unless_secret(value)}")
+                self._redirected({name: value})
             case "model":  # the hub's client follows a request for a branch with one for its commit
                 self.tasks.models.setdefault(what, message.revision)
                 model = Model(what, message.revision, weights=False, folder=message.folder)
@@ -228,8 +229,7 @@ class Coordinator:
         plan, command, workspace = self._plan, self._command, self.tasks.ledger.workspace
         if plan.settings.plain:
             say(f"generated code is in {workspace.cache}; edits there take effect")
-        if plan.overridden:
-            self._redirected(", ".join(plan.overridden))
+        self._redirected(plan.overridden)
         self._home = workspace
         self._channel.listen(path := workspace.scratch / SOCKET)
         environ = plan.environment(workspace.path, path)
@@ -285,13 +285,16 @@ class Coordinator:
         health = (self.tasks.programs.server or self._plan).health
         return health is not None and is_ready(health, self._command.pid, or_busy=True)
 
-    def _redirected(self, settings: str) -> None:
-        self._report.warn(f"using a private workspace in place of {settings}")
+    def _redirected(self, settings: Mapping[str, str]) -> None:
+        if shown := [f"{name}={unless_secret(value, name)}" for name, value in settings.items()]:
+            self._report.warn(f"using a private workspace in place of {', '.join(shown)}")
 
     def _update_report(self) -> None:
         state, report = self.state, self._report
         report.ready = state.verdict.is_ready
         report.waited_seconds = round(self._waited_before + state.waited, 3)
+        redone = self.tasks.programs.timesheet.of(state.verdict.redone)
+        report.redone = {name: each.seconds for name, each in redone.items()}
         report.outcome = "warm" if state.has_looked else "idle"
         report.outcome = "compiled" if state.activity.count else report.outcome
 

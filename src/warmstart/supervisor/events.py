@@ -136,6 +136,8 @@ class Request(_Value, frozen=True):
     lookup: Lookup | None = None
     pid: int = 0
     is_sought: bool = False  # no other key has its lookup
+    ranks: int = 1  # in its process group
+    uncached: str = ""  # a digest of its compile, if that is of a kind that may never be cached
 
 
 class Closed(_Value, frozen=True):

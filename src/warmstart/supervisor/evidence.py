@@ -54,9 +54,14 @@ class Evidence:
             cache = _UNHOOKED.get(folder)
             compile = Compile(folder, f"file {paths[0].partition('/')[2]}")
             if not (cache or self._policy.is_exempt(compile)):
-                self.unexplained.update(paths)
+                self.unexplained.update(p for p in paths if not self._is_of_redone(p, activity))
             stops = is_alone and (not cache or cache.stops_strict_run)
             yield Gained(compile, len(paths), not cache, stops)
+
+    def _is_of_redone(self, path: str, activity: Activity) -> bool:
+        """Then its caller has cached that work after all. It is a compile, and can be shared."""
+        file = self._workspace.files.look(path)
+        return bool(activity.has_redone and file and self.explains(activity)(path, file.changed))
 
     def _is_explained(self, path: str, activity: Activity, is_proven: bool) -> bool:
         if activity.has_seen_unexempt or _is_incidental(path):

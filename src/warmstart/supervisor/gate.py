@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from warmstart.identity.fit import Lookup
 from warmstart.plan.settings import OnCompile
+from warmstart.probe.supervisor import MOST_WAITS
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim
 from warmstart.supervisor import events as e
@@ -16,8 +17,9 @@ from warmstart.workspace.directory import ACTIVE, UNSEALED
 
 # A large workspace is checked seldom enough to take this share of a core.
 _CHECK_SHARE = 0.02
-# After this many builds that did not hold what a compiler wants, others are building other things.
-MOST_WAITS = 3
+# Seconds that some ranks wait while the others go on. Those may be in a collective, for which
+# NCCL allows 600, and the compile has yet to come.
+_LONE_WAIT = 120.0
 _REMIND_EVERY = 60.0
 
 # What a request waits for: a task, something that is under way, or nothing.
@@ -38,7 +40,9 @@ def answer_held(c: Change) -> e.Task | None:
             c.do(e.Reply(request.id, _answer(c, request)))
         elif need is not True:
             needs.append(need)
-    first = min(needs, key=lambda task: isinstance(task, e.Contend), default=None)
+    first = min(
+        needs, key=lambda t: 1 + t.may_wait if isinstance(t, e.Contend) else 0, default=None
+    )
     # A check must know of the compiles that have only just been let through.
     return e.Check(c.state.activity) if isinstance(first, e.Check) else first
 
@@ -53,7 +57,7 @@ def closed(c: Change, id: int) -> None:
 
 def refuse_held(c: Change) -> None:
     for request, _ in c.state.held:
-        if request.compile and c.refuses and not c.policy.is_exempt(request.compile):
+        if request.compile and c.refuses and not _is_allowed(c, request):
             compile = replace(request.compile, after_ready=c.state.verdict.is_ready)
             c.judge(Fatal(c.policy.refusal(compile, c.state.verdict.near)))
 
@@ -79,7 +83,9 @@ def contended(c: Change, task: e.Contend, done: e.Done) -> None:
         s.owes_waiters = True
         return
     since = wait.since if wait else c.now
-    if (left := c.settings.wait - s.waited - (c.now - since)) <= 0:
+    is_lone = len({each.pid for each, _ in s.held}) < max(each.ranks for each, _ in s.held)
+    limit = min(c.settings.wait - s.waited, _LONE_WAIT if is_lone else math.inf)
+    if (left := limit - (c.now - since)) <= 0:
         c.do(e.Say(f"not waiting {'any longer ' * bool(wait)}for {done.builder}; compiling here"))
         s.alone_until = math.inf
         return
@@ -97,8 +103,10 @@ def _need(c: Change, request: e.Request, since: float) -> Need:
         return True  # so the command is gone before it can react
     if request.kind in ("compile", "write") and isinstance(s.task or s.next, e.Check | e.Seal):
         return True  # which knows only of the compiles that began before it
+    if request.uncached and s.is_restoring:
+        return True  # the snapshot may list it as redone
     if request.compile:
-        return None if c.policy.is_exempt(request.compile) else _need_to_compile(c)
+        return None if _is_allowed(c, request) else _need_to_compile(c)
     if request.kind in ("write", "note"):
         return None
     if request.kind == "program":
@@ -106,6 +114,11 @@ def _need(c: Change, request: e.Request, since: float) -> Need:
     if s.is_restoring:
         return True
     return _need_to_look(c, request, since) if request.kind in ("gate", "miss") else None
+
+
+def _is_allowed(c: Change, request: e.Request) -> bool:
+    is_exempt = request.compile is not None and c.policy.is_exempt(request.compile)
+    return is_exempt or request.uncached in c.state.verdict.redone
 
 
 def _beside(c: Change, task: e.Task) -> Literal[True]:
@@ -186,6 +199,9 @@ def _answer(c: Change, request: e.Request) -> str | bool | None:
         if request.version == s.version:  # or else it will look again
             _let_through(c, request)
         return s.version
+    if request.uncached in s.verdict.redone:
+        kind, request = "write", replace(request, compile=None)  # it adds nothing to any cache
+        s.has_looked, s.activity = True, replace(s.activity, has_redone=True)
     s.has_missed |= kind == "compile"
     if kind == "standby":  # in a herd they would slow the builder
         return bool(s.version) and not c.settings.no_standby

@@ -76,6 +76,12 @@ class Near(Finding, frozen=True):
     is_lender: bool
 
 
+class Redone(Finding, frozen=True):
+    """A proof has shown that every start does this work: the digests of its compiles."""
+
+    digests: frozenset[str]
+
+
 class Fatal(Finding, frozen=True):
     failure: WarmstartError
 
@@ -88,6 +94,7 @@ class Verdict(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     vouches: bool = True  # for the keys of new files, so that other hosts may have them
     has_compiled: bool = False  # what is not exempt
     near: Near | None = None
+    redone: frozenset[str] = frozenset()
 
     @property
     def has_borrowed(self) -> bool:
@@ -135,6 +142,8 @@ class Policy(msgspec.Struct, frozen=True):
                 return replace(verdict, uses_digests=False), ""
             case Near():
                 return replace(verdict, near=verdict.near if verdict.has_borrowed else finding), ""
+            case Redone(digests):
+                return replace(verdict, redone=verdict.redone | digests), ""
             case Fatal(failure):
                 return _fail(verdict, failure)
             case Gained():
@@ -152,9 +161,10 @@ class Policy(msgspec.Struct, frozen=True):
                     " start it with the PYTHONPATH that it is given, and without -I, -E or -S"
                 )
             case Outside(compiler, place, variable) if not self.is_exempt(Compile(compiler, "")):
+                advice = f"do not change {variable} in the program"
                 doubt = (
                     f"{compiler} uses a cache outside the workspace ({place}), which no snapshot "
-                    f"holds; do not change {variable} in the program"
+                    f"holds; {advice if variable else 'build its kernels into the image'}"
                 )
             case Blind(reason):
                 doubt = f"{reason}, so compiles would go unseen" if has_promised else reason

@@ -13,6 +13,7 @@ from warmstart.plan.plan import Introduction, Plan
 from warmstart.report.report import Compile
 from warmstart.supervisor.channel import Message
 from warmstart.supervisor.events import Request
+from warmstart.supervisor.timesheet import Timesheet
 
 
 class Programs:
@@ -27,6 +28,7 @@ class Programs:
         self.server = plan if plan.health else None
         self.member = plan if plan.member.has_peers else None
         self.secrets = plan.secrets
+        self.timesheet = Timesheet()
 
     def request(self, id: int, message: Message, cache: Path) -> Request:
         """What the state machine needs to know of a message that waits for its reply."""
@@ -38,8 +40,12 @@ class Programs:
             compile = Compile(message.compiler, message.what) if kind == "compile" else None
         elif kind == "miss" and not self.member:
             lookup = self._lookup(message.program, message.what, str(cache))
-        version = message.version or ""
-        return Request(id, kind, version, message.attempt, compile, lookup, message.pid)
+        request = Request(id, kind, message.version or "", message.attempt, compile, lookup)
+        uncached = ""
+        if compile and message.key:
+            uncached = replace(compile, what=f"{compile.what} {message.key}").digest
+            self.timesheet.begin(id, compile, uncached)
+        return replace(request, pid=message.pid, ranks=message.ranks, uncached=uncached)
 
     def note_unsure(self, cache: str) -> None:
         self._unsure = {**self._unsure, UNSURE + cache: "yes"}

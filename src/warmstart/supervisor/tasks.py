@@ -16,7 +16,7 @@ from warmstart.store.interface import Store, StoreError
 from warmstart.supervisor import events as e
 from warmstart.supervisor.election import LIST_EVERY
 from warmstart.supervisor.opening import Opening
-from warmstart.supervisor.policy import Near, Policy
+from warmstart.supervisor.policy import Near, Policy, Redone
 from warmstart.workspace.directory import Workspace
 from warmstart.workspace.ledger import Outcome
 from warmstart.workspace.record import Work
@@ -34,6 +34,7 @@ class Tasks(Opening):
     ) -> None:
         super().__init__(plan, policy, store, report, enter, clock)
         self._compiled: frozenset[str] = frozenset()
+        self._told_redone: frozenset[str] = frozenset()
         self._repair_at = -math.inf
         self.is_ready: Callable[[], bool] = bool
         self.models: dict[str, str] = {}  # that the command has asked the hub for, and revisions
@@ -42,20 +43,28 @@ class Tasks(Opening):
         store_had_failed = isinstance(task, e.Publish) and self.restorer.store_failed
         try:
             done: e.Done | None = getattr(self, f"_{type(task).__name__.lower()}")(task)
-            return self._with_lender(done or e.Done(task))
+            return self._with_news(done or e.Done(task))
         except Exception as error:
             reason = debug.describe(error)
             if isinstance(error, OSError) and self.workspace:
                 reason = f"cannot use {self.workspace.path} ({reason})"
             return e.Failed(task, reason, is_told=store_had_failed)
 
-    def _with_lender(self, done: e.Done) -> e.Done:
+    def _with_news(self, done: e.Done) -> e.Done:
+        """Of what a restore or a lender has brought."""
         may_borrow = isinstance(done.task, e.Open | e.Restore | e.Contend | e.Borrow | e.Confirm)
+        if may_borrow and (new := self._redone() - self._told_redone):
+            self._told_redone |= new
+            done = replace(done, findings=(Redone(new), *done.findings))
         if not (may_borrow and (lenders := self.borrower.taken)):
             return done
         first = next(iter(lenders.values()))
         near = Near(first.snapshot.digest[:12], brief(first.differences), is_lender=True)
         return replace(done, findings=(near, *done.findings))
+
+    def _redone(self) -> frozenset[str]:
+        recorded = self.ledger.read().redone.values()
+        return self._plan.redone.union(*(each.digests for each in recorded))
 
     def _borrow(self, task: e.Borrow) -> e.Done:
         before = self.ledger.version
@@ -106,6 +115,7 @@ class Tasks(Opening):
             seconds=task.activity.seconds,
             models=frozenset(self.models.copy().items()),
             proven=task.proven,
+            redone=self.programs.timesheet.of(task.verdict.redone) if task.proven else {},
             source_digests=task.verdict.uses_digests,
             is_shareable=lambda path: (
                 task.verdict.vouches and path not in self._evidence.unexplained

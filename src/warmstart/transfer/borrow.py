@@ -111,7 +111,7 @@ class Borrower:
                 download, slowest = snapshots.open(lender.snapshot), self._restorer.slowest
                 with workspace.files.unpacked(download, slowest, move) as (staging, files):
                     outcome = ledger.add_borrowed(
-                        staging, files, lender.id, snapshots.store.location
+                        staging, files, manifest, lender.id, snapshots.store.location
                     )
             except Missing:
                 return Outcome.NEVER
@@ -170,7 +170,7 @@ class Borrower:
         memory.give_back()
         seconds, snapshot = round(time.monotonic() - started, 3), lender.snapshot
         self._report.borrowed.append(Transfer(snapshot.name, snapshot.size, files, seconds))
-        caches = ", ".join(lender.caches) or "nothing"
+        caches = ", ".join(lender.caches) or "the proof"
         source = f"snapshot {snapshot} ({size(snapshot.size)}, {plural(files, 'file')})"
         how = f"; it differs in: {brief(lender.differences)}" * bool(lender.differences)
         self._report.tell("borrowed", f"borrowed {caches} from {source} in {seconds:.1f} s{how}")

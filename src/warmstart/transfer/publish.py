@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from warmstart.console import plural
 from warmstart.errors import WarmstartError
+from warmstart.identity.former import KEY_RULES
 from warmstart.identity.lenders import announce
 from warmstart.identity.secrets import is_overruled
 from warmstart.plan.settings import Settings
@@ -98,11 +99,13 @@ class Publisher:
                 models=sorted(contents.models),
                 proven=contents.proven,
                 source_digests=contents.source_digests,
+                key_rules=KEY_RULES,
                 signer=signer.public if signer else None,
                 folders=_by_folder(contents.files),
                 members=list(members),
                 workspace=str(self._ledger.workspace.path),
                 programs=contents.programs,
+                redone=contents.redone,
                 files=body.files,
                 size=body.size,
                 body=body.digest,

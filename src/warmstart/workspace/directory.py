@@ -62,13 +62,17 @@ class Workspace:
                     f"{work_dir} is mounted noexec, so no kernel could load; see --work-dir"
                 )
             for each in key, own, own.plus("trust", " ".join(sorted(trusted)) or "anything"):
-                workspace = cls(each, Disk(work_dir / f"warmstart-{each.digest}"), trusted)
+                workspace = cls(each, Disk(cls.path_of(work_dir, each)), trusted)
                 if workspace.enter():
                     return workspace
         except OSError as error:
             why = f"cannot make a workspace in {work_dir} ({cause(error)}); see --work-dir"
             raise WarmstartError(why) from error
         raise WarmstartError(f"{workspace.path} belongs to another user; see --work-dir")
+
+    @staticmethod
+    def path_of(work_dir: Path, key: Key) -> Path:
+        return work_dir / f"warmstart-{key.digest}"
 
     def enter(self) -> bool:
         """Also again, to put back what a cleaner took. False if this run may not use it."""

@@ -213,7 +213,7 @@ class Ledger:
             return not self._has_builder()
 
     def add_borrowed(
-        self, staging: Path, files: Mapping[str, File], lender: str, store: str
+        self, staging: Path, files: Mapping[str, File], manifest: Manifest, lender: str, store: str
     ) -> Outcome:
         """Move in those of another snapshot's verified files that the cache lacks."""
         with self.workspace.exclusively():
@@ -228,6 +228,7 @@ class Ledger:
             contents.borrowed |= new
             contents.unshared |= new
             contents.lenders[lender] = store
+            record.note_redone(contents, manifest.redone)
             self._write(contents, is_news=bool(new))
             self.workspace.flag(UNSEALED, was_unsealed)
             return Outcome.DONE

@@ -8,7 +8,7 @@ from blake3 import blake3
 
 from warmstart.identity.fit import Program, cache_of, merge
 from warmstart.snapshot.contents import Stamp
-from warmstart.snapshot.manifest import Manifest
+from warmstart.snapshot.manifest import Manifest, Redone
 from warmstart.workspace.files import File, Files
 
 # A build is pruned once it holds this many unused bytes for each that is used. So a host fetches
@@ -37,6 +37,7 @@ class Contents(msgspec.Struct, kw_only=True):
     borrowed: set[str] = set()  # those of them that another snapshot holds
     lenders: dict[str, str] = {}  # what has been borrowed whole, and from which store
     programs: dict[str, dict[str, str]] = {}  # as in a manifest
+    redone: dict[str, Redone] = {}
     seals: dict[str, tuple[str, float]] = {}  # for both kinds: a digest, and as of when
     lost: set[str] = set()
     secrets: dict[str, set[str]] = {}  # sealed files that hold any, and the settings' names
@@ -58,6 +59,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     models: frozenset[tuple[str, str]] = frozenset()
     proven: bool = False  # it began with the snapshot alone, and compiled nothing
+    redone: Mapping[str, Redone] = {}  # but for this
     build: str | None = None  # the one that it is part of, if that is not its own
     source_digests: bool = False
     is_shareable: Callable[[str], bool] = bool  # which of the new files may serve other hosts
@@ -88,7 +90,7 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
     } | files.search(written, work.secrets)
     # A warm start may rewrite a file with the same meaning; only a compile changes it.
     is_proven = contents.proven and contents.source_digests and contents.programs
-    is_new_proof = work.proven and not is_proven
+    is_new_proof = note_redone(contents, work.redone) or (work.proven and not is_proven)
     if not (added or (work.compiles and written) or is_new_proof):
         return False
     if work.compiles or work.proven or not contents.build:
@@ -105,6 +107,16 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
     contents.new_compiles |= work.compiles | others
     contents.compile_seconds += work.seconds
     return True
+
+
+def note_redone(contents: Contents, redone: Mapping[str, Redone]) -> bool:
+    """Returns whether any of it is new."""
+    before = dict(contents.redone)
+    for name, later in redone.items():
+        known = before[name].digests if name in before else ()
+        if {*later.digests} - {*known}:
+            contents.redone[name] = Redone((*sorted({*known, *later.digests}),), later.seconds)
+    return contents.redone != before
 
 
 def _sort_borrowed(
@@ -158,6 +170,7 @@ def note_restore(contents: Contents, paths: set[str], manifest: Manifest, snapsh
     contents.borrowed -= paths
     for suffix, factors in manifest.programs.items():
         contents.programs[suffix] = merge(contents.programs.get(suffix), factors)
+    note_redone(contents, manifest.redone)
     contents.new_files -= paths
     contents.models |= set(manifest.models)
     contents.compiles |= set(manifest.compiles)

@@ -13,5 +13,8 @@ COMPILER = Compiler(
         ),
     ),
     factors=("(?:CUDA|NVCC|PTXAS)_.*", "NVIDIA_TF32_OVERRIDE"),
-    needs=("gpu", "gpu-driver-branch", "accelerator", "env:(?:HIP|HSA|ROCM)_.*"),
+    needs=(
+        *("gpu", "gpu-slice", "gpu-driver-branch", "accelerator", "accelerator-partition"),
+        "env:(?:HIP|HSA|ROCM|AITER|MIOPEN|HIPBLASLT)_.*",
+    ),
 )

@@ -40,7 +40,8 @@ portable_keys: dict[str, str] = {}
 @hook(
     Kind.REPAIR,
     "jax._src.compilation_cache",
-    "get_cache_key(module, devices, compile_options, backend, ignore_callbacks) -> str",
+    "get_cache_key(module, devices, compile_options, backend, ignore_callbacks,"
+    " ignore_custom_partitioning) -> str",
 )
 def _note_portable_key(call: Call, compile_options: Any) -> Any:
     key = call()
@@ -75,7 +76,7 @@ def _look_up(call: Call, cache_key: str) -> Any:
         backend, module, executable_devices, options, host_callbacks
     ) -> LoadedExecutable""",
 )
-def _compile(call: Call, module: Any) -> Any:
+def _compile(call: Call, module: Any, host_callbacks: Any) -> Any:
     name = str(module.operation.attributes["sym_name"]).strip('"')
     settings = sys.modules["jax"].config.values
     limits = [each.lower() for each in _THRESHOLDS if (settings.get(each.lower()) or 0) > 0]
@@ -83,7 +84,8 @@ def _compile(call: Call, module: Any) -> Any:
     for limit in limits:
         why = f"JAX may not cache what it compiles, since {limit} is {settings[limit]}"
         supervisor.tell("explained", what=f"{why}; leave that setting out")
-    with supervisor.compiling("jax", f"function {name}"):
+    main = module.body.operations[0].attributes["function_type"] if host_callbacks else None
+    with supervisor.compiling("jax", f"function {name}", uncached=main and str(main)):
         return call()
 
 

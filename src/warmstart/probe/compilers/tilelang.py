@@ -1,7 +1,4 @@
-"""TileLang. Written from the source of 0.1.16, and not run on a GPU.
-
-Its key is a hash of the whole traced function, so it needs no source digest.
-"""
+"""TileLang. Its key is a hash of the whole traced function, so it needs no source digest."""
 
 from __future__ import annotations
 
@@ -27,7 +24,8 @@ COMPILER = Compiler(
     Kind.GATE,
     "tilelang.cache.kernel_cache",
     """KernelCache._load_kernel_from_disk(
-        self, key, backend_context, out_idx, pass_configs, compile_flags, func, verbose
+        self, key, backend_context, out_idx, pass_configs, compile_flags, func, verbose, target,
+        target_host, execution_backend,
     ) -> JITKernel | None""",
 )
 def _look_up(call: Call) -> Any:

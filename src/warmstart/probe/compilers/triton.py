@@ -137,6 +137,11 @@ def _build_launcher(call: Call, name: str) -> Any:
 
 
 @hook(Kind.COMPILE, "triton.runtime.autotuner", "Autotuner._bench(self, config) -> list | tuple")
-def _benchmark(call: Call, self: Any) -> Any:
-    with supervisor.compiling("autotuning", f"trial {self.base_fn.__name__}"):
+def _benchmark(call: Call, self: Any, config: Any) -> Any:
+    """Triton caches no timings if any configuration has a `pre_hook`."""
+    trial = None
+    if any(each.pre_hook for each in self.configs):
+        given = {**(self.nargs or {}), **call.more}
+        trial = str(config), [v for n, v in given.items() if n in self.keys and is_a(v, int, str)]
+    with supervisor.compiling("autotuning", f"trial {self.base_fn.__name__}", trial):
         return call()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
-from .. import supervisor
-from ..compilers.vllm import FACTORS, misses
+from .. import caches, supervisor
+from ..compilers.vllm import ROOT, misses
+from ..compilers.vllm.keys import FACTORS
 from ..hooks import Call, Kind, hook
 from ..replicas import is_per_replica
 from .entries import SharedCache, check_replaced, version_of
@@ -48,15 +50,25 @@ def _load_on_cpu(call: Call) -> Any:
     return loaded
 
 
-@hook(Kind.REPAIR, *FACTORS)
+@hook(Kind.REPAIR, *FACTORS, since="0.12")
 def _omit_addresses(call: Call) -> dict[str, object]:
-    """vLLM 0.32 hashes ports such as VLLM_NIXL_SIDE_CHANNEL_PORT, so each replica would compile."""
+    """vLLM 0.32 hashes ports such as VLLM_NIXL_SIDE_CHANNEL_PORT, so each replica would compile.
+
+    Up to 0.28 it also hashes VLLM_API_KEY, and writes it into its cache.
+    """
     factors = {name: value for name, value in call().items() if not is_per_replica(name)}
+    factors |= {name: None for name in factors if name.endswith("_API_KEY")}
     misses.note("", factors)
     return factors
 
 
-@hook(Kind.REPAIR, "vllm.config.utils", "get_hash_factors(config, ignored_factors) -> dict")
+@hook(
+    Kind.REPAIR,
+    "vllm.config.utils",
+    "get_hash_factors(config, ignored_factors) -> dict",
+    "get_compile_factors(config, ignored_factors) -> dict | CompileFactors",
+    since="0.12",
+)
 def _same_key_offline(call: Call, config: Any) -> Any:
     """Offline, `EngineArgs` (vLLM 0.32) swaps the model's name for its path in the hub's cache,
     and so misses what it compiled online. Here both come to the model's name and its commit.
@@ -70,6 +82,29 @@ def _same_key_offline(call: Call, config: Any) -> Any:
         factors["revision"] = commit
     misses.note(f"{type(config).__name__}.", factors)
     return factors
+
+
+@hook(Kind.REPAIR, "vllm.utils.flashinfer", "has_nvidia_artifactory() -> bool", replaces=True)
+def _same_kernels_offline(call: Call) -> Any:
+    """Unless FlashInfer's cubins are installed, vLLM (0.11 to 0.36) picks its attention kernels by
+    whether a download site answers. A proof keeps the answer that it was built with.
+    """
+    is_declared = os.environ.get("VLLM_HAS_FLASHINFER_CUBIN", "0") not in ("", "0")
+    if is_declared or importlib.util.find_spec("flashinfer_cubin") or not caches.uses_digests():
+        return call()
+    record, is_bound = Path(caches.folder(ROOT), "artifactory"), supervisor.must_see_all()
+    for answer in (True, False) * is_bound:
+        supervisor.await_restore()
+        if record.with_suffix(f".{answer}").exists():
+            return answer
+    answer = not os.environ.get("FLASHINFER_NO_DOWNLOAD") and call()
+    if is_bound:
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.with_suffix(f".{answer}").touch()
+        if answer:
+            advice = "an offline server has only those of the warm-up, so install flashinfer-cubin"
+            supervisor.tell("explained", what=f"vLLM downloads kernels as it needs them; {advice}")
+    return answer
 
 
 @hook(

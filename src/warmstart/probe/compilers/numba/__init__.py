@@ -120,7 +120,7 @@ def _compile(call: Call, pipeline: Any, function: Any) -> Any:
     if _thread.compiling:  # what a function calls is part of its compile
         return call()
     name = f"{function.__module__}.{function.__qualname__}"
-    with supervisor.compiling("numba", f"function {name} {pipeline.state.args}"):
+    with supervisor.compiling("numba", f"function {name} {pipeline.state.args}", uncached=""):
         _thread.compiling = True
         try:
             return call()

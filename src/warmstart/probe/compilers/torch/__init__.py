@@ -6,9 +6,9 @@ import importlib
 import sys
 
 from ...records import Compiler
-from . import extensions, inductor, keys
+from . import autotuning, extensions, inductor, keys
 
-__all__ = ["COMPILER", "keys"]
+__all__ = ["COMPILER", "autotuning", "keys"]
 
 
 def _too_late() -> str:

@@ -1,4 +1,4 @@
-"""Inductor's lookups, compiles and autotuning."""
+"""Inductor's lookups and compiles."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from ...records import Cache
 CACHE = Cache("TORCHINDUCTOR_CACHE_DIR", "cache/inductor", is_mixed=True)
 BUILD = "torch._inductor.cpp_builder", "CppBuilder.build(self) -> None"
 CHECK_BUILD = "torch._inductor.cpu_vec_isa", "VecISA.check_build(self, code) -> bool"
-_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 
 
 class _Thread(threading.local):
@@ -67,11 +66,13 @@ def _look_up_graph(call: Call, key: str, remote_cache: object) -> Any:
         gm, example_inputs, inputs_to_check, compile_region_name
     ) -> OutputCode""",
 )
-def _compile_graph(call: Call, example_inputs: Any) -> Any:
+def _compile_graph(call: Call, gm: Any, example_inputs: Any) -> Any:
     key, _thread.missed_key = _thread.missed_key, ""
     shapes = [str(list(tensor.shape)) for tensor in example_inputs if hasattr(tensor, "shape")]
     shown = ", ".join(shapes[:4] + ["..."] * (len(shapes) > 4))
-    with supervisor.compiling("inductor", f"graph {key[:12] or 'uncached'} with inputs {shown}"):
+    what = f"graph {key[:12] or 'uncached'} with inputs {shown}"
+    operations = None if key else [str(node.name) for node in gm.graph.nodes]
+    with supervisor.compiling("inductor", what, uncached=operations):
         return call()
 
 
@@ -93,33 +94,6 @@ def _build(call: Call, self: Any) -> Any:
         return call()
     name = os.path.basename(self.get_target_file_path())
     with supervisor.compiling("inductor-c++", f"kernel {name[:12]}"):
-        return call()
-
-
-@hook(Kind.COMPILE, _HEURISTICS, "CachingAutotuner.autotune_to_one_config(self) -> None")
-@hook(
-    Kind.COMPILE,
-    _HEURISTICS,
-    "CachingAutotuner._coordinate_descent_tuning(self, launcher)",
-    since="2.9",
-)
-def _tune_kernel(call: Call, self: Any) -> Any:
-    name = self.inductor_meta.get("kernel_name", "unnamed")
-    with supervisor.compiling("autotuning", f"search {name}"):
-        return call()
-
-
-@hook(
-    Kind.COMPILE,
-    "torch._inductor.select_algorithm",
-    """AlgorithmSelectorCache.benchmark(
-        self, choices, input_nodes, layout, input_gen_fns, hint_override, is_collective,
-        precompile_key,
-    ) -> dict""",
-    since="2.10",
-)
-def _choose_algorithm(call: Call) -> Any:
-    with supervisor.compiling("autotuning", "search max-autotune"):
         return call()
 
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
-import weakref
 from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import COMMAND, Cache, Compiler
-from ...sources import is_framework
-from ..torch import operators
-from . import misses
+from ...records import COMMAND, NVCC, Cache, Compiler
+from . import keys, misses
+
+__all__ = ["COMPILER", "ROOT", "keys", "misses"]
 
 ROOT = Cache("VLLM_CACHE_ROOT", "cache/vllm", is_mixed=True)
-FACTORS = "vllm.envs", "compile_factors() -> dict"
-_WRAPPER = "vllm.compilation.wrapper"
+_ATTENTION = Cache("MINFER_FMHA_CACHE_DIR", "cache/minfer", is_hooked=False, needs=NVCC)
+_DECORATORS, _WRAPPER = "vllm.compilation.decorators", "vllm.compilation.wrapper"
 
 
 def _trial() -> None:
@@ -29,7 +27,11 @@ def _trial() -> None:
 
 
 COMPILER = Compiler(
-    caches=(ROOT, Cache("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune")),
+    caches=(
+        ROOT,
+        Cache("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune"),
+        _ATTENTION,
+    ),
     factors=("VLLM_.*",),
     # Its key has had holes. And it picks its kernels by the libraries that it finds installed.
     needs=(
@@ -38,18 +40,20 @@ COMPILER = Compiler(
         "package:(?:flash.*|deep-(?:gemm|ep)|.*kernels?|.*aiter|.*cutlass.*|tilelang|intel-ext.*)",
     ),
     uses=("torch",),
-    excluded=("gpu_p2p_access_cache_*", "startup_plan"),  # one host's GPU links and free memory
-    incidental=("vllm*/modelinfos/*", "vllm*/standby/*"),
+    excluded=("gpu_p2p_access_cache_*",),  # one host's links between its GPUs
+    incidental=(
+        *("vllm*/modelinfos/*", "vllm*/standby/*"),
+        *("vllm*/startup_plan/*", "vllm*/artifactory.*"),
+    ),
     trial=_trial,
 )
-
-_models: list[weakref.ref[Any]] = []
 
 
 @hook(
     Kind.GATE,
-    "vllm.compilation.decorators",
+    _DECORATORS,
     "_try_load_aot_compiled_fn(model, aot_compilation_path) -> AOTCompiledFunction | None",
+    since="0.18",
 )
 def _look_up_model(call: Call, aot_compilation_path: str) -> Any:
     caches.check_place("vllm", aot_compilation_path, ROOT)
@@ -60,6 +64,14 @@ def _look_up_model(call: Call, aot_compilation_path: str) -> Any:
     elif found is None and (moved := misses.moved_inputs(aot_compilation_path)):
         supervisor.tell("explained", what=f"vLLM's own key has changed: {moved}")
     return found
+
+
+@hook(Kind.GATE, _DECORATORS, "_model_hash_key(fn) -> str", since="0.11.1", before="0.18")
+def _gate_model(call: Call) -> Any:
+    """These load their artifact in the midst of a long function, just after this call."""
+    caches.check_place("vllm", os.environ.get(ROOT.variable, "its default"), ROOT)
+    with supervisor.gate():
+        return call()
 
 
 @hook(Kind.GATE, "vllm.compilation.backends", "VllmBackend.__call__(self, graph, example_inputs)")
@@ -84,6 +96,7 @@ def _read_model_info(call: Call) -> Any:
     Kind.COMPILE,
     _WRAPPER,
     "TorchCompileWithNoGuardsWrapper.aot_compile(self) -> AOTCompiledFunction",
+    since="0.11.1",
 )
 def _compile_model(call: Call, self: Any) -> Any:
     # The folder above the rank's is named by vLLM's own key.
@@ -101,32 +114,3 @@ def _confine_cache_dir(call: Call, self: Any) -> Any:
         supervisor.tell("redirected", what=f"vLLM's cache_dir={self.cache_dir}")
         self.cache_dir = ""  # vLLM then names one under VLLM_CACHE_ROOT, by its key
     return call()
-
-
-@hook(
-    Kind.KEY,
-    _WRAPPER,
-    "TorchCompileWithNoGuardsWrapper.__init__(self, compile_prefix, is_encoder) -> None",
-)
-def _note_model(call: Call, self: Any) -> Any:
-    _models.append(weakref.ref(self))
-    return call()
-
-
-@hook(Kind.KEY, *FACTORS)
-def _add_sources(call: Call) -> Any:
-    """vLLM (0.32) checks the files of the functions that Dynamo traced. It does not check a
-    constant from another file, or a custom operator. Its own layers count by its version.
-    """
-    factors = call()
-    models = [model for each in _models if hasattr(model := each(), "modules")]
-    if not (models and caches.uses_digests()):
-        return factors
-    inductor = sys.modules.get("torch._inductor.decomposition")
-    layers = [layer for model in models for layer in model.modules()]  # type: ignore[union-attr]
-    parts = [part for layer in layers for part in (layer, getattr(layer, "quant_method", None))]
-    walk = operators.TracingWalk(getattr(inductor, "decompositions", {}))
-    for cls in dict.fromkeys(base for part in parts for base in type(part).__mro__):
-        if not (is_framework(cls.__module__) or cls.__module__.startswith("transformers.")):
-            walk.add(tuple(v for n, v in vars(cls).items() if n.startswith(("forward", "apply"))))
-    return {**factors, "warmstart_sources": digest} if (digest := walk.digest()) else factors

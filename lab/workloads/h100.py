@@ -1,11 +1,13 @@
-"""Inductor's Triton kernel for an H100, with its autotuning, on a machine that has no GPU.
+"""Stands in for an H100, so that the real GPU compilers run on a machine that has none.
 
 Code generation, Triton, ptxas and all the caches are real. The device, the loading of a kernel and
-its timing are stand-ins. It prints Triton's own count of compiles, and the count of searches.
+its timing are not.
 """
 
-import json
+import contextlib
 import re
+import subprocess
+import tempfile
 from types import SimpleNamespace
 
 import torch
@@ -28,7 +30,7 @@ H100 = SimpleNamespace(
     L2_cache_size=50 << 20,
     gcnArchName="",
 )
-hits, searches = [], []
+searches = []
 
 
 def stand_in_for_the_device():
@@ -53,14 +55,15 @@ def stand_in_for_launches():
         def launch(*_, **__):
             assert result.kernel.asm["cubin"]
 
-        result.kernel.n_regs = 16
+        result.kernel.n_regs = _registers(result.kernel.asm["cubin"])
         vars(launch).update(config=result.config, cache_hash=result.kernel.hash)
-        vars(launch).update(n_regs=16, n_spills=0, shared=0, store_cubin=False)
+        vars(launch).update(n_regs=result.kernel.n_regs, n_spills=0, shared=0, store_cubin=False)
         return launch
 
     def time_all(tuner, *_, **__):
+        """The last wins, which may be one that Inductor added for the kernel's registers."""
         searches.append(tuner)
-        return {launcher: 1.0 + at for at, launcher in enumerate(tuner.launchers)}
+        return {launcher: 1 / (1 + at) for at, launcher in enumerate(tuner.launchers)}
 
     triton_helpers.set_driver_to_gpu = lambda: None
     heuristics.StaticTritonCompileResult.can_statically_launch = staticmethod(lambda *_: None)
@@ -68,34 +71,43 @@ def stand_in_for_launches():
     heuristics.CachingAutotuner.benchmark_all_configs = time_all
 
 
-def generate():
+def stand_in_for_the_stopwatch():
+    event = SimpleNamespace(record=lambda *_: None, synchronize=bool, elapsed_time=lambda _: 1.0)
+    torch.cuda.Event = lambda **_: event
+    torch.cuda.current_stream = lambda *_: SimpleNamespace(synchronize=bool)
+    torch.cuda.stream = contextlib.nullcontext
+    torch.cuda.is_current_stream_capturing = bool
+
+
+def _registers(cubin):
+    """As the driver would report them."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin), file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        return int(re.search(r"REG:(\d+)", subprocess.check_output(command, text=True))[1])
+
+
+def kernels(function, *shapes):
+    """The name and the source of each kernel that Inductor writes. Only the last size is fixed."""
     from torch._inductor.debug import DebugContext
+    from torch._inductor.decomposition import select_decomp_table
     from torch._inductor.graph import GraphLowering
     from torch._inductor.virtualized import V
     from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental import symbolic_shapes as symbolic
     from torch.fx.experimental.proxy_tensor import make_fx
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-    with FakeTensorMode(shape_env=(shapes := ShapeEnv())) as mode:
-        inputs = [torch.empty(1 << 20, device="cuda:0")]
-        module = make_fx(lambda x: (torch.sin(x),))(*inputs)
-    graph = GraphLowering(module, example_inputs=inputs, shape_env=shapes, is_inference=True)
+    mode, inputs = FakeTensorMode(shape_env=(sizes := symbolic.ShapeEnv())), []
+    for shape in shapes:
+        kinds = [*[symbolic.DimDynamic.DUCK] * (len(shape) - 1), symbolic.DimDynamic.STATIC]
+        context = symbolic.StatelessSymbolicContext(dynamic_sizes=kinds)
+        meta = mode.from_tensor(torch.empty(shape, device="meta"), symbolic_context=context)
+        with mode:
+            inputs.append(torch.empty(meta.shape, dtype=torch.bfloat16, device="cuda:0"))
+    with mode:
+        module = make_fx(function, select_decomp_table())(*inputs)
+    graph = GraphLowering(module, example_inputs=inputs, shape_env=sizes, is_inference=True)
     with V.set_fake_mode(mode), V.set_graph_handler(graph), V.set_debug_handler(DebugContext()):
         graph.run(*inputs)
-        return graph.codegen()[0].value
-
-
-def main():
-    stand_in_for_the_device()
-    stand_in_for_launches()
-    from torch._inductor import async_compile, config
-
-    config.compile_threads = 1
-    triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
-    [(name, source)] = re.findall(r"async_compile.triton\('(\w+)', '''(.*?)'''", generate(), re.S)
-    async_compile.AsyncCompile().triton(name, source, device_str="cuda").run(stream=0)
-    assert hits
-    print(json.dumps({"compiled": hits.count(False), "searches": len(searches)}))
-
-
-main()
+        code = graph.codegen()[0].value
+    return re.findall(r"async_compile.triton\('(\w+)', '''(.*?)'''", code, re.DOTALL)
