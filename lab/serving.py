@@ -22,10 +22,22 @@ LOADED, COMPILED = "Directly load AOT compilation", "saved AOT compiled function
 
 
 class Server:
-    def __init__(self, cluster, prefix=(), options=(), *, on=None, env=None, key=None, socket=None):
+    def __init__(
+        self,
+        cluster,
+        prefix=(),
+        options=(),
+        *,
+        on=None,
+        env=None,
+        key=None,
+        socket=None,
+        vllm="vllm",
+    ):
         self.port, self._socket = free_port(), socket
-        self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
-        argv = [*prefix, environment("vllm") / "vllm", "serve", MODEL, *OPTIONS, *options]
+        bearer = key or (env or {}).get("VLLM_API_KEY")
+        self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {bearer}"}
+        argv = [*prefix, environment(vllm) / "vllm", "serve", MODEL, *OPTIONS, *options]
         argv += ["--host", "127.0.0.1", "--port", self.port, *(["--api-key", key] if key else [])]
         argv += ["--uds", socket] if socket else []
         self.job = cluster.start(argv, on=on, env=VARIABLES | (env or {}))

@@ -168,7 +168,7 @@ def flashinfer_tuning():
     tried, tuner = set(), autotuner.AutoTuner.get()
     h100.stand_in_for_the_device()
     h100.stand_in_for_the_stopwatch()
-    autotuner.autotuner.delay_kernel = lambda *_: None
+    autotuner.autotuner.delay_kernel = autotuner.autotuner.get_trtllm_utils_module = bool
     with autotuner.autotune():
         tuner.choose_one("lab", [Runner()], autotuner.TuningConfig(), [torch.ones(SIZE)])
     return {"compiled": int(tried >= {0, 1})}

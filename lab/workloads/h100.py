@@ -41,10 +41,26 @@ def stand_in_for_the_device():
         for owner in (torch.cuda, CudaInterface, CudaInterface.Worker):
             if hasattr(owner, name):
                 setattr(owner, name, staticmethod(lambda *_, answer=answer: answer))
-    target = GPUTarget("cuda", 90, 32)
-    driver = SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: 0)
-    triton.runtime.driver.set_active(driver)
+    stand_in_for_triton()
     torch.utils._triton.has_triton = lambda *_, **__: True
+
+
+def stand_in_for_triton():
+    """Its driver, which loads and launches nothing."""
+    limits = {"max_shared_mem": H100.shared_memory_per_block_optin}
+    utils = SimpleNamespace(
+        get_device_properties=lambda _: limits,
+        load_binary=lambda *_: (1, 1, 32, 0, H100.max_threads_per_block),
+        unload_module=bool,
+    )
+    driver = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        launcher_cls=lambda *_: lambda *_: None,
+        utils=utils,
+    )
+    triton.runtime.driver.set_active(driver)
 
 
 def stand_in_for_launches():

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cluster import WARMSTART, WORKLOADS
+from warmstart.identity.hardware import other_accelerators
 
 
 @pytest.fixture
@@ -124,3 +125,56 @@ def test_the_gpu_but_not_its_index(cluster, hits):
     assert not on("H100 A100", "1")
     assert not on("H100 H100", "0", driver="590")
     assert not on("H100 H100", "")
+
+
+@pytest.fixture
+def driver(cluster):
+    """Makes those of NVIDIA's libraries that are named, and gives the variables for a GPU."""
+
+    def make(*libraries):
+        for name in libraries:
+            source, library = Path(__file__).with_name("nvml.c"), cluster.shared / name
+            subprocess.run(["gcc", "-shared", "-o", library, source], check=True)
+        return {"LD_LIBRARY_PATH": str(cluster.shared), "FAKE_GPUS": "H100", "FAKE_DRIVER": "580"}
+
+    return make
+
+
+@pytest.mark.needs("gcc")
+def test_a_mig_slice_that_no_variable_names(hits, driver):
+    gpu = driver("libnvidia-ml.so.1")
+
+    hits(**gpu, FAKE_SLICE="1g")
+    assert hits(**gpu, FAKE_SLICE="1g")
+    assert not hits(**gpu, FAKE_SLICE="3g")
+    assert not hits(**gpu)
+
+
+@pytest.mark.needs("gcc")
+@pytest.mark.parametrize("more", [[], ["libnvidia-ml.so.1"]], ids=["no NVML", "a short UUID"])
+def test_a_gpu_that_only_cuda_can_name(hits, driver, more):
+    gpu = driver("libcuda.so.1", *more)
+
+    hits(**gpu, CUDA_VISIBLE_DEVICES="GPU-1a")
+    assert hits(**gpu, CUDA_VISIBLE_DEVICES="GPU-2b")
+    assert not hits(**gpu | {"FAKE_GPUS": "A100"}, CUDA_VISIBLE_DEVICES="GPU-1a")
+
+
+def test_rocms_variables_but_not_those_of_its_logs(hits):
+    hits()
+    for name in ("AITER_ENABLE_VSKIP", "MIOPEN_FIND_MODE", "HIPBLASLT_ALLOW_TF32"):
+        assert not hits(**{name: "1"})
+    assert hits(AITER_LOG_MORE="1", MIOPEN_LOG_LEVEL="5", HIPBLASLT_LOG_MASK="32")
+
+
+def test_the_partition_of_an_amd_gpu(tmp_path):
+    (device := tmp_path / "drm/renderD128/device").mkdir(parents=True)
+    (device / "vendor").write_text("0x1002\n"), (device / "device").write_text("0x74a1\n")
+    whole = other_accelerators(tmp_path)
+
+    def in_mode(mode):
+        (device / "current_compute_partition").write_text(f"{mode}\n")
+        return other_accelerators(tmp_path)
+
+    assert in_mode("SPX") == whole == {"accelerator": "0x1002:0x74a1"}
+    assert in_mode("CPX") == whole | {"accelerator-partition": "CPX"}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from cluster import WARMSTART, WORKLOADS
+from cluster import ROOT, WARMSTART, WORKLOADS
 
 STRICT, NEW = "--error-on-compile", {"SIZE": "256"}
 
@@ -152,3 +152,11 @@ def test_cubins_that_were_downloaded_beforehand_go_into_the_snapshot(cluster, st
     assert start("flashinfer_cubins", env=env).result["found"] == "cubin"
     (cluster.shared / base).rename(cluster.shared / "gone")
     assert start("flashinfer_cubins", STRICT).result["found"] == "cubin"
+
+
+def test_the_check_for_gpu_machines_passes_on_the_cpu(cluster, framework):
+    job = cluster.start([framework("vllm") / "python", ROOT / "lab/gpu", "--device", "cpu"])
+
+    rows = {line.split(" | ")[0]: line for line in job.finish().out.splitlines()}
+    assert rows["| Strict, fresh host"].count("0 / 0 / 0") == 2
+    assert "0 / 4 / 1" in rows["| warmstart, 3 cold at once"]

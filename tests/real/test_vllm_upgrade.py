@@ -59,3 +59,25 @@ def test_both_releases_start_strictly_before_and_after_a_renewal(cluster, framew
 
     assert [job.result for job in (before, *after)] == [{"compiled": 0, "result": 32}] * 3
     assert (OLD_SNAPSHOT in before.err, OLD_SNAPSHOT in after[0].err) == (True, False)
+
+
+@pytest.mark.parametrize("command", [["-m", "sglang.launch_server", "--model-path=."], ["-c", ""]])
+def test_a_key_that_has_since_changed_still_starts_a_strict_run(cluster, old, site, command):
+    """The first knew neither of SGLang's options, nor of AITER's variables."""
+    site({"sglang/__init__.py": "", "sglang/launch_server.py": ""})
+    cluster.env |= {"AITER_ENABLE_VSKIP": "1"} if "-c" in command else {}
+    command = "--", sys.executable, *command
+    cluster.start([*old, "compile", *command]).finish()
+
+    for words in (STRICT, ["why"], ["pull"]):
+        job = cluster.start([WARMSTART, *words, *command]).finish()
+        assert "using the key of an earlier release" in job.err
+    cluster.start([WARMSTART, "compile", *command]).finish()
+    assert "earlier release" not in cluster.start([WARMSTART, *STRICT, *command]).finish().err
+
+
+def test_a_snapshot_of_this_release_does_not_serve_by_a_former_key(cluster):
+    command = "--", sys.executable, "-c", ""
+    cluster.start([WARMSTART, "compile", *command]).finish()
+
+    cluster.start([WARMSTART, *STRICT, *command], env={"AITER_ENABLE_VSKIP": "1"}).finish(123)

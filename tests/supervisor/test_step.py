@@ -1,7 +1,10 @@
 """Orders of events that are too brief to arrange with real processes."""
 
+import pytest
+
 from warmstart.plan.settings import Settings
 from warmstart.report.report import Compile
+from warmstart.store.lease import Claim
 from warmstart.supervisor import events as e
 from warmstart.supervisor.policy import Policy
 from warmstart.supervisor.state import State
@@ -11,12 +14,13 @@ from warmstart.supervisor.step import step
 class Server:
     """Ready, and amid the check before its first seal."""
 
-    def __init__(self):
+    def __init__(self, *, is_ready=True):
         self.state, self.now = State(Policy(Settings(), "", is_server=True)), 0.0
         self.take(e.Tick())
         self.finish(version="1")
         self.finish()
-        self.take(e.Ready())
+        if is_ready:
+            self.take(e.Ready())
 
     def take(self, event):
         self.now += 0.01
@@ -58,3 +62,16 @@ def test_a_lookup_waits_for_the_first_repair_only():
         (server := Server()).finish(repair=e.Repair(is_first))
 
         assert server.take(e.Request(1, "gate")) == replies
+
+
+@pytest.mark.parametrize(("waiting", "least", "most"), [([1], 100, 130), ([1, 2], 1790, 1810)])
+def test_a_rank_waits_only_briefly_while_another_goes_on(waiting, least, most):
+    run = Server(is_ready=False)
+    for pid in waiting:
+        run.take(e.Request(pid, "miss", version="1", pid=pid, ranks=2))
+
+    while run.state.held:
+        run.now += 1
+        run.finish(claim=Claim.BUSY, builder="another") if run.state.task else run.take(e.Tick())
+
+    assert least < run.now < most
