@@ -11,6 +11,17 @@ class Endpoint(msgspec.Struct, frozen=True):
     url: str
     socket: str | None = None  # a Unix socket to use in place of the URL's host and port
 
+    @classmethod
+    def of(
+        cls, host: str, port: str, path: str, *, tls: bool = False, socket: str | None = None
+    ) -> "Endpoint | None":
+        """Of a server that is told to listen there. It will say what is wrong with a bad port."""
+        if not (port.isdecimal() and int(port) < 1 << 16):
+            return None
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        host = f"[{host}]" if ":" in host else host
+        return cls(f"{'https' if tls else 'http'}://{host}:{port}{path}", socket)
+
 
 class Model(msgspec.Struct, frozen=True):
     """A repository on the model hub."""
