@@ -51,3 +51,15 @@ def test_a_model_is_here_only_with_all_its_shards(tmp_path):
     assert hub.is_here(Model("org/big"), environ)
     assert hub.is_here(Model("org/big", "abc"), environ)
     assert not hub.is_here(Model("org/big", "v2"), environ)
+
+
+def test_a_diffusion_pipeline_has_its_weights_in_folders(tmp_path):
+    files = ["model_index.json", "vae/config.json", "vae/weights.safetensors"]
+    assert wanted([*files, "vae/weights.bin"], weights=True) == files
+
+    folder = tmp_path / "hub/models--org--art/snapshots/abc"
+    (folder / "vae").mkdir(parents=True)
+    for name in files:
+        assert not hub.is_here(Model("org/art", "abc"), {"HF_HOME": str(tmp_path)})
+        (folder / name).touch()
+    assert hub.is_here(Model("org/art", "abc"), {"HF_HOME": str(tmp_path)})

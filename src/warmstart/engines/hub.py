@@ -42,6 +42,8 @@ def is_here(model: Model, environ: Mapping[str, str]) -> bool:
         files = {file.name for file in folder.iterdir() if file.exists()}
         if not model.weights:
             return bool(files)
+        if "model_index.json" in files:  # a diffusion pipeline, with a folder for each model
+            files |= {file.name for file in folder.glob("*/*") if file.exists()}
         if (index := folder / "model.safetensors.index.json").exists():
             return set(json.loads(index.read_bytes())["weight_map"].values()) <= files
     except (OSError, ValueError, KeyError):

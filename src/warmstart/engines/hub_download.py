@@ -12,7 +12,9 @@ OTHER_RUNTIMES = ("onnx/", "openvino/", "coreml/", "original/", "metal/", "runs/
 
 def wanted(files: "list[str]", weights: bool) -> "list[str]":
     files = [name for name in files if not name.startswith((".", *OTHER_RUNTIMES))]
-    formats = [end for end in LOADED if any(f.endswith(end) and "/" not in f for f in files)]
+    # A diffusion pipeline keeps each of its models in a folder.
+    own = files if "model_index.json" in files else [name for name in files if "/" not in name]
+    formats = [end for end in LOADED if any(name.endswith(end) for name in own)]
     unwanted = {*LOADED, *EXPORTED} - set(formats[:1] if weights else [])
     return [name for name in files if not name.endswith(tuple(unwanted))]
 
