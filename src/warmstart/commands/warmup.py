@@ -15,14 +15,25 @@ from warmstart.supervisor.readiness import connect
 # One request may wait for several kernels to be built by nvcc.
 _PATIENCE = 1800.0
 _ASSUMED_CONTEXT = 2048  # if the server does not say
+_ONLY_A_WORKER = (
+    "this worker takes no requests itself; "
+    "start its front end in the same command, and give that one's URL in --ready"
+)
 
 
 def warm_up(server: Endpoint, api_key: str | None, own: Sequence[Request]) -> None:
     """A built-in request that the model does not support is skipped. The user's own must work."""
+    if not server.takes_requests:
+        if own:
+            raise WarmstartError(f"--requests cannot be sent: {_ONLY_A_WORKER}")
+        say(f"no warm-up, so only its start is proven: {_ONLY_A_WORKER}")
+        return
     client = _Client(server, api_key)
     if model := client.first_model():
         client.defaults = {"model": model.get("id")}
-        built_in = openai.built_in(model.get("max_model_len") or _ASSUMED_CONTEXT)
+        # The second is what Dynamo's front end calls it.
+        context = model.get("max_model_len") or model.get("context_window") or _ASSUMED_CONTEXT
+        built_in = openai.built_in(context, model.get("owned_by"))
         answered = [client.send(request, optional=True) for request in built_in]
         if not any(answered) and not client.send(openai.EMBEDDINGS, optional=True) and not own:
             raise WarmstartError("the server took no warm-up request; give some with --requests")

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from warmstart.engines import generic, vllm
+from warmstart.engines import dynamo, generic, sglang, vllm
 from warmstart.engines.command import Command
 
-_ENGINES = (vllm.describe,)
+_ENGINES = vllm.describe, sglang.describe, dynamo.describe
 
 
 def recognise(argv: Sequence[str], environ: Mapping[str, str]) -> Command:

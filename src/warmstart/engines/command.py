@@ -10,6 +10,7 @@ from warmstart.identity.key import Factors
 class Endpoint(msgspec.Struct, frozen=True):
     url: str
     socket: str | None = None  # a Unix socket to use in place of the URL's host and port
+    takes_requests: bool = True  # False if it only tells of a worker's health
 
     @classmethod
     def of(

@@ -23,6 +23,7 @@ _is_opaque = re.compile(
     | (?:^|[;&]) \s* (?:if|for|while|case|function|eval|module|declare|typeset|unset|read)\b""",
     re.MULTILINE | re.VERBOSE,
 ).search
+_PYTHON_PROGRAMS = ".py", "vllm", "sglang", "torchrun", "pytest"
 _TAKE_A_VALUE = {
     *("-n", "--name", "-p", "--prefix", "--cwd", "--python", "--project", "--directory"),
     *("--with", "--extra", "--group", "--package", "--env-file"),
@@ -131,4 +132,4 @@ def _expanded(word: str, arguments: Sequence[str], environ: Mapping[str, str]) -
 
 
 def _is_program(word: str) -> bool:
-    return bool(is_python(Path(word).name)) or word.endswith((".py", "vllm", "torchrun", "pytest"))
+    return bool(is_python(Path(word).name)) or word.endswith(_PYTHON_PROGRAMS)

@@ -14,7 +14,8 @@ _SCHEMA = {
 }
 
 
-def built_in(context_length: int) -> list[Request]:
+def built_in(context_length: int, owner: object = None) -> list[Request]:
+    """`owner` is what the server calls itself in its list of models."""
     question = "The capital of France is"
     chat = [{"role": "user", "content": question}]
     structured = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
@@ -24,6 +25,14 @@ def built_in(context_length: int) -> list[Request]:
     def completion(name: str, **body: Any) -> Request:
         return Request(name, "/v1/completions", {"prompt": question, "max_tokens": 4, **body})
 
+    # SGLang's sampler compiles a function for a seed and one for this penalty, each once for a lone
+    # request and once for a batch. It has a kernel of its own for min-p.
+    compiled = {"temperature": 0.8, "seed": 1, "repetition_penalty": 1.1}
+    extensions = [
+        completion("with a repetition penalty", **compiled),
+        completion("a seeded batch with that penalty", prompt=[question] * 4, **compiled),
+        completion("sampled with min-p", temperature=0.8, min_p=0.1),
+    ]
     return [
         completion("greedy", temperature=0),
         completion("sampled", temperature=0.8),
@@ -40,6 +49,7 @@ def built_in(context_length: int) -> list[Request]:
         completion(
             "a batch", prompt=[question * n for n in (1, 2, 3, 4)] * 2, top_p=0.9, logprobs=1
         ),
+        *(extensions if owner == "sglang" else ()),
     ]
 
 
