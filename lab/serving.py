@@ -1,8 +1,9 @@
-"""A real vLLM server on the CPU."""
+"""Real vLLM and SGLang servers on the CPU."""
 
 import http.client
 import json
 import socket
+import sys
 
 from cluster import environment, free_port, until
 
@@ -19,6 +20,21 @@ VARIABLES = {
 }
 PROMPT = {"prompt": "The capital of France is", "max_tokens": 4, "temperature": 0}
 LOADED, COMPILED = "Directly load AOT compilation", "saved AOT compiled function"
+
+SGLANG_OPTIONS = ["--device", "cpu", "--attention-backend", "torch_native", "--host", "127.0.0.1"]
+SGLANG_OPTIONS += ["--context-length", "256", "--max-total-tokens", "2048"]
+SGLANG_VARIABLES = {
+    "SGLANG_USE_CPU_ENGINE": "1",
+    "SGLANG_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_ASK = """
+import json, sys, urllib.request as http
+url, body = sys.argv[1:]
+request = http.Request(url, body.encode(), {"Content-Type": "application/json"})
+print(json.dumps(json.load(http.urlopen(request))["choices"][0]["text"]))
+"""
 
 
 class Server:
@@ -63,3 +79,29 @@ class Server:
             return None
         finally:
             connection.close()
+
+
+class SGLang:
+    """On a host with no network but loopback: its process group listens on every address."""
+
+    def __init__(self, cluster, prefix=(), options=(), *, on=None, env=None):
+        self._cluster, self._host = cluster, on or cluster.host(network=False)
+        self.port = free_port()
+        argv = [*prefix, environment("sglang") / "sglang", "serve", MODEL, *SGLANG_OPTIONS]
+        argv += [*options, "--port", self.port]
+        self.job = cluster.start(argv, on=self._host, env=SGLANG_VARIABLES | (env or {}))
+
+    @property
+    def log(self):
+        return self.job.out + self.job.err
+
+    def complete(self, **more):
+        """Its answer to PROMPT, once it has warmed up."""
+        self.job.says("ready to roll", timeout=900)
+        return ask(self._cluster, self._host, self.port, **more)
+
+
+def ask(cluster, host, port, **more):
+    """The answer to PROMPT from a server that only its own host can reach."""
+    url, body = f"http://127.0.0.1:{port}/v1/completions", {"model": MODEL} | PROMPT | more
+    return cluster.start([sys.executable, "-c", _ASK, url, json.dumps(body)], on=host).result
