@@ -38,6 +38,7 @@ RELEASES = {
     ("cutlass", "nvidia-cutlass-dsl-libs-base"): "4.4.2 4.5.3",
     ("cutlass", "nvidia-cutlass-dsl-libs-core"): "4.6.3 4.7.1 4.8.1 4.9.0",
     ("tilelang", "tilelang"): "0.1.9 0.1.12 0.1.16",
+    ("sglang", "sglang"): "0.5.18 0.5.19 0.5.21 0.5.23 1.0.1",
     ("jax", "jax"): "0.7.2 0.8.3 0.9.2 0.10.2 0.11.2",
     ("numba", "numba"): "0.61.2 0.62.1 0.63.1 0.64.0 0.65.1 0.66.0 0.67.0 0.68.1",
     ("flydsl", "flydsl"): "0.5.0",

@@ -124,6 +124,18 @@ def test_doctor_says_what_to_do(ask, cluster, site):
         assert any(text in each["detail"] for each in problems)
 
 
+def test_doctor_names_a_version_that_was_never_checked(ask, site):
+    installed = "vllm-0.10.2", "torch-2.16.1+cu130", "flashinfer_python-0.7.9", "jax-0.11.0"
+    site({f"{name}.dist-info/METADATA": "" for name in installed})
+
+    said = [each["detail"] for each in ask("doctor", sys.executable) if each["check"] == "versions"]
+
+    assert said == [
+        "vllm 0.10.2 is outside the releases that were checked, 0.11 to 0.36",
+        "flashinfer 0.7.9 is outside the releases that were checked, 0.5 to 0.7.8",
+    ]
+
+
 @pytest.mark.parametrize("name", warmstart.list_commands(None))
 def test_each_command_has_an_example(name):
     text = warmstart.get_command(None, name).help

@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import sys
+import time
 
 import pytest
 
@@ -163,6 +164,21 @@ def test_servers_publish_when_they_are_up(member, go):
 
     for each in start("warm"):
         each.says('"compiled": []')
+
+
+def test_the_next_pass_of_compile_waits_for_a_member_that_ends_late(cluster, member, go):
+    late = cluster.shared / "late"
+    first = member("x", 0, subcommand="compile", HOLD_START=go)
+    second = member("x", 1, subcommand="compile", HOLD_START=go, HOLD_END=late)
+    first.says("HOLD_START"), second.says("HOLD_START")
+    go.touch()
+
+    first.says("published snapshot")
+    time.sleep(2)
+    assert "pass 2" not in first.err
+    late.touch()
+
+    assert "member 0 of 2 starts warm" in first.says("starts warm").err
 
 
 def test_compile_pull_and_why_know_of_members(cluster, member, job):

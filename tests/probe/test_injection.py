@@ -4,7 +4,7 @@ import json
 import sys
 
 from cluster import WARMSTART
-from warmstart.probe.catalogue import FOLDERS
+from warmstart.probe.catalogue import ALWAYS_MOVED
 
 
 def python(cluster, code, **options):
@@ -20,7 +20,7 @@ def test_an_existing_sitecustomize_still_runs(cluster, site):
 
 
 def test_every_cache_is_in_the_workspace_whatever_the_user_set(cluster):
-    shared = dict.fromkeys(FOLDERS, "/mnt/shared")
+    shared = dict.fromkeys(ALWAYS_MOVED, "/mnt/shared")
 
     job = python(cluster, "import json, os; print(json.dumps({**os.environ}))", env=shared)
 

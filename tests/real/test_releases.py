@@ -37,8 +37,8 @@ def test_doctor_goes_by_the_releases_that_are_listed(package):
     [
         ("def _cache_read(", "def _read(", "it is not there"),
         (
-            "def _cache_read(module_name",
-            "def _cache_read(more, module_name",
+            "def _cache_read(",
+            "def _cache_read(more, ",
             "a new parameter, more",
         ),
         (

@@ -61,10 +61,11 @@ def test_both_releases_start_strictly_before_and_after_a_renewal(cluster, framew
     assert (OLD_SNAPSHOT in before.err, OLD_SNAPSHOT in after[0].err) == (True, False)
 
 
-@pytest.mark.parametrize("command", [["-m", "sglang.launch_server", "--model-path=."], ["-c", ""]])
+@pytest.mark.parametrize("command", [["-m", "sglang.launch_server", "--nccl-port=1"], ["-c", ""]])
 def test_a_key_that_has_since_changed_still_starts_a_strict_run(cluster, old, site, command):
     """The first knew neither of SGLang's options, nor of AITER's variables."""
     site({"sglang/__init__.py": "", "sglang/launch_server.py": ""})
+    site({"sglang-0.5.1.dist-info/METADATA": "Name: sglang\nVersion: 0.5.1"})
     cluster.env |= {"AITER_ENABLE_VSKIP": "1"} if "-c" in command else {}
     command = "--", sys.executable, *command
     cluster.start([*old, "compile", *command]).finish()
@@ -74,6 +75,21 @@ def test_a_key_that_has_since_changed_still_starts_a_strict_run(cluster, old, si
         assert "using the key of an earlier release" in job.err
     cluster.start([WARMSTART, "compile", *command]).finish()
     assert "earlier release" not in cluster.start([WARMSTART, *STRICT, *command]).finish().err
+
+
+def test_its_snapshot_is_served_with_the_caches_where_it_had_them(cluster, old, site):
+    names = "SGLANG_DG_CACHE_DIR", "SGLANG_JIT_CACHE_DIR", "QUACK_CACHE_DIR"
+    site({"sglang/__init__.py": f"import os; print(*map(os.environ.get, {names}))"})
+    cluster.env["QUACK_CACHE_DIR"] = "/mine"
+    command = "--", sys.executable, "-c", "import sglang"
+
+    built = cluster.start([*old, "compile", *command]).finish()
+
+    assert (
+        cluster.start([WARMSTART, *STRICT, *command]).finish().out
+        == built.out
+        == "None None /mine\n"
+    )
 
 
 def test_a_snapshot_of_this_release_does_not_serve_by_a_former_key(cluster):

@@ -72,6 +72,7 @@ def test_a_rank_waits_only_briefly_while_another_goes_on(waiting, least, most):
 
     while run.state.held:
         run.now += 1
-        run.finish(claim=Claim.BUSY, builder="another") if run.state.task else run.take(e.Tick())
+        claim = Claim.BUSY if getattr(run.state.task, "may_wait", False) else Claim.FREE
+        run.finish(claim=claim, builder="another") if run.state.task else run.take(e.Tick())
 
     assert least < run.now < most

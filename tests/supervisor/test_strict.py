@@ -148,3 +148,15 @@ def test_offline_silences_the_clients_and_keeps_the_key(cluster):
 
     assert offline.out == "1\n1\n1\n"
     assert offline.report["key"] == online.report["key"]
+
+
+def test_what_aiter_builds_beside_its_kernels_cannot_be_proven(cluster, site):
+    """On a stand-in, as AITER needs ROCm. PyPI's package of that name has no such module."""
+    site({"aiter/__init__.py": ""})
+    command = [WARMSTART, "compile", sys.executable, "-c"]
+    cluster.start([*command, "import aiter"]).finish()
+
+    site({"aiter/jit/core.py": "def build_module(md_name): pass"})
+    job = cluster.start([*command, "from aiter.jit import core; core.build_module('moe')"])
+
+    assert "build its kernels into the image" in job.finish(125).err

@@ -115,6 +115,8 @@ def _one_pass(
         raise WarmstartError(f"could not publish: {state.unpublished}")
     compiles = [each for each in report.compiles[earlier:] if not state.policy.is_exempt(each)]
     is_new = compiles or state.verdict.has_borrowed or (job and job.has_compiled)
+    if is_new and job:
+        job.await_parts()  # or the next pass would start cold
     return compiles if is_new else None, coordinator.tasks.programs
 
 

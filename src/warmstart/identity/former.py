@@ -12,7 +12,7 @@ _is_later = re.compile(
     "gpu-slice|accelerator-partition|env:(?:AITER|MIOPEN|HIPBLASLT|HUMMING)_.*"
 ).fullmatch
 # These were factors until their caches were moved into the workspace.
-_MOVED_LATER = ("SGLANG_JIT_CACHE_DIR", "SGLANG_DG_CACHE_DIR")
+_MOVED_LATER = ("SGLANG_JIT_CACHE_DIR", "SGLANG_DG_CACHE_DIR", "SGLANG_CUTE_AOT_CACHE_DIR")
 
 
 def factors(now: Factors, environ: Mapping[str, str]) -> Factors:

@@ -6,6 +6,7 @@ gate before all have started and met, so there each sees every veto, and the sam
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 
 from blake3 import blake3
@@ -16,6 +17,7 @@ from warmstart.jobs.part import Part
 from warmstart.jobs.rendezvous import COMPILED, VETO, Choice, Rendezvous
 from warmstart.plan.settings import Settings
 from warmstart.report.report import Report
+from warmstart.snapshot.builds import best_build
 from warmstart.store.interface import StoreError
 from warmstart.transfer.publish import Publisher
 from warmstart.transfer.restore import Restorer
@@ -23,6 +25,8 @@ from warmstart.workspace.ledger import Outcome
 
 # So that requests do not grow with the square of a job. Any other member without its part vetoes.
 _MOST_CHECKED = 8
+# Seconds for the other members to shut down and to upload.
+_PARTS_PATIENCE = 120.0
 
 
 class Job:
@@ -31,7 +35,7 @@ class Job:
     ) -> None:
         self._member, self.part, self._restorer = member, part, restorer
         self._settings, self._report = settings, report
-        self._choice = Choice(None, "")
+        self._choice, self._published = Choice(None, ""), ""
         self._is_confirmed = self._is_apart = False
         self._rendezvous: Rendezvous | None = None
         if member.rank is not None and not settings.plain:
@@ -91,7 +95,18 @@ class Job:
             raise WarmstartError(
                 f"{covered} of {size} ranks have met in the store; name their job with --member"
             )
-        return publisher.upload(keys, build=f"{self._choice.fresh}-{int(is_final)}", proven=proven)
+        self._published = f"{self._choice.fresh}-{int(is_final)}"
+        return publisher.upload(keys, build=self._published, proven=proven)
+
+    def await_parts(self) -> None:
+        """Until the build that this member has published is whole. Others may end a while later."""
+        snapshots, give_up = self._restorer.snapshots, time.monotonic() + _PARTS_PATIENCE
+        with contextlib.suppress(StoreError):
+            while self._published and time.monotonic() < give_up:
+                whole = best_build(snapshots, prefer_proven=False, among=_MOST_CHECKED)
+                if whole and whole >= self._published:
+                    return
+                time.sleep(0.5)
 
     @property
     def _how_it_starts(self) -> str:

@@ -40,6 +40,11 @@ def folder(cache: Cache) -> str:
     return os.path.join(_workspace, cache.folder) + program.suffix(_python)
 
 
+def as_in_stock(cache: Cache, default: str) -> str:
+    """Where its variable would point without warmstart."""
+    return os.path.expanduser(os.environ.get(variables.REPLACED + cache.variable, default))
+
+
 @functools.lru_cache(maxsize=64)
 def check_place(compiler: str, path: str, cache: Cache) -> None:
     """A compiler is about to read its cache at `path`. What it finds outside, no snapshot holds."""

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import supervisor
 from .imports import after_import
-from .versions import as_numbers, installed
+from .versions import as_numbers, installed, is_namesake
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -114,15 +114,16 @@ def install(framework: ModuleSpec) -> None:
         return
     _folders[framework.name] = list(framework.submodule_search_locations or ())
     hooks = [each for each in declared if each.framework == framework.name]
+    # With none of these modules it may be another package of that name, which has no key to mend.
     is_known = any(_exists(e.module) for e in hooks if e.module.startswith(f"{framework.name}."))
-    if not (is_known or installed(framework.name)):
-        return  # another package of that name
+    if not is_known and is_namesake(framework.name):
+        return
     for each in reversed(hooks):  # so that a compile is refused before any repair sets to work
         if each.before and each.is_past(installed(each.module) or "0"):
             continue
         if _exists(each.module):
             after_import(each.module, functools.partial(_install, each))
-        else:
+        elif is_known or each.kind is not Kind.KEY:
             _report_missing(each)
 
 

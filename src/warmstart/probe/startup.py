@@ -83,9 +83,11 @@ def _show_presence(_: ModuleSpec) -> None:
 def _prepare(framework: ModuleSpec) -> None:
     import importlib
 
-    from . import catalogue, hooks
+    from . import caches, catalogue, hooks
 
     _show_presence(framework)
+    if framework.name in catalogue.HOOKED_LATER and not caches.uses_digests():
+        return
     for folder in ("repairs", "speedups"):
         path = f"{_HERE}/{folder}/{framework.name}"
         if os.path.isdir(path) or os.path.exists(f"{path}.py"):

@@ -25,6 +25,7 @@ CHECKED = {
     "flashinfer": Checked(("flashinfer-python",), "0.5", "0.7.8"),
     "cutlass": Checked(("nvidia-cutlass-dsl",), "4.4", "4.9"),
     "tilelang": Checked(("tilelang",), "0.1.9", "0.1.16"),
+    "sglang": Checked(("sglang",), "0.5.18", "1.0"),
     "jax": Checked(("jax",), "0.7", "0.11"),
     "numba": Checked(("numba",), "0.61", "0.68"),
     "flydsl": Checked(("flydsl",), "0.5", "0.5"),
@@ -44,6 +45,10 @@ def installed(module: str) -> str:
         with contextlib.suppress(metadata.PackageNotFoundError):
             return metadata.version(name)
     return ""
+
+
+def is_namesake(package: str) -> bool:
+    return package in _OTHER_NAMES and not installed(package)
 
 
 def as_numbers(version: str) -> list[int]:

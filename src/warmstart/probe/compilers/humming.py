@@ -11,8 +11,11 @@ from ..records import CPU, NVCC, Cache, Compiler
 from ..sources.files import file_digest
 
 COMPILER = Compiler(
-    caches=(Cache("HUMMING_CACHE_DIR", "cache/humming", is_hooked=False),),
-    factors=("HUMMING_(?!TMP_DIR).*",),
+    caches=(
+        Cache("HUMMING_CACHE_DIR", "cache/humming", is_hooked=False),
+        Cache("HUMMING_TMP_DIR", "local/humming"),
+    ),
+    factors=("HUMMING_.*",),
     needs=("package:(?:humming.*|torch)", *NVCC, *CPU),
     uses=("cuda",),
 )

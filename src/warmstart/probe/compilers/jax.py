@@ -84,8 +84,9 @@ def _compile(call: Call, module: Any, host_callbacks: Any) -> Any:
     for limit in limits:
         why = f"JAX may not cache what it compiles, since {limit} is {settings[limit]}"
         supervisor.tell("explained", what=f"{why}; leave that setting out")
-    main = module.body.operations[0].attributes["function_type"] if host_callbacks else None
-    with supervisor.compiling("jax", f"function {name}", uncached=main and str(main)):
+    parts = [each.attributes for each in module.body.operations] if host_callbacks else []
+    types = [str(each["function_type"]) for each in parts if "function_type" in each]
+    with supervisor.compiling("jax", f"function {name}", uncached=types or None):
         return call()
 
 

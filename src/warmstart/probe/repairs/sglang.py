@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from .. import caches
+from ..compilers.sglang import COMPILER
 from ..hooks import Call, Kind, hook
 
 _ATTENTION = "sglang.kernels.ops.attention.flash_attention_v3"
@@ -18,7 +19,7 @@ def _find_lock_file(call: Call) -> Any:
     under SGLANG_CACHE_DIR, which we have moved. Without it, it would take another from the hub.
     """
     module: Any = sys.modules[_ATTENTION]
-    installed = os.path.expanduser("~/.cache/sglang/kernels.lock")
+    installed = f"{caches.as_in_stock(COMPILER.caches[0], '~/.cache/sglang')}/kernels.lock"
     if caches.has_workspace() and os.path.exists(installed):
         module.DEFAULT_FA3_KERNEL_LOCKFILE = installed  # `os.path.join` keeps an absolute path
     return call()

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ... import caches, supervisor, variables
+from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...records import Cache
 from . import builds
@@ -35,8 +35,7 @@ def _find_elsewhere(call: Call, cubin_path: str) -> Any:
     name = Path(cubin_path).relative_to(folder)
     if not caches.in_workspace(cubin_path):
         return call(cubin_path=str(caches.folder(CACHE) / name))
-    base = os.environ.get(variables.REPLACED + builds.CACHE.variable, "~")
-    stock = Path(os.path.expanduser(base), ".cache/flashinfer/cubins", name)
+    stock = Path(caches.as_in_stock(builds.CACHE, "~"), ".cache/flashinfer/cubins", name)
     if found := call(cubin_path=str(stock)):
         Path(cubin_path).parent.mkdir(parents=True, exist_ok=True)
         (draft := Path(f"{cubin_path}.{os.urandom(4).hex()}.tmp")).write_bytes(found)
