@@ -17,6 +17,7 @@ from ..replicas import is_per_replica
 from .entries import SharedCache, check_replaced, version_of
 
 _HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/?$")
+_PIECEWISE = 3  # `CompilationMode.VLLM_COMPILE`
 _GRAMMARS = "vllm.v1.structured_output.utils"
 
 
@@ -48,6 +49,23 @@ def _load_on_cpu(call: Call) -> Any:
     if function is not None and not hasattr(function, "finalize_loading"):
         function.finalize_loading = lambda config: None
     return loaded
+
+
+@hook(
+    Kind.REPAIR,
+    "vllm.compilation.wrapper",
+    "TorchCompileWithNoGuardsWrapper.aot_compile(self)",
+    since="0.15",
+    before="0.18",
+)
+def _save_on_cpu(call: Call, self: Any) -> Any:
+    """These leave it to their GPU back end to save the artifact, so on the CPU no one does."""
+    compiled = call()
+    is_own_backend = self.vllm_config.compilation_config.mode == _PIECEWISE
+    if hasattr(self, "save_aot_compiled_function") and not is_own_backend:
+        self.aot_compiled_fn = compiled
+        self.save_aot_compiled_function()
+    return compiled
 
 
 @hook(Kind.REPAIR, *FACTORS, since="0.12")
