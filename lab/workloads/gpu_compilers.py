@@ -92,7 +92,9 @@ def prepare_nvcc():
     folder = Path(tempfile.gettempdir(), "nvcc")
     folder.mkdir(exist_ok=True)
     log, own = folder / f"{os.getpid()}.log", Path(tempfile.mkdtemp())
-    (own / "nvcc").write_text('#!/bin/sh\necho >>"$RUNS"\nexec "$CUDA_HOME/bin/nvcc" "$@"\n')
+    (own / "nvcc").write_text(
+        '#!/bin/sh\necho >>"$RUNS"\n"$CUDA_HOME/bin/nvcc" "$@" && eval "$AFTER_NVCC"\n'
+    )
     (own / "nvcc").chmod(0o755)
     subprocess.run(["gcc", "-shared", "-xc", os.devnull, "-o", own / "libcuda.so"], check=True)
     for file in own.iterdir():
@@ -110,11 +112,12 @@ def flashinfer():
 
 
 def flashinfer_together():
-    """One module alone, and then with another by one run of ninja."""
+    """Two modules by one run of ninja."""
     from flashinfer.jit import build_jit_specs
 
     runs, modules = prepare_nvcc(), [flashinfer_module(name) for name in ("first", "second")]
-    modules[0].build_and_load()
+    if "ONE_FIRST" in os.environ:
+        modules[0].build_and_load()
     build_jit_specs(modules)
     modules[1].build_and_load()
     return {"compiled": runs()}
@@ -149,6 +152,7 @@ def flashinfer_cubins():
     from flashinfer.jit import cubin_loader
 
     found = cubin_loader.get_artifact("a/b.cubin", hashlib.sha256(b"cubin").hexdigest())
+    assert (cubin_loader.FLASHINFER_CUBIN_DIR / "a/b.cubin").exists()
     return {"folder": str(cubin_loader.FLASHINFER_CUBIN_DIR), "found": found.decode()}
 
 

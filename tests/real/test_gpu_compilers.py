@@ -100,19 +100,25 @@ def test_a_replica_never_waits_with_a_lock_that_the_builder_needs(cluster, start
 
 
 @pytest.mark.long
-def test_flashinfer_builds_again_for_a_header_that_is_older_than_the_build(cluster, start):
+def test_flashinfer_builds_again_for_an_edited_header_whatever_its_time(cluster, start):
     header = cluster.shared / "size.h"
 
-    def run(size):
+    def run(size, **env):
         header.write_text(f"#define OTHER {size}")
         os.utime(header, (1e9, 1e9))
-        return start("flashinfer", env={"HEADER": str(header)}).result["compiled"]
+        return start("flashinfer", env={"HEADER": str(header), **env}).result["compiled"]
 
     assert [run(1), run(1), run(2)] == [1, 0, 1]
+    saved_meanwhile = {"AFTER_NVCC": f"printf '#define OTHER 4' >{header}"}
+    assert [run(3, **saved_meanwhile), run(4)] == [1, 1]
 
 
 @pytest.mark.long
 def test_flashinfer_modules_that_are_built_together(cluster, start):
+    herd = [start("flashinfer_together", "--key=herd=yes") for _ in range(2)]
+    assert sorted(job.result["compiled"] > 0 for job in herd) == [False, True]
+
+    cluster.env["ONE_FIRST"] = "1"
     stock = {"FLASHINFER_WORKSPACE_BASE": str(cluster.shared / "local/cache")}
     in_stock = start("flashinfer_together", subcommand=None, env=stock).result["compiled"]
 
@@ -152,6 +158,19 @@ def test_cubins_that_were_downloaded_beforehand_go_into_the_snapshot(cluster, st
     assert start("flashinfer_cubins", env=env).result["found"] == "cubin"
     (cluster.shared / base).rename(cluster.shared / "gone")
     assert start("flashinfer_cubins", STRICT).result["found"] == "cubin"
+
+
+@pytest.mark.long
+def test_a_snapshot_has_the_cubins_that_a_package_or_a_folder_does_not(
+    cluster, start, site, cubins
+):
+    site({"flashinfer_cubin/__init__.py": "__version__ = '0.1'"})  # which FlashInfer ignores
+    cubins("home/.cache/flashinfer/cubins")
+    start("flashinfer_cubins", subcommand="compile").finish()
+
+    (cluster.shared / "home").rename(cluster.shared / "gone")
+    own = {"FLASHINFER_CUBIN_DIR": str(cluster.shared / "own")}
+    assert start("flashinfer_cubins", env=own).result["found"] == "cubin"
 
 
 def test_the_check_for_gpu_machines_passes_on_the_cpu(cluster, framework):

@@ -4,17 +4,17 @@ import pytest
 
 from cluster import WARMSTART, WORKLOADS
 
-# $SIZE makes each another piece of work, under the same name if the compiler allows.
+# $SIZE makes each another piece of work, under the same name.
 SCRIPTS = {
     "numba function __main__.<lambda>": """
 import numba
-numba.njit(lambda x: x)((1,) * SIZE)
+numba.njit(lambda f: f(SIZE))(numba.njit(lambda x: x))  # the type of `f` holds an address
 """,
     "jax function jit_show": """
 import jax, numpy
 def show(x):
-    jax.debug.print("{}", x)
-jax.jit(show)(numpy.ones(SIZE))
+    jax.debug.print("{}", x * SIZE)
+jax.jit(show)(numpy.ones(2))
 """,
     "autotuning trial nothing": """
 import h100, triton
@@ -28,9 +28,8 @@ nothing[(1,)](SIZE)
 """,
     "inductor graph uncached with inputs [2]": """
 import torch
-torch.compile(torch.mv if SIZE == 3 else torch.dot, options={"fx_graph_cache": False})(
-    torch.ones((SIZE,) * (SIZE - 1)), torch.ones(SIZE)
-)
+ones = torch.ones(2, dtype=torch.float32 if SIZE == 2 else torch.float64)
+torch.compile(torch.dot, options={"fx_graph_cache": False})(ones, ones)
 """,
 }
 
@@ -50,3 +49,14 @@ def test_it_is_allowed_and_no_other(cluster, framework, name):
     assert recorded.startswith(name)
     assert (strict.report["outcome"], [*strict.report["redone"]]) == ("warm", [recorded])
     assert f"refused to compile {name.split()[0]}" in other.err
+
+
+def test_a_function_that_now_asks_for_a_cache_is_no_longer_allowed(cluster, framework):
+    script = cluster.shared / "script.py"
+    script.write_text("import numba, sys\nnumba.njit(cache=len(sys.argv) > 1)(lambda x: x)(1)")
+    command = framework("newest") / "python", script
+    cluster.start([WARMSTART, "compile", *command]).finish()
+
+    job = cluster.run("--error-on-compile", *command, "--cache").finish(123)
+
+    assert "refused to compile numba function" in job.err

@@ -63,10 +63,14 @@ class Program(msgspec.Struct, frozen=True):
         return cls(kept, suffix, model_cache)
 
     def as_it_became(self, before: Mapping[str, str], after: Mapping[str, str]) -> "Program":
-        """A guess, with the variables that an earlier run of the same command set for itself."""
+        """A guess, with the variables and compilers that an earlier run of it set for itself."""
         if not self.is_guess or before.get("command") != self.factors.get("command"):
             return self
-        own = {n: v for n, v in after.items() if n.startswith("env:") and before.get(n) != v}
+        own = {
+            n: v
+            for n, v in after.items()
+            if n.startswith(("env:", "compiler:")) and before.get(n) != v
+        }
         return msgspec.structs.replace(self, factors={**self.factors, **own})
 
     def fits(self, cache: str, other: Mapping[str, str]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import os
 import pkgutil
 import sys
@@ -16,7 +16,7 @@ COMPILERS: dict[str, Compiler] = {
 }
 CACHES = [cache for compiler in COMPILERS.values() for cache in compiler.caches]
 FOLDERS = {cache.variable: cache.folder for cache in CACHES}
-ALWAYS_MOVED = {cache.variable: cache.folder for cache in CACHES if not cache.installed_as}
+ALWAYS_MOVED = {cache.variable: cache.folder for cache in CACHES if cache.is_moved}
 DEFAULTS = {name: value for each in COMPILERS.values() for name, value in each.defaults.items()}
 # A strict run from one of the first release's snapshots does without what that release left alone.
 _MOVED_LATER = (
@@ -46,13 +46,9 @@ def confine() -> None:
             if own := caches.as_in_stock(cache, ""):
                 os.environ[cache.variable] = own
             continue
-        is_users = value and not caches.in_workspace(value)
-        may_stay = cache.installed_as and caches.uses_digests()  # the first release moved them all
-        if may_stay and (is_users or importlib.util.find_spec(cache.installed_as)):
-            if not is_users:
-                os.environ.pop(cache.variable, None)  # another interpreter's choice
+        if not cache.is_moved and caches.uses_digests():  # the first release moved it
             continue
-        if value and is_users:
+        if value and not caches.in_workspace(value):
             os.environ[variables.REPLACED + cache.variable] = value
             supervisor.tell("redirected", what=f"{cache.variable}={value}")
         elif value and os.path.dirname(value) != os.path.dirname(default):

@@ -28,9 +28,8 @@ class Cache(NamedTuple):
     needs: tuple[str, ...] = ()
     # It holds Inductor's output, of which only the C++ kernels need `INDUCTOR_CPU`.
     is_mixed: bool = False
-    # For a cache of downloads, the package that brings them. It is never hidden, nor is a folder
-    # that the user names.
-    installed_as: str = ""
+    # If not, the variable stays as it is, since to set it would hide what is installed.
+    is_moved: bool = True
 
 
 class Compiler(NamedTuple):

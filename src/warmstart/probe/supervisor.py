@@ -14,6 +14,7 @@ import errno
 import fcntl
 import json
 import os
+import re
 import socket
 import sys
 import time
@@ -111,12 +112,23 @@ def compiling(compiler: str, what: str, uncached: object = None) -> Iterator[Non
     If the compiler may never cache this work, `uncached` is what else tells it from other work of
     that name. Only such work can a proof record as redone at every start.
     """
-    key = "" if uncached is None else ascii(uncached)
+    key = "" if uncached is None else _digest(without_addresses(ascii([compiler, what, uncached])))
     with _span("compile", compiler=compiler, what=what, key=key, program=_program) as allowed:
         if allowed is False or (allowed is None and _strict == "error"):
             _halt(f"refused to compile {compiler} {what!a}", REFUSED)
         with _holding_cache():
             yield
+
+
+def without_addresses(text: str) -> str:
+    """Those of objects, which differ in each process."""
+    return re.sub(r"(?:0x|#)[0-9a-f]{8,}|(?<![\w.])[0-9]{14,15}\b", "", text)
+
+
+def _digest(text: str) -> str:
+    import hashlib
+
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def halt_if_strict(reason: str) -> None:

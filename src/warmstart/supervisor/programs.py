@@ -41,11 +41,9 @@ class Programs:
         elif kind == "miss" and not self.member:
             lookup = self._lookup(message.program, message.what, str(cache))
         request = Request(id, kind, message.version or "", message.attempt, compile, lookup)
-        uncached = ""
         if compile and message.key:
-            uncached = replace(compile, what=f"{compile.what} {message.key}").digest
-            self.timesheet.begin(id, compile, uncached)
-        return replace(request, pid=message.pid, ranks=message.ranks, uncached=uncached)
+            self.timesheet.begin(id, compile, message.key)
+        return replace(request, pid=message.pid, ranks=message.ranks, uncached=message.key)
 
     def note_unsure(self, cache: str) -> None:
         self._unsure = {**self._unsure, UNSURE + cache: "yes"}

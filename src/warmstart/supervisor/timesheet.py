@@ -2,6 +2,7 @@
 
 import time
 
+from warmstart.probe.supervisor import without_addresses
 from warmstart.report.report import Compile
 from warmstart.snapshot.manifest import Redone
 
@@ -16,7 +17,7 @@ class Timesheet:
         return frozenset(self._done)
 
     def begin(self, id: int, compile: Compile, digest: str) -> None:
-        self._done.setdefault(digest, (str(compile), 0.0))
+        self._done.setdefault(digest, (without_addresses(str(compile)), 0.0))
         self._open[id] = digest, time.monotonic()
 
     def end(self, id: int) -> None:

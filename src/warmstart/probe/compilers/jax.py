@@ -84,9 +84,8 @@ def _compile(call: Call, module: Any, host_callbacks: Any) -> Any:
     for limit in limits:
         why = f"JAX may not cache what it compiles, since {limit} is {settings[limit]}"
         supervisor.tell("explained", what=f"{why}; leave that setting out")
-    parts = [each.attributes for each in module.body.operations] if host_callbacks else []
-    types = [str(each["function_type"]) for each in parts if "function_type" in each]
-    with supervisor.compiling("jax", f"function {name}", uncached=types or None):
+    code = module.operation.get_asm(enable_debug_info=False) if host_callbacks else None
+    with supervisor.compiling("jax", f"function {name}", uncached=code):
         return call()
 
 

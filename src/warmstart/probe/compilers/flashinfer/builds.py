@@ -26,10 +26,22 @@ CACHE = Cache("FLASHINFER_WORKSPACE_BASE", "cache/flashinfer")
 @hook(Kind.GATE, "flashinfer.jit.core", "JitSpec.build_and_load(self)")
 def _look_up(call: Call, self: Any) -> Any:
     """Here, since next it takes the module's lock, and with that no one may wait."""
-    at = getattr(self, "object_path", None) or self.get_library_path().parent
-    supervisor.look_up(lambda: self.is_compiled, at=at)
+    _await(self)
     with supervisor.gate():
         return call()
+
+
+@hook(Kind.GATE, "flashinfer.jit.core", "build_jit_specs(specs, verbose, skip_prebuilt) -> None")
+def _look_up_all(call: Call, specs: Any) -> Any:
+    for module in specs if isinstance(specs, (list, tuple)) else ():
+        _await(module)
+    with supervisor.gate():
+        return call()
+
+
+def _await(module: Any) -> None:
+    at = getattr(module, "object_path", None) or module.get_library_path().parent
+    supervisor.look_up(lambda: module.is_compiled, at=at)
 
 
 @hook(
@@ -48,8 +60,8 @@ def _build(call: Call, workdir: Path, ninja_file: Path) -> Any:
         return None
     names = " ".join(each.folder.name for each in missing)
     with supervisor.compiling("flashinfer", f"module {names}"):
-        for each in missing:
-            each.clean()
+        for each in modules:
+            each.prepare(must_clean=each in missing)
         result = call()
         for each in modules:
             each.record(ninja_file)
@@ -69,20 +81,25 @@ class _Module:
         is_done = "no work to do" in self._ninja("-n")
         return is_done and (not caches.uses_digests() or self._is_fresh())
 
-    def clean(self) -> None:
-        if not self._is_fresh():
+    def prepare(self, *, must_clean: bool) -> None:
+        if must_clean and not self._is_fresh():
             self._ninja("-t", "clean")
+        self._inputs.unlink(missing_ok=True)
+        self._commands.write_bytes(os.fsencode(self._ninja("-t", "commands")))
 
     def record(self, built_by: Path) -> None:
+        """Not if an input was saved during the build, which may have read the old one."""
         made = [
             line.rpartition(":")[0] for line in self._ninja("-t", "targets", "all").splitlines()
         ]
         listing = self._ninja("-t", "deps", *made, file=built_by).splitlines()
-        files = {line.strip() for line in listing if line.startswith(" ")}
-        files |= {path for path in made if (self._workdir / path).is_file()}
-        self._commands.write_bytes(os.fsencode(self._ninja("-t", "commands")))
+        read = {line.strip() for line in listing if line.startswith(" ")}
+        files = read | {path for path in made if (self._workdir / path).is_file()}
         digests = {path: file_digest(self._workdir / path) for path in sorted(files)}
-        self._inputs.write_text(json.dumps(digests))
+        began = self._commands.stat().st_ctime_ns
+        sources = [self._workdir / path for path in read - {*made}]
+        if not any(each.is_file() and each.stat().st_ctime_ns > began for each in sources):
+            self._inputs.write_text(json.dumps(digests))
 
     def _is_fresh(self) -> bool:
         with contextlib.suppress(OSError, ValueError):

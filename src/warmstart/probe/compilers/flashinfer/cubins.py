@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
+from ...imports import after_import
 from ...records import Cache
 from . import builds
 
@@ -17,7 +19,7 @@ CACHE = Cache(
     "cache/flashinfer-cubins",
     is_hooked=False,
     stops_strict_run=False,
-    installed_as="flashinfer_cubin",
+    is_moved=False,
 )
 
 
@@ -32,12 +34,22 @@ def _find_elsewhere(call: Call, cubin_path: str) -> Any:
     supervisor.await_restore()
     if (found := call()) or os.path.exists(cubin_path):
         return found
-    name = Path(cubin_path).relative_to(folder)
-    if not caches.in_workspace(cubin_path):
-        return call(cubin_path=str(caches.folder(CACHE) / name))
-    stock = Path(caches.as_in_stock(builds.CACHE, "~"), ".cache/flashinfer/cubins", name)
-    if found := call(cubin_path=str(stock)):
-        Path(cubin_path).parent.mkdir(parents=True, exist_ok=True)
-        (draft := Path(f"{cubin_path}.{os.urandom(4).hex()}.tmp")).write_bytes(found)
-        draft.replace(cubin_path)
+    source = Path(caches.folder(CACHE))
+    if caches.in_workspace(cubin_path):
+        source = Path(caches.as_in_stock(builds.CACHE, "~"), ".cache/flashinfer/cubins")
+    if content := call(cubin_path=str(source / Path(cubin_path).relative_to(folder))):
+        with contextlib.suppress(OSError):  # some callers go on to use the file itself
+            Path(cubin_path).parent.mkdir(parents=True, exist_ok=True)
+            (draft := Path(f"{cubin_path}.{os.urandom(4).hex()}.tmp")).write_bytes(content)
+            draft.replace(cubin_path)
+            return content
     return found
+
+
+def _keep_apart(settings: Any) -> None:
+    """If it has fallen back on its default, downloads would pass for builds."""
+    if caches.in_workspace(str(getattr(settings, CACHE.variable, "/"))):
+        setattr(settings, CACHE.variable, Path(caches.folder(CACHE)))
+
+
+after_import("flashinfer.jit.env", _keep_apart)

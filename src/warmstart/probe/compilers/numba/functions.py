@@ -14,7 +14,7 @@ from ...sources import Walk, is_a, is_own
 _is_extension: dict[int, tuple[bool, object]] = {}
 
 
-def function_digest(function: Any, options: object) -> str:
+def function_digest(function: Any, options: object, *, is_cached: bool = True) -> str:
     importlib.import_module("numba.core.entrypoints").init_all()  # as a compile does first
     walk = Walk(_parts)
     checks_bounds = sys.modules["numba.core.config"].BOUNDSCHECK
@@ -25,7 +25,7 @@ def function_digest(function: Any, options: object) -> str:
         else:
             walk.add(code)
     digest = walk.digest(always=True)
-    if not walk.is_sure:
+    if is_cached and not walk.is_sure:
         supervisor.tell("unsure", what="numba")
     return digest
 

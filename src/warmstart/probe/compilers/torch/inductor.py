@@ -71,8 +71,8 @@ def _compile_graph(call: Call, gm: Any, example_inputs: Any) -> Any:
     shapes = [str(list(tensor.shape)) for tensor in example_inputs if hasattr(tensor, "shape")]
     shown = ", ".join(shapes[:4] + ["..."] * (len(shapes) > 4))
     what = f"graph {key[:12] or 'uncached'} with inputs {shown}"
-    operations = None if key else [str(node.name) for node in gm.graph.nodes]
-    with supervisor.compiling("inductor", what, uncached=operations):
+    types = [getattr(each, "dtype", None) for each in example_inputs]
+    with supervisor.compiling("inductor", what, None if key else [gm.code, shapes, types]):
         return call()
 
 
