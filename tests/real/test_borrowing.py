@@ -132,8 +132,12 @@ def test_cpp_kernels_never_cross_instruction_sets(cluster, newest, gpu, other_cp
     assert cluster.run(*command, on=other_cpu()).result == WARM
     narrower = cluster.run(*command, on=other_cpu(lacks="avx2|asimd"))
 
-    assert narrower.result["compiled"] == 1
-    assert "inductor-c++" in {each["compiler"] for each in narrower.report["compiles"]}
+    # Beside a GPU it borrows AOTAutograd's entry, which asks for the graph too, and misses.
+    assert narrower.result == {"compiled": 1 + has_gpu, "result": 32}
+    assert [each["compiler"] for each in narrower.report["compiles"]] == [
+        "inductor",
+        "inductor-c++",
+    ]
 
 
 def test_uv_and_micromamba_lead_to_their_own_python(cluster, framework, newest):
