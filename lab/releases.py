@@ -1,11 +1,12 @@
 """Checks every hook against the source of a year of releases, and installs none of them.
 
-    .venv/bin/python lab/releases.py [PACKAGE...]
+    .venv/bin/python lab/releases.py [--fetch] [PACKAGE...]
 
 It downloads each wheel once, and keeps its Python files under .envs/sources. A target is rebuilt
 from its source as a function with that signature, and judged as the probe judges the real one.
 """
 
+import argparse
 import ast
 import functools
 import importlib
@@ -168,15 +169,24 @@ def _with_signature(node):
     return function
 
 
-def main(packages):
-    status = 0
-    for release in releases():
-        if release.package in packages or not packages:
-            found = [*faults(release)]
-            print(f"{release}: {'all hooks fit' * (not found)}", *found, sep="\n  ", flush=True)
-            status |= bool(found)
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("packages", nargs="*", metavar="PACKAGE")
+    parser.add_argument("--fetch", action="store_true", help="only download")
+    args, status = parser.parse_args(), 0
+    if unknown := {*args.packages} - {package for package, _ in RELEASES}:
+        parser.error(f"no releases are listed for {', '.join(sorted(unknown))}")
+    for release in (
+        each for each in releases() if each.package in (args.packages or [each.package])
+    ):
+        if args.fetch:
+            release.source()
+            continue
+        found = [*faults(release)]
+        print(f"{release}: {'all hooks fit' * (not found)}", *found, sep="\n  ", flush=True)
+        status |= bool(found)
     return status
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -85,3 +85,9 @@ def test_a_local_models_configuration_counts_and_its_weights_do_not(tmp_path):
 )
 def test_health_url(line, health):
     assert describe(line).health == health
+
+
+def test_the_devices_that_code_is_generated_for_always_count():
+    command = recognise(["vllm", "serve", "a/b", "--device-ids", "4,5"], {})
+
+    assert "option:--device-ids" in command.factors.keys() - command.harmless
