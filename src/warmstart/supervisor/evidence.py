@@ -60,8 +60,8 @@ class Evidence:
 
     def _is_of_redone(self, path: str, activity: Activity) -> bool:
         """Then its caller has cached that work after all. It is a compile, and can be shared."""
-        file = self._workspace.files.look(path)
-        return bool(activity.has_redone and file and self.explains(activity)(path, file.changed))
+        file = self._workspace.files.look(path) if activity.has_redone else None
+        return bool(file and self.explains(activity)(path, file.changed))
 
     def _is_explained(self, path: str, activity: Activity, is_proven: bool) -> bool:
         if activity.has_seen_unexempt or _is_incidental(path):

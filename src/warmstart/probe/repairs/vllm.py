@@ -111,10 +111,11 @@ def _same_kernels_offline(call: Call) -> Any:
     if is_declared or importlib.util.find_spec("flashinfer_cubin") or not caches.uses_digests():
         return call()
     record, is_bound = Path(caches.folder(ROOT), "artifactory"), supervisor.must_see_all()
-    for answer in (True, False) * is_bound:
+    if is_bound:
         supervisor.await_restore()
-        if record.with_suffix(f".{answer}").exists():
-            return answer
+        for answer in (True, False):
+            if record.with_suffix(f".{answer}").exists():
+                return answer
     answer = not os.environ.get("FLASHINFER_NO_DOWNLOAD") and call()
     if is_bound:
         record.parent.mkdir(parents=True, exist_ok=True)
