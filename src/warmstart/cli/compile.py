@@ -16,6 +16,7 @@ from warmstart.store import absolute
 @options.ready
 @options.requests
 @options.force
+@options.tag
 @options.ray
 @options.allow_compile
 @options.not_secret
@@ -31,7 +32,11 @@ from warmstart.store import absolute
 @options.debug_log
 @options.command
 def compile(
-    command: tuple[str, ...], requests: Path | None, ray: str | None, **settings: Any
+    command: tuple[str, ...],
+    requests: Path | None,
+    ray: str | None,
+    tag: tuple[str, ...],
+    **settings: Any,
 ) -> None:
     """Download, build, prove and publish; then exit.
 
@@ -49,7 +54,7 @@ def compile(
     if ray:
         _on_ray(ray, command, settings["store"])
     else:
-        beside_signals(lambda: prove(options.plan(command, proving=True, **settings), own))
+        beside_signals(lambda: prove(options.plan(command, proving=True, **settings), own, tag))
 
 
 def _on_ray(address: str, command: tuple[str, ...], store: str | None) -> None:

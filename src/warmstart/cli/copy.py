@@ -13,8 +13,8 @@ from warmstart.store import open_store
 def copy(trust: frozenset[str], json: bool, source: str, target: str, keys: tuple[str, ...]) -> int:
     """Copy snapshots from one store to another.
 
-    It takes those that DST lacks: all, or those whose key begins with a KEY. A bad one is left
-    behind, and makes the status 1.
+    It takes those that DST lacks: all, or those whose key begins with a KEY, or that have it as a
+    tag. A bad one is left behind, and makes the status 1.
 
     \b
     Example:

@@ -1,4 +1,5 @@
 import time
+from collections import Counter
 
 import click
 
@@ -7,6 +8,11 @@ from warmstart.cli.tables import print_json, print_table
 from warmstart.cli.units import age
 from warmstart.console import say, size
 from warmstart.store import open_store
+
+_COLUMNS = (
+    *("ID", "MODEL", "HARDWARE", "VERSIONS", "SIZE", "AGE", "USED", "SAVES", "MARKS"),
+    *("TAGS", "DIFFERS"),
+)
 
 
 @click.command()
@@ -21,6 +27,7 @@ def ls(store: str | None, limit: int, json: bool) -> None:
       warmstart ls --store s3://bucket/cache
     """
     from warmstart.commands.describe import builds, describe
+    from warmstart.identity.differences import in_short
     from warmstart.snapshot.catalogue import catalogue
 
     opened, now = open_store(store, read_only=True), time.time()
@@ -29,6 +36,7 @@ def ls(store: str | None, limit: int, json: bool) -> None:
     if json:
         print_json({"snapshots": snapshots, "total": len(listed), "builds": building})
         return
+    keys = Counter(each.key for each in snapshots)
     rows: list[tuple[str, ...]] = [
         (
             each.id,
@@ -42,14 +50,18 @@ def ls(store: str | None, limit: int, json: bool) -> None:
             " ".join(
                 ["proven"] * each.proven + ["signed"] * bool(each.signer) + ["pinned"] * each.pinned
             ),
+            " ".join(each.tags),
+            in_short(each.differs | (_generation(each.snapshot) if keys[each.key] > 1 else {})),
         )
         for each in snapshots
     ]
-    rows += [("building", f"key {each.key[:12]}, by {each.holder}", *[""] * 7) for each in building]
-    print_table(
-        ("ID", "MODEL", "HARDWARE", "VERSIONS", "SIZE", "AGE", "USED", "SAVES", "MARKS"), rows
-    )
+    rows += [("building", f"key {each.key[:12]}, by {each.holder}", *[""] * 9) for each in building]
+    print_table(_COLUMNS, rows)
     if not listed:
         say(f"there is no snapshot in {opened.location}")
     elif len(snapshots) < len(listed):
         say(f"these are {len(snapshots)} of {len(listed)} snapshots; --limit 0 lists them all")
+
+
+def _generation(snapshot: str) -> dict[str, str]:
+    return {"generation": snapshot.partition("-")[0]}

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,6 +79,13 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
+def _tags(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII):
+            raise ValueError(f"{name!r} must be up to 128 letters, digits, `_`, `.` and `-`")
+    return names
+
+
 command = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 store = _option(
     "--store",
@@ -144,6 +152,9 @@ not_secret = _option(
 requests = _option("--requests", _path, metavar="FILE", help="More warm-up requests: JSON Lines.")
 ray = _option("--ray", metavar="ADDRESS", help="Build on each kind of node of this Ray cluster.")
 force = _option("--force", is_flag=True, help="Build from nothing, even if there is a snapshot.")
+tag = _option(
+    "--tag", _tags, metavar="NAME", multiple=True, help="Name the snapshot, and keep it from gc."
+)
 sign = _option(
     "--sign",
     lambda text: read_signer(_path(text)),
@@ -184,6 +195,12 @@ max_size = _option(
 )
 older_than = _option(
     "--older-than", parse_age, metavar="AGE", help="Remove what has not been used for this long."
+)
+keep_last = _option(
+    "--keep-last",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Keep only this many proven releases of each command. Default: all.",
 )
 dry_run = _option("--dry-run", is_flag=True, help="Only say what would be removed.")
 as_json = _option("--json", is_flag=True, help="Print the results as JSON.")

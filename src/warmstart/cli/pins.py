@@ -12,20 +12,20 @@ from warmstart.store import open_store
 
 
 def _command(
-    name: str, done: str, act: Callable[[Snapshots, Snapshot], None], job: str
+    name: str, done: str, act: Callable[[Snapshots, Snapshot, str], None], job: str
 ) -> click.Command:
     @click.command(name, help=f"{job}\n\n\b\nExample:\n  warmstart {name} 3f9c")
     @options.store
     @options.as_json
     @click.argument("ids", metavar="ID...", nargs=-1, required=True)
     def command(store: str | None, json: bool, ids: tuple[str, ...]) -> None:
-        from warmstart.snapshot.catalogue import catalogue, find
+        from warmstart.snapshot.catalogue import catalogue, find, tagged
 
         opened = open_store(store)
         listed = catalogue(opened)
-        named = list(dict.fromkeys(find(listed, prefix) for prefix in ids))
-        for each in named:
-            act(Snapshots(opened, each.key), each.snapshot)
+        named = {e: id for id in ids for e in tagged(listed, id) or [find(listed, id)]}
+        for each, id in named.items():
+            act(Snapshots(opened, each.key), each.snapshot, id if id in each.tags else "")
         if json:
             print_json({done: [each.id for each in named]})
         else:
@@ -34,13 +34,17 @@ def _command(
     return command
 
 
-def _remove(snapshots: Snapshots, snapshot: Snapshot) -> None:
+def _pin(snapshots: Snapshots, snapshot: Snapshot, _tag: str) -> None:
+    snapshots.pin(snapshot)
+
+
+def _remove(snapshots: Snapshots, snapshot: Snapshot, _tag: str) -> None:
     if not snapshots.remove(snapshot):
         raise WarmstartError(f"{snapshot.digest[:12]} is pinned; `warmstart unpin` it first")
 
 
-pin = _command(
-    "pin", "pinned", Snapshots.pin, "Keep snapshots from `gc`, and from later generations."
+pin = _command("pin", "pinned", _pin, "Keep snapshots from `gc`, and from later generations.")
+unpin = _command(
+    "unpin", "unpinned", Snapshots.unpin, "Take off a tag, or a snapshot's pin and tags."
 )
-unpin = _command("unpin", "unpinned", Snapshots.unpin, "Let pinned snapshots be removed again.")
 rm = _command("rm", "removed", _remove, "Remove snapshots. Hosts keep using the copies they have.")

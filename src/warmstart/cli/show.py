@@ -14,7 +14,7 @@ from warmstart.store import open_store
 def show(store: str | None, json: bool, snapshot: str) -> None:
     """Show one snapshot: its files by compiler, and the factors of its key.
 
-    ID is any unique start of an id that `ls` prints. --json also has every package.
+    ID is a tag, or any unique start of an id that `ls` prints. --json has every package.
 
     \b
     Example:
@@ -41,6 +41,7 @@ def show(store: str | None, json: bool, snapshot: str) -> None:
         "proven": "yes" if found.proven else "no",
         "signed": f"by {found.signer}" if found.signer else "no",
         "pinned": "yes" if found.pinned else "no",
+        "tags": " ".join(found.tags) or "none",
     }
     files = [
         (f"files:{n}", f"{plural(f['files'], 'file')}, {size(f['bytes'])}")

@@ -25,7 +25,9 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     from rich.table import Column, Table
     from rich.text import Text
 
-    headers = columns or [""] * len(cells[0])
+    filled = [i for i in range(len(cells[0])) if any(row[i] for row in cells)]
+    headers = [columns[i] if columns else "" for i in filled]
+    cells = [[row[i] for i in filled] for row in cells]
     # Short cells stay whole, so that an id can be copied. The long ones wrap.
     layout = [
         Column(name, overflow="fold", no_wrap=max(len(row[i]) for row in cells) <= 14)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from warmstart import debug
 from warmstart.commands.models import fetch_models, require_models
 from warmstart.commands.run import Spawned
+from warmstart.commands.tags import tag_proof
 from warmstart.console import say
 from warmstart.engines.requests_file import Request
 from warmstart.errors import WarmstartError
@@ -33,7 +34,7 @@ _MOST_NAMED = 5
 _NO_SERVER = "--requests needs a server; say where it listens with --ready"
 
 
-def prove(plan: Plan, requests: Sequence[Request]) -> None:
+def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
     store = open_store(plan.settings.store)
     if requests and not plan.may_serve:
         raise WarmstartError(_NO_SERVER)
@@ -59,6 +60,8 @@ def prove(plan: Plan, requests: Sequence[Request]) -> None:
             plan = replace(plan, settings=settings, redone=plan.redone | programs.timesheet.digests)
         else:
             raise WarmstartError(_unsettled(compiles or []))
+        for tag in tags:
+            tag_proof(store, report.key or "", plan.settings.trusted, tag)
         report.outcome, report.exit_status = "proven", 0
         for name, seconds in report.redone.items():
             say(f"no compiler caches {name}, so every start takes {seconds:.1f} s to redo it")

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from warmstart.identity.key import conceal, without_hash
+from warmstart.identity.differences import by_interest, differences
+from warmstart.identity.fit import DERIVED
+from warmstart.identity.key import Factors, conceal, without_hash
 from warmstart.snapshot.catalogue import Listed, list_all, manifests
 from warmstart.snapshot.manifest import Manifest
 from warmstart.snapshot.stored import Snapshots
@@ -27,6 +29,7 @@ class Description(msgspec.Struct, kw_only=True):
     published: datetime.datetime
     last_used: datetime.datetime
     pinned: bool
+    tags: tuple[str, ...]
     readable: bool = False  # if not, the rest is unknown
     model: str = ""
     hardware: str = ""
@@ -36,6 +39,7 @@ class Description(msgspec.Struct, kw_only=True):
     compile_seconds: float = 0.0
     files: dict[str, dict[str, int]] = {}  # by compiler
     factors: dict[str, str] = {}
+    differs: dict[str, str | None] = {}  # in these, from others of its model that are described
 
 
 class Build(msgspec.Struct):
@@ -45,7 +49,19 @@ class Build(msgspec.Struct):
 
 def describe(store: Bounded, listed: Sequence[Listed]) -> list[Description]:
     read = manifests(Snapshots(store, ""), listed)
-    return [_describe(*pair) for pair in zip(listed, read, strict=True)]
+    described, alike = list[Description](), dict[object, list[tuple[Description, Factors]]]()
+    for each, manifest in zip(listed, read, strict=True):
+        described.append(found := _describe(each, manifest))
+        if manifest:  # behind a launcher, only its programs' factors tell
+            own = {n: v for each in manifest.programs.values() for n, v in each.items()}
+            factors = conceal({n: v for n, v in own.items() if n not in DERIVED}) | found.factors
+            row = found.model, found.hardware, *found.versions.items()
+            alike.setdefault(row, []).append((found, factors))
+    for rows in alike.values():
+        names = {d.factor for _, factors in rows for d in differences(rows[0][1], factors)}
+        for found, factors in rows:
+            found.differs = {name: factors.get(name) for name in sorted(names, key=by_interest)}
+    return described
 
 
 def builds(store: Bounded, now: float) -> list[Build]:
@@ -68,6 +84,7 @@ def _describe(listed: Listed, manifest: Manifest | None) -> Description:
         published=when(listed.published),
         last_used=when(listed.used),
         pinned=listed.pinned,
+        tags=listed.tags,
     )
     if manifest:
         found.readable, found.factors = True, (factors := conceal(manifest.factors))

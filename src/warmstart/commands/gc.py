@@ -7,16 +7,18 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from warmstart.entries.stored import ENTRIES
+from warmstart.identity.series import series
 from warmstart.jobs.rendezvous import JOBS
 from warmstart.snapshot.catalogue import Listed, catalogue, in_parallel, is_key, list_all, manifests
 from warmstart.snapshot.index import INDEX, read_pointer
+from warmstart.snapshot.manifest import Manifest
 from warmstart.snapshot.stored import (
     PINS,
     SNAPSHOTS,
@@ -63,9 +65,12 @@ class Collector:
     def __init__(self, store: Bounded, *, dry_run: bool) -> None:
         self._store = store
         self._dry_run = dry_run
+        self._manifests: dict[Snapshot, Manifest | None] = {}
         self.remaining = 0  # bytes of snapshots and entries
 
-    def collect(self, max_size: int | None, older_than: float | None) -> Iterator[Removal]:
+    def collect(
+        self, max_size: int | None, older_than: float | None, keep_last: int | None
+    ) -> Iterator[Removal]:
         listed = catalogue(self._store)
         folders = (SNAPSHOTS, ENTRIES, USED, INDEX, *_LEFTOVERS)
         items = {folder: list_all(self._store, folder) for folder in folders}
@@ -89,15 +94,22 @@ class Collector:
         }
         candidates: list[Listed | Item] = [*reversed(listed), *entries]
         kept = Counter(each.key for each in listed)
+        old_releases = self._old_releases(listed, keep_last) if keep_last is not None else set()
+        has_limit = max_size is not None or older_than is not None
         for each in sorted(candidates, key=lambda e: (e not in superseded, _last_use(e))):
             if each in superseded:
                 reason = "superseded"
+            elif each in old_releases and not has_limit:
+                reason = "old release"
             elif older_than is not None and now - _last_use(each) > older_than:
                 reason = "unused"
             elif max_size is not None and self.remaining > max_size:
                 reason = "over the size"
             else:
-                break
+                continue
+            # Its readers may be read-only, and so have left no sign of their use.
+            if each not in superseded and each not in old_releases and self._is_proven(each):
+                continue
             if removal := self._remove(each, reason):
                 self.remaining -= removal.bytes
                 kept.subtract([each.key] if isinstance(each, Listed) else [])
@@ -156,12 +168,31 @@ class Collector:
         superseded, retired = set(), set()
         for _, group in itertools.groupby(sorted(listed, key=lambda e: e.key), lambda e: e.key):
             if len(rivals := list(group)) > 1:
-                read = zip(rivals, manifests(Snapshots(self._store, ""), rivals), strict=True)
-                known = {each.snapshot: manifest for each, manifest in read if manifest}
+                known = {each.snapshot: manifest for each, manifest in self._read(rivals)}
                 for (snapshot, old), new in itertools.product(known.items(), known.values()):
                     superseded |= {snapshot} if supersedes(new, old) else set()
                     retired |= {snapshot} if retires(new, old) else set()
         return superseded, retired
+
+    def _old_releases(self, listed: list[Listed], keep_last: int) -> set[Listed]:
+        """The proven snapshots of all but the keys of each series that were used last."""
+        old, ranks = set(), dict[object, dict[str, int]]()
+        for each, manifest in self._read(listed):
+            if manifest.proven:
+                keys = ranks.setdefault(series(manifest), {})
+                if keys.setdefault(each.key, len(keys)) >= keep_last:
+                    old.add(each)
+        return old
+
+    def _is_proven(self, each: Listed | Item) -> bool:
+        return isinstance(each, Listed) and any(m.proven for _, m in self._read([each]))
+
+    def _read(self, listed: Sequence[Listed]) -> list[tuple[Listed, Manifest]]:
+        """Those that have a manifest. Each is fetched once."""
+        new = [each for each in listed if each.snapshot not in self._manifests]
+        read = manifests(Snapshots(self._store, ""), new)
+        self._manifests.update(zip((each.snapshot for each in new), read, strict=True))
+        return [(each, manifest) for each in listed if (manifest := self._manifests[each.snapshot])]
 
     def _remove(self, each: Listed | Item, reason: str) -> Removal | None:
         if isinstance(each, Item):

@@ -23,8 +23,7 @@ class Difference(msgspec.Struct, frozen=True):
     now: str | None
 
     def __str__(self) -> str:
-        kind, _, name = self.factor.partition(":")
-        label = name if kind in ("option", "package", "env") else self.factor.replace(":", " ", 1)
+        label = _label(self.factor)
         if self.was and self.now and _shown(self.was) == _shown(self.now):
             return f"{label} changed"
         return f"{label} {_shown(self.was)} → {_shown(self.now)}"
@@ -45,8 +44,22 @@ def differences(was: Mapping[str, str], now: Mapping[str, str]) -> list[Differen
     was, now = (conceal({n: each[n] for n in unequal & each.keys()}) for each in (was, now))
     both = was.keys() & now.keys()
     names = unequal - {name for name in both if hash_of(was[name]) == hash_of(now[name])}
-    ordered = sorted(names, key=lambda name: (name.startswith("package:"), name))
-    return [Difference(name, was.get(name), now.get(name)) for name in ordered]
+    return [Difference(n, was.get(n), now.get(n)) for n in sorted(names, key=by_interest)]
+
+
+def by_interest(factor: str) -> tuple[bool, str]:
+    """An upgrade changes many packages, which would hide the rest."""
+    return factor.startswith("package:"), factor
+
+
+def in_short(factors: Mapping[str, str | None]) -> str:
+    """The first few, with enough of a hash to tell two apart."""
+    shown = [
+        f"{_label(name)} {hash_of(value)[:7] if value and '#' in value else _shown(value)}"
+        for name, value in factors.items()
+    ]
+    more = len(shown) - _MOST_NAMED
+    return ", ".join(shown[:_MOST_NAMED]) + f", {more} more" * (more > 0)
 
 
 def differences_from(manifest: Manifest, key: Key, program: Program) -> list[Difference]:
@@ -88,6 +101,11 @@ def nearest(snapshots: Snapshots, key: Key, program: Program, among: int) -> Nea
         if (changes := differences_from(manifest, key, program))
     ]
     return min(found, key=lambda each: distance(each.differences), default=None)
+
+
+def _label(factor: str) -> str:
+    kind, _, name = factor.partition(":")
+    return name if kind in ("option", "package", "env") else factor.replace(":", " ", 1)
 
 
 def _shown(value: str | None) -> str:

@@ -9,7 +9,7 @@ import msgspec
 
 from warmstart.errors import WarmstartError
 from warmstart.snapshot.manifest import Manifest, Unusable
-from warmstart.snapshot.stored import PINS, SNAPSHOTS, USED, Snapshot, Snapshots
+from warmstart.snapshot.stored import PINS, SNAPSHOTS, TAG, USED, Snapshot, Snapshots
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import Item, Missing, Store
 
@@ -30,6 +30,7 @@ class Listed(msgspec.Struct, frozen=True):
     used: float
     pinned: bool
     lent: float = 0.0  # when it was last borrowed from, or else published
+    tags: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
@@ -45,13 +46,19 @@ def catalogue(store: Store) -> list[Listed]:
     """The most recently used first; within a key, the best first."""
     used = {item.name: item.modified for item in list_all(store, USED)}
     pinned = {item.name for item in list_all(store, PINS)}
-    found = [
-        Listed(key, snapshot, item.modified, max(lent, used.get(key, 0)), item.name in pinned, lent)
-        for item in list_all(store, SNAPSHOTS)
-        for key, _, name in [item.name.partition("/")]
-        if is_key(key) and (snapshot := Snapshot.parse(name, item.size))
-        for lent in [max(item.modified, used.get(snapshot.digest, 0))]
-    ]
+    tags: dict[str, tuple[str, ...]] = {}
+    for path, is_tag, tag in (mark.partition(TAG) for mark in sorted(pinned)):
+        if is_tag and path in pinned:  # or an earlier release has unpinned it
+            tags[path] = (*tags.get(path, ()), tag)
+    found = []
+    for item in list_all(store, SNAPSHOTS):
+        key, _, name = item.name.partition("/")
+        if is_key(key) and (snapshot := Snapshot.parse(name, item.size)):
+            lent = max(item.modified, used.get(snapshot.digest, 0))
+            times = item.modified, max(lent, used.get(key, 0))
+            found.append(
+                Listed(key, snapshot, *times, item.name in pinned, lent, tags.get(item.name, ()))
+            )
     return sorted(found, key=lambda e: (-e.used, e.key, -e.snapshot.generation, e.snapshot.digest))
 
 
@@ -75,11 +82,18 @@ def in_parallel(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
         pool.shutdown(cancel_futures=True)
 
 
+def tagged(listed: Sequence[Listed], tag: str) -> list[Listed]:
+    return [each for each in listed if tag in each.tags]
+
+
 def find(listed: Sequence[Listed], prefix: str) -> Listed:
-    """By the start of its id, of its name as runs print it, or of its key if that has no other."""
-    if len(prefix) < _SHORTEST_PREFIX:
-        raise WarmstartError(f"give at least {_SHORTEST_PREFIX} characters of a snapshot's id")
-    found = [
+    """By its tag; or by the start of its id, of its name as runs print it, or of its key."""
+    found = tagged(listed, prefix)
+    if not found and len(prefix) < _SHORTEST_PREFIX:
+        raise WarmstartError(
+            f"{prefix} is no tag; give at least {_SHORTEST_PREFIX} characters of a snapshot's id"
+        )
+    found = found or [
         each
         for each in listed
         if any(

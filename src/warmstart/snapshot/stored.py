@@ -23,6 +23,9 @@ from warmstart.store.interface import CHUNK, Missing, Store, StoreError
 SNAPSHOTS, PINS, USED = "v1/snapshots", "v1/pins", "v1/used"
 # A head with a few hundred packages takes 5 kB.
 _USUAL_HEAD = 64_000
+# A tag is a mark beside a pin, since earlier releases know only of pins. One that is there for its
+# tags alone holds this, and goes with the last of them.
+TAG, _FOR_TAGS = ".tag.", b"tagged"
 _NAME = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]{32})")
 
 
@@ -131,8 +134,14 @@ class Snapshots:
         finally:
             self.store.delete(removing)
 
-    def pin(self, snapshot: Snapshot) -> None:
-        self.store.put(f"{PINS}/{self.key}/{snapshot.name}", [])
+    def pin(self, snapshot: Snapshot, tag: str = "") -> None:
+        pin = f"{PINS}/{self.key}/{snapshot.name}"
+        if not tag:
+            self.store.put(pin, [])
+        elif snapshot.name not in self._marks():
+            self.store.put(pin, [_FOR_TAGS])
+        if tag:
+            self.store.put(pin + TAG + tag, [])
         give_up = time.monotonic() + DEADLINE  # then the mark is that of a remover that was killed
         while f"{snapshot.name}.removing" in self._marks() and time.monotonic() < give_up:
             time.sleep(0.1)
@@ -140,14 +149,20 @@ class Snapshots:
             self.unpin(snapshot)
             raise Missing(f"snapshot {snapshot} has just been removed")
 
-    def unpin(self, snapshot: Snapshot) -> None:
-        self.store.delete(f"{PINS}/{self.key}/{snapshot.name}")
+    def unpin(self, snapshot: Snapshot, tag: str = "") -> None:
+        """Take off one tag, or else the pin with all its tags."""
+        marks, prefix = self._marks(), snapshot.name + TAG
+        tags = {name for name in marks if name.startswith(prefix)}
+        gone = {prefix + tag} if tag else tags
+        is_needed = tag and (tags - gone or not marks.get(snapshot.name))
+        for name in [*gone] if is_needed else [*gone, snapshot.name]:
+            self.store.delete(f"{PINS}/{self.key}/{name}")
 
     def note_use(self, lender: Snapshot | None = None) -> None:
         self.store.put(f"{USED}/{lender.digest if lender else self.key}", [])
 
-    def _marks(self) -> set[str]:
-        return {item.name for item in self.store.list(f"{PINS}/{self.key}")}
+    def _marks(self) -> dict[str, int]:
+        return {item.name: item.size for item in self.store.list(f"{PINS}/{self.key}")}
 
     def _put(
         self, store: Store, snapshot: Snapshot, label: str, chunks: Callable[[], Iterator[bytes]]
