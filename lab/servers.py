@@ -29,7 +29,7 @@ SEALED = {
 
 
 @contextlib.contextmanager
-def _serving(argv, port, env=None):
+def serving(argv, port, env=None):
     def listens():
         assert process.poll() is None, f"{argv[0]} has exited"
         with socket.socket() as probe:
@@ -105,7 +105,7 @@ def minio():
     argv = [environment("minio") / "minio", "server", "--address", f"127.0.0.1:{port}", "data"]
     env = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET}
     env |= dict.fromkeys(("MINIO_UPDATE", "MINIO_CALLHOME_ENABLE", "MINIO_BROWSER"), "off")
-    with _serving(argv, port, env) as process:
+    with serving(argv, port, env) as process:
         server = S3(process, port)
 
         def is_up():
@@ -123,7 +123,7 @@ def azurite():
     port, key = free_port(), base64.b64encode(SECRET.encode()).decode()
     argv = [environment("azurite") / "azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", port]
     argv += ["--disableTelemetry", "--skipApiVersionCheck", "--silent"]
-    with _serving(argv, port, {"AZURITE_ACCOUNTS": f"account:{key}"}):
+    with serving(argv, port, {"AZURITE_ACCOUNTS": f"account:{key}"}):
         headers = {"x-ms-date": email.utils.formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
         lines = [f"{name}:{value}" for name, value in headers.items()]
         signed = "\n".join(["PUT", *[""] * 11, *lines, "/account/account/lab", "restype:container"])
@@ -143,7 +143,7 @@ def azurite():
 def redis():
     """Yields the variables that make it Inductor's remote cache."""
     port, home = free_port(), environment("redis")
-    with _serving([home / "redis-server", "--bind", "127.0.0.1", "--port", port], port):
+    with serving([home / "redis-server", "--bind", "127.0.0.1", "--port", port], port):
         yield {
             "PYTHONPATH": str(environment("redis-client").parent),
             "TORCHINDUCTOR_REDIS_URL": f"redis://127.0.0.1:{port}",
@@ -157,7 +157,7 @@ def ftp():
     """Yields its URL, with the password in it."""
     port = free_port()
     argv = [sys.executable, "-m", "pyftpdlib", "-i", "127.0.0.1", "-p", port, "-w"]
-    with _serving([*argv, "-u", "lab", "-P", SECRET], port):
+    with serving([*argv, "-u", "lab", "-P", SECRET], port):
         yield f"ftp://lab:{SECRET}@127.0.0.1:{port}"
 
 

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 
+import registries
 import servers
 from warmstart.store import open_store
 from warmstart.store.interface import CHUNK, Missing, NotExclusive
 from warmstart.store.lease import Claim, Lease
 
 SERVED = [pytest.param(name, marks=pytest.mark.real) for name in ("s3", "gs", "az")]
+SERVED += [pytest.param("oci", marks=[pytest.mark.real, pytest.mark.needs("docker-registry")])]
 # MinIO speaks the XML interface that gs:// uses, but ignores Google's condition for a create.
-NOT_EXCLUSIVE = ("ftp", "gs")
+NOT_EXCLUSIVE = ("ftp", "gs", "oci")
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +25,12 @@ def azure(framework):
     framework("azurite")
     with servers.azurite() as variables:
         yield variables
+
+
+@pytest.fixture(scope="module")
+def registry():
+    with registries.registry() as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +68,9 @@ def store(kind, request, tmp_path, monkeypatch):
         location = f"{request.getfixturevalue('ftp')}/{unique}"
     elif kind == "az":
         location, variables = f"az://lab/{unique}", request.getfixturevalue("azure")
+    elif kind == "oci":
+        registry = request.getfixturevalue("registry")
+        location, variables = f"oci://{registry.host}/lab/{unique}", registry.env
     elif kind in ("s3", "gs"):
         s3 = request.getfixturevalue("s3")
         location = f"{kind}://{s3.bucket(public=kind == 'gs')}/prefix/"

@@ -9,7 +9,7 @@ import msgspec
 from warmstart.engines.command import Member
 from warmstart.entries.policy import Policy
 from warmstart.snapshot.signing import Signer
-from warmstart.store import absolute
+from warmstart.store import absolute, is_registry
 
 DEFAULT_WORK_DIR = Path("/tmp")  # not TMPDIR, which differs between jobs
 # Longer than the compile of a large model. A builder that dies is noticed long before.
@@ -70,7 +70,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             store=self.store and absolute(self.store),  # the command may change its directory
             work_dir=str(self.work_dir),
             read_only=self.read_only,
-            local=self.local_entries,
+            # In a registry each would be a tag, and slow every listing.
+            local=self.local_entries or is_registry(self.store),
             sign=self.sign.path if self.sign else None,
             trusted=self.trusted,
         )

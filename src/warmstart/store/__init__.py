@@ -1,6 +1,7 @@
 """Shared storage: five operations on named, whole objects, and the leases built on them."""
 
 import os
+import re
 from pathlib import Path
 
 from warmstart.store.bounded import DEADLINE, Bounded
@@ -19,6 +20,11 @@ def open_store(
     path = (rest.removeprefix("localhost") if is_url else location) or _default()
     root = Path(absolute(path))
     return Bounded(Directory(root, private=not location, read_only=read_only), deadline)
+
+
+def is_registry(location: str | None) -> bool:
+    """`oci://BUCKET@NAMESPACE` is none, but fsspec's name for Oracle's object storage."""
+    return bool(re.match(r"(?i)oci(?:\+http)?://(?![^/:@]+@[\w-]+(?:/|$))", location or ""))
 
 
 def absolute(location: str) -> str:

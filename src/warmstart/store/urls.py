@@ -5,6 +5,7 @@ import re
 from urllib.parse import parse_qsl, unquote
 
 from warmstart.errors import WarmstartError
+from warmstart.store import is_registry
 from warmstart.store.interface import Store
 
 _OBJECT_STORES = ("s3", "gs", "az")
@@ -27,6 +28,11 @@ def open_url(url: str) -> Store:
 
         return Delegate(url.rstrip("/"))
 
+    if is_registry(url):
+        from warmstart.store.oci import Registry
+
+        return Registry(url.rstrip("/"))
+
     import fsspec
 
     from warmstart.store.filesystems import Filesystem
@@ -34,7 +40,8 @@ def open_url(url: str) -> Store:
     known = {*fsspec.available_protocols(), *fsspec.registry}
     if not set(scheme.split("::")) <= known:
         raise WarmstartError(
-            f"unknown kind of store {scheme}://; use a path, s3://, gs://, az:// or an fsspec URL"
+            f"unknown kind of store {scheme}://; "
+            "use a path, s3://, gs://, az://, oci:// or an fsspec URL"
         )
     return Filesystem(url, without_credentials(url), _credentials(url))
 
