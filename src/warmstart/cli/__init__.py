@@ -1,5 +1,6 @@
 """The `warmstart` command."""
 
+import functools
 import gc as collector
 import importlib
 import signal
@@ -8,6 +9,7 @@ from typing import NoReturn
 import click
 
 from warmstart import debug
+from warmstart.cli import sources
 from warmstart.console import say
 from warmstart.errors import FAILED, WarmstartError
 from warmstart.process.child import exit_as
@@ -15,7 +17,7 @@ from warmstart.process.memory import use_one_heap
 
 _COMMANDS = (
     *("run", "compile", "pull", "why", "ls", "show", "decode"),
-    *("verify", "gc", "pin", "unpin", "rm", "copy", "keygen", "doctor"),
+    *("verify", "gc", "pin", "unpin", "rm", "copy", "keygen", "doctor", "config"),
 )
 
 
@@ -26,11 +28,15 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        file = "pins" if cmd_name in ("pin", "unpin", "rm") else cmd_name
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{file}"), cmd_name)
-        return command
+        return find_command(cmd_name) if cmd_name in _COMMANDS else None
+
+
+@functools.cache
+def find_command(name: str) -> click.Command:
+    file = "pins" if name in ("pin", "unpin", "rm") else name
+    command: click.Command = getattr(importlib.import_module(f"{__name__}.{file}"), name)
+    has_settings = any(isinstance(each, sources.Setting) for each in command.params)
+    return sources.with_config(command, name) if has_settings else command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

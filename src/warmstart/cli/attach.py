@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from warmstart import debug
-from warmstart.cli import options
+from warmstart.cli import options, sources
 from warmstart.commands.attach import attach
 from warmstart.errors import WarmstartError
 from warmstart.process.memory import use_one_heap
@@ -50,7 +50,9 @@ def main() -> None:
     use_one_heap()
     link, reply = socket.socket(fileno=int(sys.argv[1])), {}
     try:
-        _attach.main([program, *sys.argv[2:]], standalone_mode=False, obj=link)
+        sources.with_config(_attach, "run").main(
+            [program, *sys.argv[2:]], standalone_mode=False, obj=link
+        )
     except click.ClickException as usage:
         reply["error"] = usage.format_message()
     except Exception as error:

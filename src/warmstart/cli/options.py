@@ -11,7 +11,9 @@ from urllib.parse import urlsplit
 import click
 
 from warmstart import debug
+from warmstart.cli.sources import Setting, rank
 from warmstart.cli.units import parse_age, parse_size
+from warmstart.config import variable_of
 from warmstart.engines import members
 from warmstart.plan.nesting import inherit
 from warmstart.plan.plan import Plan
@@ -36,8 +38,10 @@ def _option(
         except ValueError as error:
             raise click.BadParameter(str(error)) from error
 
-    variable = f"WARMSTART_{name[2:].replace('-', '_').upper()}"
-    return click.option(name, envvar=variable, show_envvar=True, callback=callback, **details)
+    variable = variable_of(name[2:])
+    return click.option(
+        name, cls=Setting, envvar=variable, show_envvar=True, callback=callback, **details
+    )
 
 
 def _path(text: str) -> Path:
@@ -221,14 +225,14 @@ def of_a_run(function: F) -> F:
 
 
 def compile_mode(short_form: bool, long_form: str | None) -> OnCompile:
-    """If the two forms disagree, the command line outranks a variable."""
+    """If the two forms disagree, a flag outranks a variable, and that the config file."""
     if not short_form or long_form in (None, OnCompile.ERROR.value):
         return OnCompile.ERROR if short_form else OnCompile(long_form or "allow")
-    source = click.get_current_context().get_parameter_source
-    if source("error_on_compile") is source("on_compile"):
+    context = click.get_current_context()
+    short, long = rank(context, "--error-on-compile"), rank(context, "--on-compile")
+    if short == long:
         raise click.UsageError(f"--error-on-compile contradicts --on-compile={long_form}")
-    typed = source("on_compile") is click.core.ParameterSource.COMMANDLINE
-    return OnCompile(long_form) if typed else OnCompile.ERROR
+    return OnCompile(long_form) if long < short else OnCompile.ERROR
 
 
 def plan(command: Sequence[str], **settings: Any) -> Plan:

@@ -4,9 +4,12 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from warmstart import config
+from warmstart.console import say
 from warmstart.snapshot.signing import read_signer, read_trusted
 from warmstart.store import absolute
 
@@ -28,17 +31,24 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         if inherited := environ.get(POLICY_VARIABLE):
             return msgspec.convert(json.loads(inherited), cls)
 
-        def is_on(name: str) -> bool:
-            return environ.get(name, "").lower() in ("1", "true", "t", "yes", "y", "on")
+        file = config.load(environ.get(config.VARIABLE), "run")
+        if file.withheld:
+            say(file.warning)
 
-        sign = environ.get("WARMSTART_SIGN")
+        def setting(key: str) -> Any:
+            return environ.get(config.variable_of(key)) or file.values.get(key, "")
+
+        def is_on(key: str) -> bool:
+            return str(setting(key)).lower() in ("1", "true", "t", "yes", "y", "on")
+
+        sign, trust = setting("sign"), setting("trust")
         return cls().narrowed(
-            store=environ.get("WARMSTART_STORE"),
-            work_dir=environ.get("WARMSTART_WORK_DIR"),
-            read_only=is_on("WARMSTART_READ_ONLY"),
-            local=is_on("WARMSTART_LOCAL_ENTRIES"),
+            store=setting("store"),
+            work_dir=setting("work-dir"),
+            read_only=is_on("read-only"),
+            local=is_on("local-entries"),
             sign=Path(sign) if sign else None,
-            trust=[*map(Path, environ.get("WARMSTART_TRUST", "").split())],
+            trust=[*map(Path, trust.split() if isinstance(trust, str) else trust)],
         )
 
     def encode(self) -> str:

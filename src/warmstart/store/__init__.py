@@ -17,7 +17,7 @@ def open_store(
         from warmstart.store.urls import open_url
 
         return Bounded(open_url(f"{scheme.lower()}://{rest}"), deadline)
-    path = (rest.removeprefix("localhost") if is_url else location) or _default()
+    path = (rest.removeprefix("localhost") if is_url else location) or default_store()
     root = Path(absolute(path))
     return Bounded(Directory(root, private=not location, read_only=read_only), deadline)
 
@@ -35,7 +35,7 @@ def absolute(location: str) -> str:
         raise OSError(f"the store {location} is in a directory that has been removed") from error
 
 
-def _default() -> str:
+def default_store() -> str:
     """A pod's user may have no home. Then the store is a path that cannot be made."""
     import platformdirs
 
