@@ -74,7 +74,8 @@ def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framewor
     assert "spawned [" in online.log
     assert "vllm.model_executor.models.registry" not in online.log  # which inspects the model
 
-    Server(cluster, [WARMSTART, "pull"], on=host, env=endpoint).job.says("429")
+    without_model = endpoint | {"HF_HOME": str(host.local / "cache")}
+    Server(cluster, [WARMSTART, "pull"], on=host, env=without_model).job.says("429")
     assert hub.out != ""  # so it does count
     other = Server(cluster, STRICT, ["--dtype", "float32"]).job.finish(123)
     assert "make one with: warmstart compile" in other.err
@@ -99,7 +100,7 @@ def test_a_script_with_vllm_llm_gets_the_same_guarantee(cluster, framework):
     answer.unlink()
 
     cluster.env["HF_HOME"] = str(models)
-    missing = cluster.start([*SEALED, *command]).finish(1)
+    missing = cluster.start([*SEALED, *command]).finish(125)
     assert f"{MODEL} is not on this host; fetch it with: warmstart pull" in missing.err
     cluster.start([WARMSTART, "pull", *command]).finish()
     warm = cluster.start([*SEALED, *command], on=read_only_and_cut_off(cluster, models))

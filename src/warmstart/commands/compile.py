@@ -13,6 +13,7 @@ from warmstart.commands.models import fetch_models, require_models
 from warmstart.commands.run import Spawned
 from warmstart.commands.tags import tag_proof
 from warmstart.console import say
+from warmstart.engines.command import Model
 from warmstart.engines.requests_file import Request
 from warmstart.errors import WarmstartError
 from warmstart.plan.plan import Plan
@@ -20,6 +21,7 @@ from warmstart.process.child import Child, shell_status
 from warmstart.process.keeper import kill_descendants
 from warmstart.report.outputs import reporting
 from warmstart.report.report import Compile, Report
+from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.store import open_store
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Store, StoreError
@@ -45,19 +47,20 @@ def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
         if plan.settings.offline:
             require_models(plan)
         else:
-            fetch_models(plan, plan.command.models)
+            plan = replace(plan, checkouts=fetch_models(plan, plan.command.models))
         for number in range(1, PASSES + 1):
             say(f"pass {number} of at most {PASSES}: starting the command as on a fresh host")
-            compiles, programs = _one_pass(plan, store, report, requests)
+            compiles, programs, checkouts = _one_pass(plan, store, report, requests)
             if compiles is None:
                 break
             server = programs.server or plan
             if not (plan.command.models or plan.settings.offline):  # a launcher's are known by now
-                fetch_models(server, server.command.models)
+                fetch_models(server, _at_commits(server.command.models, checkouts))
             # With the models fetched, a restart also shows that the server needs no hub.
             offline = plan.settings.offline or bool(server.command.models)
             settings = replace(plan.settings, force=False, no_borrow=True, offline=offline)
-            plan = replace(plan, settings=settings, redone=plan.redone | programs.timesheet.digests)
+            redone = plan.redone | programs.timesheet.digests
+            plan = replace(plan, settings=settings, redone=redone, checkouts=checkouts)
         else:
             raise WarmstartError(_unsettled(compiles or []))
         for tag in tags:
@@ -100,8 +103,8 @@ class _Pass(Spawned):
 
 def _one_pass(
     plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]
-) -> tuple[list[Compile] | None, Programs]:
-    """What it compiled, and what its programs were.
+) -> tuple[list[Compile] | None, Programs, list[Checkout]]:
+    """What it compiled, what its programs were, and the commits that the next pass must get.
 
     None if no member compiled or borrowed. Then the snapshot is published as proven.
     """
@@ -111,16 +114,27 @@ def _one_pass(
     )
     if status := coordinator.run():
         raise WarmstartError(f"the command ended with status {shell_status(status)}")
-    state, job = coordinator.state, coordinator.tasks.job
+    state, job, use = coordinator.state, coordinator.tasks.job, coordinator.tasks.model_use
     if requests and not state.policy.is_server:
         raise WarmstartError(_NO_SERVER)
     if state.unpublished:
         raise WarmstartError(f"could not publish: {state.unpublished}")
     compiles = [each for each in report.compiles[earlier:] if not state.policy.is_exempt(each)]
     is_new = compiles or state.verdict.has_borrowed or (job and job.has_compiled)
+    is_new = is_new or use.has_moved
     if is_new and job:
         job.await_parts()  # or the next pass would start cold
-    return compiles if is_new else None, coordinator.tasks.programs
+    return (
+        compiles if is_new else None,
+        coordinator.tasks.programs,
+        merged(plan.checkouts, use.checkouts()),
+    )
+
+
+def _at_commits(models: Sequence[Model], checkouts: Sequence[Checkout]) -> list[Model]:
+    """With all of their files: offline, an engine may load others than it did."""
+    commits = {(each.name, each.revision): each.commit for each in checkouts}
+    return [replace(each, commit=commits.get((each.name, each.revision), "")) for each in models]
 
 
 def _check_writable(store: Store) -> None:

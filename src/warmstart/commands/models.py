@@ -1,30 +1,65 @@
-"""Makes sure that the models of a command are on this host."""
+"""Makes sure that the models of a command are on this host, and disturbs none that is in use."""
 
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
-from warmstart.errors import WarmstartError
+from warmstart.errors import WarmstartError, cause
 from warmstart.plan.plan import Plan
+from warmstart.snapshot.checkouts import Checkout, is_commit, stays_inside
 
 
 def require_models(plan: Plan) -> None:
+    """Which commit a strict run needs is known only once it has its snapshot."""
+    is_here = hub.has_any_commit if plan.keeps_commits else hub.is_here
     for model in plan.command.models:
-        if not hub.is_here(model, plan.environ):
+        if not is_here(model, plan.environ):
             raise WarmstartError(plan.no_model(model))
 
 
-def fetch_models(plan: Plan, models: Iterable[Model]) -> None:
+def fetch_models(plan: Plan, models: Iterable[Model]) -> list[Checkout]:
+    """Those that have no commit get their revision's latest. Returns the commits."""
+    commits: dict[tuple[str, str], str] = {}
     for model in models:
-        if plan.interpreter is None:
-            raise WarmstartError(
-                f"cannot download {model.name}: the command's Python was not found"
-            )
-        say(f"fetching {model.name}")
+        if not stays_inside(model.revision):
+            raise WarmstartError(f"cannot download {model.name} (no revision {model.revision!a})")
+        key = model.name, model.revision
+        commits[key] = _fetch(plan, replace(model, commit=model.commit or commits.get(key, "")))
         try:
-            hub.download(model, plan.interpreter.executable, plan.environ)
-        except WarmstartError as error:
-            if not hub.is_here(model, plan.environ):
-                raise
-            say(f"{error}; using this host's copy")
+            hub.add_reference(replace(model, commit=commits[key]), plan.environ)
+        except OSError as error:
+            say(f"cannot note that commit as {model.revision} of {model.name} ({cause(error)})")
+    return [Checkout(*key, commit) for key, commit in commits.items() if is_commit(commit)]
+
+
+def pull_models(plan: Plan, models: Iterable[Model]) -> None:
+    """For strict runs, the commit on record. Other runs keep the one that this host has."""
+    with_stock = [(model, hub.stock_commit(model, plan.environ)) for model in models]
+    fetch_models(plan, [replace(each, commit=each.commit or stock) for each, stock in with_stock])
+    for model, stock in with_stock:
+        if model.commit and stock not in ("", model.commit):
+            say(f"runs that are not strict stay on commit {stock[:12]} of {model.name}")
+            theirs = Model(model.name, model.revision, model.weights, model.folder, stock)
+            try:
+                if not hub.is_here(theirs, plan.environ):
+                    _fetch(plan, theirs)
+            except WarmstartError as error:
+                say(f"{error}, so that one is still incomplete")
+
+
+def _fetch(plan: Plan, model: Model) -> str:
+    if hub.is_fetched(model, plan.environ):
+        return model.commit
+    if plan.interpreter is None:
+        raise WarmstartError(f"cannot download {model.name}: the command's Python was not found")
+    say(f"fetching {model.name}" + f" at commit {model.commit[:12]}" * bool(model.commit))
+    try:
+        return hub.download(model, plan.interpreter.executable, plan.environ)
+    except WarmstartError as error:
+        if not hub.is_here(model, plan.environ):
+            raise
+        say(f"{error}; using this host's copy")
+        return model.commit or hub.stock_commit(model, plan.environ)

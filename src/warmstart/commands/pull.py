@@ -1,23 +1,28 @@
 """`warmstart pull`: bring the snapshot and the models to this host, and start nothing."""
 
 import contextlib
+from collections.abc import Iterable, Sequence
 
 from warmstart.commands.foresee import foresee
-from warmstart.commands.models import fetch_models
+from warmstart.commands.models import pull_models
 from warmstart.commands.upgrade import keep_former_key
 from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
+from warmstart.engines.models import as_recorded, of_checkout
 from warmstart.errors import WarmstartError, cause
 from warmstart.identity.differences import nearest
 from warmstart.identity.lenders import AMONG
 from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
+from warmstart.snapshot.checkouts import Checkout
+from warmstart.snapshot.manifest import Unusable
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
+from warmstart.store.interface import Missing
 from warmstart.store.lease import Lease
-from warmstart.transfer.borrow import Borrower
+from warmstart.transfer.borrow import Borrower, is_of
 from warmstart.transfer.bytecode import Bytecode
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import Workspace
@@ -46,9 +51,13 @@ def pull(plan: Plan) -> None:
         try:
             with contextlib.closing(workspace):
                 ledger.recover(keeps_part=False)
+                # Replicas may start from this workspace, so a proof comes only after its commits.
+                checkouts = _likely(known := inner or plan, restorer, borrower)
+                pull_models(known, early := [m for m in _models(known, checkouts) if m.commit])
                 if found := _restore(plan, inner, restorer, borrower):
                     ledger.amend(pulled=True)
-                models = sorted(ledger.read().models | _models_of_lenders(inner, borrower))
+                borrower.adopt_checkouts(known.program)
+                contents, lenders = ledger.read(), borrower.lenders_of(known.program)
             if plan.interpreter and not settings.no_bytecode:
                 bytecode = Bytecode(plan, store, report)
                 with contextlib.closing(bytecode.workspace):
@@ -58,10 +67,9 @@ def pull(plan: Plan) -> None:
             raise WarmstartError(
                 f"cannot restore into {workspace.path} ({cause(error)})"
             ) from error
-        # A script's models are known only from the run that built its snapshot.
-        known = inner or plan
-        asked = [Model(*each) for each in models if hub.is_on_hub(each[0])]
-        fetch_models(known, known.command.models or asked)
+        asked = contents.models.union(*(each.models for each in lenders))
+        models = _models(known, contents.all_checkouts, asked)
+        pull_models(known, [each for each in models if each not in early])
         if not found:
             near = nearest(restorer.snapshots, key, known.program, AMONG)
             raise WarmstartError(plan.no_snapshot(key, store.location, near))
@@ -80,12 +88,25 @@ def _restore(plan: Plan, inner: Plan | None, restorer: Restorer, borrower: Borro
     return Outcome.DONE in outcomes
 
 
-def _models_of_lenders(inner: Plan | None, borrower: Borrower) -> set[tuple[str, str]]:
-    """Another script's say nothing of this one's."""
-    name = inner and inner.program.factors["program"]
-    return {
-        model
-        for lender in borrower.taken.values()
-        if any(each.get("program") == name for each in lender.manifest.programs.values())
-        for model in lender.manifest.models
-    }
+def _likely(plan: Plan, restorer: Restorer, borrower: Borrower) -> Sequence[Checkout]:
+    """Of the snapshot that is about to be restored or borrowed."""
+    first = None
+    for snapshot in restorer.list():
+        with contextlib.suppress(Missing, Unusable):
+            if (manifest := restorer.snapshots.manifest(snapshot)).proven:
+                return manifest.checkouts
+            first = first or manifest
+    if not first and (lender := borrower.find(plan.program)):
+        first = lender.manifest if is_of(lender.manifest, plan.program) else None
+    return first.checkouts if first else ()
+
+
+def _models(
+    plan: Plan, checkouts: Sequence[Checkout], asked: Iterable[tuple[str, str]] = ()
+) -> list[Model]:
+    """A script's are known only from its builder. Earlier releases noted just what it `asked`."""
+    names = {each.name for each in checkouts}
+    if plan.command.models:
+        return as_recorded(plan.command.models, checkouts)
+    unknown = [Model(*each) for each in sorted(asked) if each[0] not in names]
+    return [*map(of_checkout, checkouts), *(each for each in unknown if hub.is_on_hub(each.name))]

@@ -31,6 +31,11 @@ class Model(msgspec.Struct, frozen=True):
     revision: str = "main"
     weights: bool = True  # False if only its configuration and tokenizer are needed
     folder: str = ""  # a cache other than the hub client's own
+    # What a snapshot's record adds. Without them, the revision decides and the files are guessed.
+    commit: str = ""
+    files: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    listed: bool = False
 
 
 class Member(msgspec.Struct, frozen=True):

@@ -1,36 +1,98 @@
-"""Downloads one model. It runs in the command's Python, and prints the reason if it fails."""
+"""Downloads one commit of a model, and touches no reference. It runs in the command's Python.
 
+It reads the arguments of `download` as JSON. Its last line is the commit, or the reason if it fails.
+"""
+
+import contextlib
 import importlib
+import json
+import os
 import re
 import sys
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
-# The first of these that a model has at its top level is the one that gets loaded.
+# Of the same weights in several of these formats, the first is the one that gets loaded.
 LOADED = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
 EXPORTED = (".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".mlmodel", ".ckpt")
-OTHER_RUNTIMES = ("onnx/", "openvino/", "coreml/", "original/", "metal/", "runs/")
+SHARD = re.compile(r"-(\d+)-of-(\d+)(?=\.[^/]*$)")
+_is_for_others = re.compile(r"(?:onnx|openvino|coreml|original|metal|runs|checkpoint-\d+)/").match
+_is_training_state = re.compile(r"(?:optimizer|scheduler|rng_state|training_args)\b").match
+_is_whole_model = re.compile(r"(?:pytorch_)?model\b|consolidated\b|.*\.gguf$").match
+_AT_ONCE = 8  # as `snapshot_download` has it
 
 
-def wanted(files: "list[str]", weights: bool) -> "list[str]":
-    files = [name for name in files if not name.startswith((".", *OTHER_RUNTIMES))]
-    # A diffusion pipeline keeps each of its models in a folder.
-    own = files if "model_index.json" in files else [name for name in files if "/" not in name]
-    formats = [end for end in LOADED if any(name.endswith(end) for name in own)]
-    unwanted = {*LOADED, *EXPORTED} - set(formats[:1] if weights else [])
-    return [name for name in files if not name.endswith(tuple(unwanted))]
+def format_of(name: str) -> "str | None":
+    """Of a file of weights, or of the index of their shards."""
+    ending = os.path.splitext(re.sub(r"\.index(\.\w+)?\.json$", "", name))[1]
+    return ending if ending in LOADED else None
 
 
-def main(name: str, revision: str, weights: str, folder: str) -> None:
-    try:
-        hub = importlib.import_module("huggingface_hub")
-        files = wanted(hub.list_repo_files(name, revision=revision), bool(weights))
-        patterns = [re.sub(r"[\[*?]", r"[\g<0>]", file) for file in files]
-        hub.snapshot_download(
-            name, revision=revision, cache_dir=folder or None, allow_patterns=patterns
-        )
-    except Exception as error:
-        print(f"{type(error).__name__}: {error}".splitlines()[0])
-        sys.exit(1)
+def wanted(files: "list[str]", weights: bool, held: "Collection[str]" = ()) -> "list[str]":
+    """A guess at what a command will load: all but second copies of the weights.
+
+    Those that are `held` whole get no rival, which an engine that is using them might prefer.
+    """
+    own = [name for name in files if not _is_for_others(name)]
+    if weights and not any(map(format_of, own)):
+        return files
+    formats: dict[tuple[str, str], list[str]] = {}
+    for name in own:
+        if ending := format_of(name):
+            formats.setdefault(part_of(name), []).append(ending)
+
+    def is_wanted(name: str) -> bool:
+        if name.endswith(".json") or not (ending := format_of(name)):
+            return not name.endswith(EXPORTED)
+        is_first = ending == min(formats[part_of(name)], key=LOADED.index)
+        return weights and is_first and not _is_training_state(os.path.basename(name))
+
+    settled = {part_of(name) for name in held if format_of(name)}
+    return [n for n in own if is_wanted(n) and not (format_of(n) and part_of(n) in settled)]
+
+
+def part_of(name: str) -> "tuple[str, str]":
+    """The same for all shards and formats of some weights. A model's heads each have their own."""
+    folder, file = os.path.split(SHARD.sub("", name))
+    return folder, "" if _is_whole_model(file) else file.partition(".")[0]
+
+
+def download(model: "dict[str, Any]", held: "dict[str, list[str]]") -> str:
+    hub, name, cache = importlib.import_module("huggingface_hub"), model["name"], model["folder"]
+    commit: str = model["commit"] or hub.model_info(name, revision=model["revision"]).sha
+    where = {"revision": commit, "cache_dir": cache or None}
+    files = model["files"] or wanted(
+        hub.list_repo_files(name, revision=commit), model["weights"], held.get(commit, ())
+    )
+    indexes = {file for file in files if file.endswith(".json") and format_of(file)}
+
+    def fetch(file: str) -> None:
+        folder = Path(hub.hf_hub_download(name, file, **where)).parents[file.count("/")]
+        if folder.name != commit:  # the client has taken the commit for a branch that leads there
+            (folder.parent.parent / "refs" / commit).unlink(missing_ok=True)
+            raise ValueError(f"the hub sent commit {folder.name} in place of {commit}")
+
+    def miss(file: str) -> None:
+        """The client notes the hub's answer, and can then give it offline."""
+        with contextlib.suppress(hub.utils.EntryNotFoundError):
+            fetch(file)
+
+    # Not `snapshot_download`: once that has saved the list of files, the client (2.8) takes a copy
+    # that lacks any of them for broken, also for those who were using it.
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        list(pool.map(fetch, (file for file in files if file not in indexes)))
+        list(pool.map(fetch, indexes))  # a loader that finds one expects all of its shards
+        list(pool.map(miss, model["absent"]))
+    if model["listed"]:
+        hub.snapshot_download(name, allow_patterns=[], **where)
+    return commit
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        print(download(*json.load(sys.stdin)))
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}".splitlines()[0])
+        sys.exit(1)

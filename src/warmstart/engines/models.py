@@ -1,12 +1,16 @@
 """The models that an engine's options name: those in local folders, and those on the hub."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from warmstart.engines.command import Model
 from warmstart.engines.hub import is_on_hub
+from warmstart.engines.hub_download import format_of
 from warmstart.identity.key import Factors, file_fingerprint
+from warmstart.snapshot.checkouts import Checkout
 
 # In a model's folder, these decide the graph. Weights do not.
 _MODEL_FILES = ("config.json", "params.json", "*quant*.json", "*.py")
@@ -43,3 +47,37 @@ def on_hub(wanted: Iterable[Model]) -> list[Model]:
         if is_on_hub(each.name):
             found.setdefault((each.name, each.revision, each.folder), each)
     return list(found.values())
+
+
+def of_checkout(checkout: Checkout) -> Model:
+    files = checkout.all_files
+    return Model(
+        checkout.name,
+        checkout.revision,
+        weights=any(map(format_of, files)),
+        commit=checkout.commit,
+        files=files,
+        absent=checkout.absent,
+        listed=checkout.listed,
+    )
+
+
+def as_recorded(named: Sequence[Model], checkouts: Iterable[Checkout]) -> list[Model]:
+    """Those that an engine names, each with its builder's commit and files if they are known."""
+    known = {(each.name, each.revision): each for each in checkouts}
+    in_two_caches = {(each.name, each.revision) for each in named if each.folder}
+
+    def complete(model: Model) -> Model:
+        if not (checkout := known.get(key := (model.name, model.revision))):
+            return model
+        used = replace(of_checkout(checkout), folder=model.folder)
+        if model.weights > used.weights:  # its builder needed less of it
+            return replace(model, commit=used.commit)
+        files = used.files
+        if key in in_two_caches and checkout.files and checkout.files_apart:
+            files = checkout.files_apart if model.folder else checkout.files
+        elif key in in_two_caches:
+            files = (*(name for name in files if bool(format_of(name)) == bool(model.folder)),)
+        return replace(used, weights=model.weights, files=files)
+
+    return [*map(complete, named)]

@@ -29,6 +29,7 @@ from warmstart.plan.settings import DEFAULT_WORK_DIR, Settings
 from warmstart.probe import variables
 from warmstart.probe.catalogue import ALWAYS_MOVED, DEFAULTS
 from warmstart.probe.children import boot_first
+from warmstart.snapshot.checkouts import Checkout
 
 # Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
 _AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
@@ -59,6 +60,7 @@ class Plan(msgspec.Struct, frozen=True):
     is_launcher: bool = False  # so `program` is only a guess, and its processes will tell
     host: Factors = {}
     redone: frozenset[str] = frozenset()  # the uncached work of `compile`'s last pass
+    checkouts: Sequence[Checkout] = ()  # the commits that `compile` is proving
 
     @classmethod
     def make(cls, argv: Sequence[str], environ: Mapping[str, str], settings: Settings) -> "Plan":
@@ -120,6 +122,12 @@ class Plan(msgspec.Struct, frozen=True):
         return bool(self.health) or hides_command(self.argv, self.environ)
 
     @property
+    def keeps_commits(self) -> bool:
+        """Whether it gets its snapshot's commits of the models, wherever their branches lead."""
+        is_cut_off = self.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
+        return self.settings.strict and (self.settings.offline or is_cut_off)
+
+    @property
     def secrets(self) -> Mapping[str, str]:
         return secret_values(
             [*self.environ.items(), *self.command.settings], self.settings.not_secret
@@ -141,8 +149,11 @@ class Plan(msgspec.Struct, frozen=True):
         mend = self.command_line("compile")
         return f"no snapshot for key {key} in {store}{how}; make one with: {mend}"
 
-    def no_model(self, model: Model) -> str:
-        return f"{model.name} is not on this host; fetch it with: {self.command_line('pull')}"
+    def no_model(self, model: Model, cache: str = "") -> str:
+        """`cache` is one that `pull` cannot know of."""
+        what = f"commit {model.commit[:12]} of " * bool(model.commit) + model.name
+        mend = f"HF_HUB_CACHE={shlex.quote(cache)} " * bool(cache) + self.command_line("pull")
+        return f"{what} is not on this host; fetch it with: {mend}"
 
     def command_line(self, subcommand: str) -> str:
         """What to type for the same command and key, with any secret left out."""

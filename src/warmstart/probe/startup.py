@@ -61,6 +61,10 @@ def attach(changes: dict[str, str | None]) -> list[str]:
     for name in imported:
         if spec := sys.modules[name].__spec__:
             _prepare(spec)
+    if "huggingface_hub" in imported:
+        from .repairs import huggingface_hub
+
+        huggingface_hub.rebind()
     records = [record for name, record in catalogue.COMPILERS.items() if name in imported]
     return [late for record in records if (late := record.too_late())]
 

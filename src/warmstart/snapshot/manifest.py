@@ -9,6 +9,7 @@ import zstandard
 from blake3 import blake3
 
 from warmstart.errors import WarmstartError, cause
+from warmstart.snapshot.checkouts import Checkout
 from warmstart.snapshot.signing import Signer, is_valid
 from warmstart.snapshot.tar import BLOCK, TarReader
 
@@ -52,6 +53,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     compiles: list[str]  # a digest for each compile inside, and its lookup's name in the index
     compile_seconds: float
     models: list[tuple[str, str]] = []  # what the command asked the hub for: name and revision
+    checkouts: list[Checkout] = []  # and what it got
     proven: bool = (
         False  # `compile` restarted the command from these files, and it compiled nothing
     )

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from warmstart import debug
 from warmstart.console import say
-from warmstart.engines import hub
-from warmstart.engines.command import Model
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT
 from warmstart.errors import WarmstartError
 from warmstart.identity.differences import brief, nearest
@@ -20,8 +18,11 @@ from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
 from warmstart.supervisor.channel import Message, send
+from warmstart.supervisor.model_commits import ModelCommits
+from warmstart.supervisor.model_use import ModelUse
 from warmstart.supervisor.policy import Blind, Fatal, ProbeDue, Stray
 from warmstart.supervisor.programs import Programs
+from warmstart.supervisor.state import State
 from warmstart.transfer import bytecode
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import Workspace
@@ -129,10 +130,23 @@ class Chores:
         ):
             say(f"the nearest snapshot, {found.id}, differs in: {brief(found.differences)}")
 
-    def check_model(self, model: Model, connection: socket.socket) -> None:
+    def answer_for_model(
+        self, commits: ModelCommits, asked: Message, state: State, connection: socket.socket
+    ) -> None:
+        """A strict run that lacks its commit ends here, unless it is already serving."""
         with connection:
-            if self._plan.settings.offline and not hub.is_here(model, self._plan.environ):
-                self._report.warn(self._plan.no_model(model))
+            commit, lack = commits.answer(asked.what, asked.revision, asked.folder)
+            is_fatal = lack and commit and self._plan.keeps_commits and not state.verdict.is_ready
+            if is_fatal and state.policy.owns_command:
+                self._post(Fatal(WarmstartError(lack)))
+                self._over.wait()
+            elif lack:
+                self._report.warn(lack)
+            send(connection, False if is_fatal else commit)
+
+    def note_model(self, use: ModelUse, told: Message, connection: socket.socket) -> None:
+        with connection:
+            use.note(told)
 
     def share_bytecode(self, run: Workspace, store_failed: bool, connection: socket.socket) -> None:
         """Restore it, show the probe where it is, and publish what is added."""

@@ -10,22 +10,19 @@ from typing import Protocol
 
 from warmstart import debug
 from warmstart.console import say
-from warmstart.engines.command import Model
 from warmstart.errors import WarmstartError
 from warmstart.identity.key import Key
 from warmstart.identity.programs import isolating_flag
-from warmstart.identity.secrets import unless_secret
 from warmstart.plan.plan import Plan, places
 from warmstart.probe import variables
-from warmstart.probe.hooks import Kind
 from warmstart.process.threads import start_or_run
 from warmstart.report.outputs import write_outputs
 from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
-from warmstart.supervisor import policy as findings
-from warmstart.supervisor.channel import Channel, Message
+from warmstart.supervisor.channel import Channel
 from warmstart.supervisor.chores import Chores
+from warmstart.supervisor.hearing import Hearing, tell_redirected
 from warmstart.supervisor.places import Place
 from warmstart.supervisor.policy import Policy
 from warmstart.supervisor.state import Phase, Role, State
@@ -136,7 +133,7 @@ class Coordinator:
             elif isinstance(received, int):
                 self._has_ended = True
             elif received[1]:
-                self._hear(received[0], received[1])
+                self._events += self._hearing.hear(received[0], received[1], self.state)
             else:
                 self.tasks.programs.timesheet.end(received[0])
                 self._events.append(e.Closed(received[0]))
@@ -147,56 +144,14 @@ class Coordinator:
             self._events.append(e.Exited(succeeded=self._command.wait() == 0))
         return received is not None
 
-    def _hear(self, id: int, message: Message) -> None:
-        chores, what = self._chores, message.what
-        if message.event in ("program", "gate", "miss", "compile", "write", "read", "standby"):
-            self._events.append(
-                self.tasks.programs.request(id, message, self.tasks.ledger.workspace.cache)
-            )
-            return
-        finding: findings.Finding | None = None
-        match message.event:
-            case "loaded":
-                finding = findings.ProbeLoaded()
-            case "unhooked":
-                finding = findings.Unhooked(what, Kind(message.kind), message.reason)
-            case "outside":
-                finding = findings.Outside(message.compiler, unless_secret(what), message.reason)
-            case "took-over":
-                self._report.note(f"a standby took over as {what}")
-            case "unsure":
-                self.tasks.programs.note_unsure(what)
-            case "explained":
-                self._report.warn(what)
-            case "redirected":
-                name, _, value = what.partition("=")
-                self._redirected({name: value})
-            case "model":  # the hub's client follows a request for a branch with one for its commit
-                self.tasks.models.setdefault(what, message.revision)
-                model = Model(what, message.revision, weights=False, folder=message.folder)
-                self._hand_over(id, chores.check_model, model)
-            case "import" if self.state.policy.is_server and not self.state.policy.is_member:
-                self._hand_over(id, self._place.hold, self.tasks.ledger)
-            case "bytecode":
-                self._hand_over(
-                    id, chores.share_bytecode, self._home, self.tasks.restorer.store_failed
-                )
-            case "get" | "set" | "delete" | "clear":
-                self._hand_over(id, chores.keep_entry, message)
-        if finding:
-            self._events.append(finding)
-        self._events.append(e.Request(id, "note"))  # so that it goes on only once that is judged
-
-    def _hand_over(self, id: int, chore: Callable[..., None], *args: object) -> None:
-        if not self._chores.start(chore, *args, connection := self._channel.detach(id)):
-            connection.close()
-
     def _perform(self, action: e.Action) -> None:
         report = self._report
         match action:
             case e.Reply(id, True) if id in self.tasks.programs.introductions:
                 now = self.tasks.ledger.workspace
-                changes = {} if now is self._home else places(now.path, now.scratch / SOCKET)
+                changes = (
+                    {} if now is self._hearing.home else places(now.path, now.scratch / SOCKET)
+                )
                 self._channel.reply(id, self.tasks.programs.welcome(id, changes))
             case e.Reply(id, answer):
                 self.tasks.ledger.in_use |= self.state.has_looked
@@ -229,8 +184,8 @@ class Coordinator:
         plan, command, workspace = self._plan, self._command, self.tasks.ledger.workspace
         if plan.settings.plain:
             say(f"generated code is in {workspace.cache}; edits there take effect")
-        self._redirected(plan.overridden)
-        self._home = workspace
+        tell_redirected(self._report, plan.overridden)
+        self._hearing = Hearing(self._channel, self.tasks, self._chores, self._place, self._report)
         self._channel.listen(path := workspace.scratch / SOCKET)
         environ = plan.environment(workspace.path, path)
         command.start(environ if uses_digests else environ | {variables.NO_DIGESTS: "1"})
@@ -252,7 +207,7 @@ class Coordinator:
     def _keep_up(self, task: e.Task) -> None:
         """With what a program has shown of the run, before that program goes on."""
         self._await_server()
-        if isinstance(task, e.Open) and self.tasks.workspace is not self._home:
+        if isinstance(task, e.Open) and self.tasks.workspace is not self._hearing.home:
             self._channel.listen(self.tasks.ledger.workspace.scratch / SOCKET)
 
     def _follow_up(self, done: e.Done, *, has_looked: bool) -> None:
@@ -284,10 +239,6 @@ class Coordinator:
 
         health = (self.tasks.programs.server or self._plan).health
         return health is not None and is_ready(health, self._command.pid, or_busy=True)
-
-    def _redirected(self, settings: Mapping[str, str]) -> None:
-        if shown := [f"{name}={unless_secret(value, name)}" for name, value in settings.items()]:
-            self._report.warn(f"using a private workspace in place of {', '.join(shown)}")
 
     def _update_report(self) -> None:
         state, report = self.state, self._report

@@ -4,8 +4,6 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from warmstart.engines import hub
-from warmstart.errors import WarmstartError
 from warmstart.identity.fit import Program
 from warmstart.identity.key import Key
 from warmstart.identity.lenders import Lender
@@ -21,6 +19,8 @@ from warmstart.supervisor import events as e
 from warmstart.supervisor.admission import Admission
 from warmstart.supervisor.election import Election
 from warmstart.supervisor.evidence import Evidence
+from warmstart.supervisor.model_commits import ModelCommits
+from warmstart.supervisor.model_use import ModelUse
 from warmstart.supervisor.policy import Fatal, Finding, Policy
 from warmstart.supervisor.programs import Programs
 from warmstart.transfer.borrow import Borrower
@@ -45,12 +45,14 @@ class Opening:
         self._plan, self._policy, self._settings = plan, policy, plan.settings
         self._store, self._report, self._enter, self._clock = store, report, enter, clock
         self.programs, self._served = Programs(plan), list[Program]()
+        self.commits, self.model_use = ModelCommits(plan), ModelUse(plan)
         self._left: list[Workspace] = []  # which the command's first processes may still name
         self._is_joining = False
         self.workspace: Workspace | None = None
         self.job: Job | None = None
 
     def close(self, *, vouches: bool) -> None:
+        self.model_use.close()
         if self.job:
             self.job.part.use.release()
         for workspace in filter(None, (*self._left, self.workspace)):
@@ -83,12 +85,8 @@ class Opening:
         if plan.member.has_peers and not has_joined and self._may_join(plan, task):
             programs.member, self._is_joining = plan, plan.member.rank is not None
             again = e.Open() if self._is_joining else None
-        findings = [
-            Fatal(WarmstartError(self._plan.no_model(model)))
-            for model in plan.command.models
-            if self._plan.is_launcher and self._settings.offline
-            if not hub.is_here(model, plan.environ)
-        ]
+        is_due = self._plan.is_launcher and self._settings.offline and not self._settings.strict
+        findings = self.commits.require(plan) if is_due else []
         is_server, is_member = bool(programs.server), bool(programs.member)
         return e.Done(
             task, again=again, is_server=is_server, is_member=is_member, findings=(*findings,)
@@ -103,13 +101,24 @@ class Opening:
             findings += admission.of_command(is_known=not (is_waiting or self._plan.is_launcher))
             if not (findings or self.ledger.read().build or self.ledger.may_borrow()):
                 outcome = Outcome.LATER
+            if self.ledger.read().build and not (findings or self._plan.is_launcher):
+                findings += self._require_models(self._plan)
         for plan in () if is_waiting else programs.introduced:
             if plan.program not in self._served:
                 self._served.append(plan.program)
                 if self._uses_store:
                     self.borrower.prefetch(plan.program)
                 findings += admission.of_program(plan) if self._settings.strict else []
+                findings += self._require_models(plan)
         return e.Done(task, self.ledger.version, outcome, findings=tuple(findings))
+
+    def _require_models(self, plan: Plan) -> list[Fatal]:
+        """At the commits of what it has restored or borrowed."""
+        if not self._plan.keeps_commits:
+            return []
+        self.borrower.adopt_checkouts(plan.program)
+        self.commits.follow(self.ledger.read().all_checkouts)
+        return self.commits.require(plan)
 
     def _confirm(self, task: e.Confirm) -> e.Done:
         if self.job:

@@ -37,7 +37,6 @@ class Tasks(Opening):
         self._told_redone: frozenset[str] = frozenset()
         self._repair_at = -math.inf
         self.is_ready: Callable[[], bool] = bool
-        self.models: dict[str, str] = {}  # that the command has asked the hub for, and revisions
 
     def perform(self, task: e.Task) -> e.Done | e.Failed:
         store_had_failed = isinstance(task, e.Publish) and self.restorer.store_failed
@@ -110,12 +109,13 @@ class Tasks(Opening):
         compiles = frozenset(each.digest for each in task.activity.unsealed)
         compiles |= task.activity.missed if compiles else frozenset()
         self._compiled |= compiles
+        proven = task.proven and not self.model_use.has_moved
         work = Work(
             compiles=compiles,
             seconds=task.activity.seconds,
-            models=frozenset(self.models.copy().items()),
-            proven=task.proven,
-            redone=self.programs.timesheet.of(task.verdict.redone) if task.proven else {},
+            checkouts=self.model_use.checkouts(proven=proven),
+            proven=proven,
+            redone=self.programs.timesheet.of(task.verdict.redone) if proven else {},
             source_digests=task.verdict.uses_digests,
             is_shareable=lambda path: (
                 task.verdict.vouches and path not in self._evidence.unexplained
@@ -137,7 +137,8 @@ class Tasks(Opening):
         if self.job:
             if task.has_compiled:
                 self.job.confirm(has_compiled=True)
-            outcome = self.job.publish(self._publisher, is_final=task.is_final, proven=task.proven)
+            proven = task.proven and not self.model_use.has_moved
+            outcome = self.job.publish(self._publisher, is_final=task.is_final, proven=proven)
         elif self.programs.member:
             if self._settings.proving:
                 raise WarmstartError("this member could not take part in the job's build")

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 
 from warmstart.console import plural, size
 from warmstart.identity.differences import brief
-from warmstart.identity.fit import Lookup, Program
+from warmstart.identity.fit import SEVERAL, Lookup, Program
 from warmstart.identity.lenders import Lender, Lenders
 from warmstart.plan.settings import Settings
 from warmstart.process import memory
 from warmstart.report.report import Report, Transfer
+from warmstart.snapshot.checkouts import merged
 from warmstart.snapshot.index import Index, Pointer
-from warmstart.snapshot.manifest import Unusable
+from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.store.interface import Missing, StoreError
 from warmstart.store.lease import Lease
 from warmstart.transfer.restore import Restorer
@@ -20,6 +21,12 @@ from warmstart.workspace.ledger import Outcome
 
 # Each lender is a whole download. Past this many, what a run still misses is scattered too widely.
 _MOST_LENDERS = 32
+
+
+def is_of(manifest: Manifest, program: Program) -> bool:
+    """Whether the same script or engine made it, or may have."""
+    names = program.factors.get("program"), SEVERAL
+    return any(each.get("program") in names for each in manifest.programs.values())
 
 
 class Borrower:
@@ -66,6 +73,16 @@ class Borrower:
             with self._restorer.or_give_up():
                 return self.take(lender)
         return Outcome.NEVER
+
+    def lenders_of(self, program: Program) -> list[Manifest]:
+        """Those taken so far whose models are its own: another script's say nothing of them."""
+        return [each.manifest for each in self.taken.values() if is_of(each.manifest, program)]
+
+    def adopt_checkouts(self, program: Program) -> None:
+        """A borrowed proof holds for the commits that it was made with."""
+        if lenders := self.lenders_of(program):
+            later = [each for manifest in reversed(lenders) for each in manifest.checkouts]
+            self._ledger.amend(lent_checkouts=merged((), later))
 
     def seek(self, lookup: Lookup) -> None:
         """Take what the index leads to."""

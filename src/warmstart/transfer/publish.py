@@ -97,6 +97,7 @@ class Publisher:
                 compiles=sorted(contents.compiles),
                 compile_seconds=round(contents.compile_seconds, 1),
                 models=sorted(contents.models),
+                checkouts=contents.checkouts or [],
                 proven=contents.proven,
                 source_digests=contents.source_digests,
                 key_rules=KEY_RULES,
@@ -122,7 +123,7 @@ class Publisher:
                 self._borrower.claimed |= unclaimed
         for each in older[:_MOST_OUTDONE]:
             with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
-                if each not in self._restorer.unusable and supersedes(
+                if each not in self._restorer.unusable and _replaces(
                     manifest, self._snapshots.manifest(each)
                 ):
                     self._snapshots.remove(each)
@@ -151,6 +152,12 @@ class Publisher:
                 best = self._snapshots.manifest(listed[0])
                 return best.build != contents.build or contents.new_compiles <= set(best.compiles)
         return False
+
+
+def _replaces(newer: Manifest, older: Manifest) -> bool:
+    """The proof of another commit of a model stays, for a rollback."""
+    now, before = ({(each.name, each.commit) for each in m.checkouts} for m in (newer, older))
+    return supersedes(newer, older) and (before <= now or not older.proven)
 
 
 def _by_folder(files: Mapping[str, Stamp]) -> dict[str, tuple[int, int]]:

@@ -1,12 +1,13 @@
 """What `state.json` says of a workspace's files, and how a seal or a restore changes that."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from blake3 import blake3
 
 from warmstart.identity.fit import Program, cache_of, merge
+from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Redone
 from warmstart.workspace.files import File, Files
@@ -28,6 +29,8 @@ class Contents(msgspec.Struct, kw_only=True):
     pulled: bool = False  # so a strict run may use it, whichever store it is given
     source_digests: bool = False  # the compilers' keys hold them
     models: set[tuple[str, str]] = set()
+    checkouts: list[Checkout] | None = None  # None if an earlier release has dropped them
+    lent_checkouts: list[Checkout] = []  # of the lenders that a strict run starts from
     compiles: set[str] = set()
     new_compiles: set[str] = set()  # those of them that are in no snapshot yet
     compile_seconds: float = 0.0
@@ -51,13 +54,18 @@ class Contents(msgspec.Struct, kw_only=True):
         """The files that are restored again if they come to harm."""
         return self.files.keys() | self.borrowed
 
+    @property
+    def all_checkouts(self) -> list[Checkout]:
+        """What a strict start from these files should get."""
+        return merged(self.lent_checkouts if self.lenders else (), self.checkouts or ())
+
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
     """What a run has done since it last sealed."""
 
     compiles: frozenset[str] = frozenset()
     seconds: float = 0.0
-    models: frozenset[tuple[str, str]] = frozenset()
+    checkouts: Sequence[Checkout] = ()
     proven: bool = False  # it began with the snapshot alone, and compiled nothing
     redone: Mapping[str, Redone] = {}  # but for this
     build: str | None = None  # the one that it is part of, if that is not its own
@@ -91,14 +99,19 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
     # A warm start may rewrite a file with the same meaning; only a compile changes it.
     is_proven = contents.proven and contents.source_digests and contents.programs
     is_new_proof = note_redone(contents, work.redone) or (work.proven and not is_proven)
-    if not (added or (work.compiles and written) or is_new_proof):
+    # A builder may go on to load more after its last compile. And a proof may be of a new commit.
+    checkouts = merged(contents.checkouts or (), work.checkouts)
+    is_builder = work.proven or (work.has_compiled and contents.build and not contents.proven)
+    has_new_model = is_builder and checkouts != (contents.checkouts or [])
+    if not (added or (work.compiles and written) or is_new_proof or has_new_model):
         return False
     if work.compiles or work.proven or not contents.build:
         contents.source_digests = work.source_digests
     contents.build = work.build or contents.build or os.urandom(8).hex()
     contents.unpublished, contents.proven = True, work.proven
     contents.new_files |= written
-    contents.models |= work.models
+    contents.models |= {(each.name, each.revision) for each in work.checkouts}
+    contents.checkouts = checkouts
     for each in work.programs:
         contents.programs[each.suffix] = merge(contents.programs.get(each.suffix), each.factors)
     # Generations are compared by their compiles, so the files stand in for unknown ones.
@@ -173,6 +186,10 @@ def note_restore(contents: Contents, paths: set[str], manifest: Manifest, snapsh
     note_redone(contents, manifest.redone)
     contents.new_files -= paths
     contents.models |= set(manifest.models)
+    contents.checkouts = merged(
+        () if manifest.proven else contents.checkouts or (), manifest.checkouts
+    )
+    contents.lent_checkouts = []
     contents.compiles |= set(manifest.compiles)
     contents.new_compiles -= set(manifest.compiles)
     if not is_repair:
