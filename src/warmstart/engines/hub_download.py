@@ -1,6 +1,6 @@
 """Downloads one commit of a model, and touches no reference. It runs in the command's Python.
 
-It reads the arguments of `download` as JSON. Its last line is the commit, or the reason if it fails.
+It reads the arguments of `download` as JSON, and prints the commit or the reason that it failed.
 """
 
 import contextlib
