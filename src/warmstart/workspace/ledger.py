@@ -18,8 +18,9 @@ from warmstart.probe.supervisor import WRITES
 from warmstart.snapshot.manifest import Manifest
 from warmstart.workspace import damage, record
 from warmstart.workspace.damage import SAVING, Explains
-from warmstart.workspace.directory import BUILDING, SOCKET, UNSEALED, Neighbour, Workspace
+from warmstart.workspace.directory import BUILDING, UNSEALED, Workspace
 from warmstart.workspace.files import File
+from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
 from warmstart.workspace.record import Contents, Work
 
 # A killed run's processes live a moment longer, and a live run's test of the C++ compiler ends.
@@ -55,13 +56,13 @@ class Ledger:
     def recover(self, *, keeps_part: bool) -> None:
         """Before a run's command starts. Since the last one, the host may have crashed."""
         with self.workspace.exclusively():
-            if (paths := self.read().guarded) and self._is_idle(self.workspace.neighbours()):
+            if (paths := self.read().guarded) and is_idle(self.workspace):
                 self._files.usage.reset(paths)
         self.check(lambda _path, _when: False)
         self.roll_back(is_arriving=not self.workspace.is_plain)
         with self.workspace.exclusively():
             contents = self.read()
-            if contents.lost and not keeps_part and self._is_idle(self.workspace.neighbours()):
+            if contents.lost and not keeps_part and is_idle(self.workspace):
                 self.empty()  # half of an artifact may be worse than none
             elif contents.has_code != bool(self.version):
                 self._write(contents, is_news=True)
@@ -100,7 +101,7 @@ class Ledger:
             is_unsure = is_arriving and self._files.paths() - contents.files.keys()
             neighbours = workspace.neighbours()
             writers = {each.is_alive for each in neighbours if UNSEALED in each.flags}
-            is_due = False in writers or (is_unsure and self._is_idle(neighbours))
+            is_due = False in writers or (is_unsure and is_idle(workspace, neighbours))
             if is_due or self._disk.names(WRITES):
                 if True in writers or workspace.has_flag(UNSEALED):
                     return
@@ -149,7 +150,7 @@ class Ledger:
         """After the last seal of a run that made those compiles."""
         with self.workspace.exclusively():
             contents = self.read()
-            is_free = contents.store == store and self._is_idle(self.workspace.neighbours())
+            is_free = contents.store == store and is_idle(self.workspace)
             if is_free and (unused := record.note_prune(contents, self._files, compiles)):
                 self._write(contents, is_news=True)
                 self._files.remove(unused)
@@ -158,7 +159,7 @@ class Ledger:
         """Remove what earlier runs have borrowed, unless a command is using the workspace."""
         with self.workspace.exclusively():
             contents = self.read()
-            if (paths := contents.borrowed) and self._is_idle(self.workspace.neighbours()):
+            if (paths := contents.borrowed) and is_idle(self.workspace):
                 contents.borrowed, contents.lenders = set(), {}
                 contents.unshared -= paths
                 self._files.remove(paths)
@@ -210,14 +211,14 @@ class Ledger:
     def may_borrow(self) -> bool:
         """Not while a neighbour builds: its ranks must all find the same."""
         with self.workspace.exclusively():
-            return not self._has_builder()
+            return not has_builder(self.workspace)
 
     def add_borrowed(
         self, staging: Path, files: Mapping[str, File], manifest: Manifest, lender: str, store: str
     ) -> Outcome:
         """Move in those of another snapshot's verified files that the cache lacks."""
         with self.workspace.exclusively():
-            if self._has_builder():
+            if has_builder(self.workspace):
                 return Outcome.LATER
             contents, was_unsealed = self.read(), self.workspace.has_flag(UNSEALED)
             present = self._files.present(files) | (contents.guarded | contents.lost) & {*files}
@@ -266,29 +267,13 @@ class Ledger:
         if snapshot == contents.snapshot:
             return Outcome.DONE
         live = [each for each in self.workspace.neighbours() if each.is_alive]
-        flags = self._flags(live)
+        flags = flags_of(live)
         if contents.build not in (None, manifest.build) and (live or self.in_use):
             return Outcome.NEVER
         if BUILDING in flags or self.workspace.has_flag(BUILDING):
             return Outcome.LATER
         is_begun = not contents.build and (UNSEALED in flags or self.workspace.has_flag(UNSEALED))
         return Outcome.NEVER if is_begun else Outcome.DONE
-
-    def _has_builder(self) -> bool:
-        """Among the neighbours. One that is serving shows its compile only by its writes."""
-        flags = self._flags(self.workspace.neighbours())
-        with self.workspace.without_writers(0) as is_quiet:
-            return BUILDING in flags or (UNSEALED in flags and not is_quiet)
-
-    def _flags(self, neighbours: list[Neighbour]) -> set[str]:
-        return {
-            f for each in neighbours if each.is_alive and not each.is_stopped for f in each.flags
-        }
-
-    def _is_idle(self, neighbours: list[Neighbour]) -> bool:
-        """Whether no command is using the workspace. A cleaner may just have taken a socket."""
-        has_user = any(each.is_alive and {SOCKET, UNSEALED} & {*each.flags} for each in neighbours)
-        return not (has_user or self._disk.has_daemon())
 
     def _taint(self) -> None:
         self._disk.make(WRITES)
