@@ -1,9 +1,14 @@
 import json
 import shlex
 
+import pytest
+from msgspec.structs import replace
+
 from warmstart.engines import hub, recognise
 from warmstart.engines.command import Model
 from warmstart.engines.hub_download import wanted
+from warmstart.engines.models import as_recorded
+from warmstart.snapshot.checkouts import Checkout
 
 
 def models(options):
@@ -28,11 +33,64 @@ def test_what_is_not_on_the_hub_is_not_fetched(tmp_path):
 
 
 def test_one_format_of_the_weights_is_downloaded():
-    small = ["config.json", "tokenizer.model", "1_Pooling/config.json"]
-    files = [*small, "model.safetensors", "pytorch_model.bin", "onnx/config.json", ".gitattributes"]
+    small = [".gitattributes", "config.json", "tokenizer.model", "1_Pooling/config.json"]
+    files = [*small, "model.safetensors", "pytorch_model.bin", "onnx/config.json", "tf_model.h5"]
 
     assert wanted(files, weights=True) == [*small, "model.safetensors"]
     assert wanted(files, weights=False) == small
+
+
+@pytest.mark.parametrize(
+    ("needed", "others"),
+    [
+        ("pytorch_model.bin sparse_linear.pt", "onnx/model.onnx"),
+        ("model.safetensors 2_Dense/pytorch_model.bin", "pytorch_model.bin rust_model.ot"),
+        ("consolidated.safetensors model-1-of-1.safetensors", "consolidated.00.pt m.Q4_0.gguf"),
+        ("unet/model.safetensors vae/model.bin", "unet/model.bin"),
+        ("adapter_model.bin", "optimizer.pt training_args.bin checkpoint-9/adapter_model.bin"),
+        ("config.json onnx/model.onnx", ""),
+    ],
+)
+def test_each_part_of_a_model_is_downloaded_once(needed, others):
+    assert wanted(f"{needed} {others}".split(), weights=True) == needed.split()
+
+
+def test_weights_that_are_in_use_get_no_rival():
+    files = ["config.json", "consolidated.safetensors", "model.safetensors", "head.pt"]
+    assert wanted(files, weights=True, held=["model.safetensors"]) == ["config.json", "head.pt"]
+
+
+@pytest.mark.parametrize(
+    ("names", "is_whole"),
+    [
+        ("pytorch_model-00001-of-00002.bin", False),
+        ("pytorch_model-00001-of-00002.bin head.safetensors", False),
+        ("pytorch_model-00001-of-00002.bin pytorch_model-00002-of-00002.bin", True),
+        ("pytorch_model-00001-of-00002.bin model.safetensors", True),
+        ("model-00001-of-00002.safetensors pytorch_model.bin", False),
+        ("pytorch_model.bin.index.json pytorch_model-00001-of-00001.bin", False),  # it is empty
+        ("model_index.json vae/model.bin unet/config.json", False),
+        ("model_index.json vae/model.bin unet/model.fp16-00001-of-00002.safetensors", False),
+    ],
+)
+def test_a_part_of_the_weights_is_not_enough(tmp_path, names, is_whole):
+    for name in names.split():
+        path = tmp_path / "hub/models--org--big/snapshots/abc" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    assert hub.is_here(Model("org/big", "abc"), {"HF_HOME": str(tmp_path)}) == is_whole
+
+
+def test_an_engine_gets_its_builders_files_for_the_revision_that_it_names():
+    used = Checkout("org/big", "main", "a" * 40, ("config.json", "model.safetensors"))
+
+    weights, rest = as_recorded(models("org/big --download-dir /weights"), [used])
+
+    assert (weights.folder, weights.files) == ("/weights", ("model.safetensors",))
+    assert (rest.commit, rest.files) == (used.commit, ("config.json",))
+    assert as_recorded(models("org/big --revision v2"), [used]) == [Model("org/big", "v2")]
+    only_words = replace(used, files=("tokenizer.json",))
+    assert as_recorded(models("org/big"), [only_words]) == [Model("org/big", commit=used.commit)]
 
 
 def test_a_model_is_here_only_with_all_its_shards(tmp_path):

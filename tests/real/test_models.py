@@ -78,13 +78,13 @@ def stock_download(start, cache, status=0):
     start("", ["python", "-c", code], cache).finish(status)
 
 
-def without_record(cluster):
+def without_record(cluster, **fields):
     """Leaves the snapshot as an earlier release would have published it."""
     [path], [manifest] = cluster.snapshots(), manifests(cluster)
     with path.open("rb") as file:
         read_head(file.read, None, ())
         body = file.read()
-    head = encode_head(replace(manifest, checkouts=[]), None)
+    head = encode_head(replace(manifest, checkouts=[], **fields), None)
     path.unlink()
     path.with_name(f"{manifest.generation}-{digest(head)}").write_bytes(head + body)
 
@@ -171,7 +171,7 @@ def test_other_runs_and_revisions_get_what_stock_gives(cluster, hub, start):
     assert [job.result for job in jobs] == ["second", "second", "third", "first"]
 
 
-@pytest.mark.parametrize("line", [ENGINE, SCRIPT])
+@pytest.mark.parametrize("line", [ENGINE, pytest.param(SCRIPT, marks=pytest.mark.long)])
 def test_a_new_compile_proves_the_new_commit_and_keeps_the_old_proof(cluster, hub, start, line):
     first = hub.push("org/m", version("first"))
     start("compile", line).finish()
@@ -215,6 +215,60 @@ def test_a_pull_that_stalls_and_fails_changes_nothing_for_replicas(cluster, hub,
     assert served() == ["second", "first"]
 
 
+@pytest.mark.long
+def test_a_branch_that_moves_during_a_pass_is_proven_by_the_next(cluster, hub, start):
+    hub.push("org/m", version("first"))
+    stock_download(start, "builder")
+    second = hub.push("org/m", version("second"))
+    code = """if True:
+        import huggingface_hub as hub
+        print(hub.try_to_load_from_cache("org/m", "config.json"))
+        print(hub.hf_hub_download("org/m", "config.json"))"""
+
+    job = start("compile", ["python", "-c", code]).finish()
+
+    assert [second in line for line in job.out.splitlines()] == [False, True, True, True]
+    assert [[each.commit for each in m.checkouts] for m in manifests(cluster)] == [[second]]
+
+
+@pytest.mark.long
+def test_the_members_of_a_job_keep_their_commit(cluster, hub, start):
+    def job(words, cache):
+        members = [start(f"{words} --member job:{rank}/2", SCRIPT, cache) for rank in (0, 1)]
+        return [each.finish().out.split()[-1:] for each in members]
+
+    hub.push("org/m", version("first"))
+    job("compile", "builder")
+    hub.push("org/m", version("second"))
+    job("pull", "replica")
+    stock_download(start, "replica")
+
+    assert job(SEALED, "replica") == [['"first"']] * 2
+
+
+@pytest.mark.long
+def test_a_client_that_cannot_be_hooked_fails_a_strict_run(cluster, hub, start):
+    hub.push("org/m", version("first"))
+    start("compile", SCRIPT).finish()
+    drift = {"PYTHONPATH": str(WORKLOADS / "drift"), "DRIFT": "renamed"}
+    drift["DRIFTED"] = str(cluster.shared / "drifted")
+
+    assert (
+        "might not be the one that was proven" in start(SEALED, SCRIPT, env=drift).finish(125).err
+    )
+    assert start("run", SCRIPT, env=drift).result == "first"
+
+
+def test_a_revision_from_a_store_is_no_path(cluster, hub, start):
+    hub.push("org/m", version("first"))
+    start("compile", SCRIPT).finish()
+    without_record(cluster, models=[("org/m", "../../../escaped")])
+    hub.has_history = False
+
+    assert "no revision '../../../escaped'" in start("pull", SCRIPT, "replica").finish(125).err
+    assert not (cluster.shared / "replica").exists()
+
+
 def test_a_hub_that_sends_another_commit_is_an_error(cluster, hub, start):
     first = hub.push("org/m", version("first"))
     start("compile").finish()
@@ -226,6 +280,7 @@ def test_a_hub_that_sends_another_commit_is_an_error(cluster, hub, start):
     assert files(repository(cluster, "replica") / "refs") == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("line", [ENGINE, SCRIPT])
 def test_weights_in_a_cache_of_their_own(cluster, hub, start, line):
     hub.push("org/m", version("first"))
@@ -283,6 +338,7 @@ def test_an_earlier_releases_snapshot_leaves_the_hosts_commit_alone(cluster, hub
     assert start(SEALED, SCRIPT, "replica").result == "first"
 
 
+@pytest.mark.long
 def test_the_list_of_files_comes_only_for_a_script_that_reads_it(cluster, hub, start):
     hub.push("org/m", version("first"))
     code = """if True:
