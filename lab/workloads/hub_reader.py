@@ -2,7 +2,7 @@
 
 It goes about it as vLLM does: offline it finds the model's folder, and reads from that. Under the
 name `vllm` it takes `serve MODEL`, so warmstart knows its model from outside. With $ACTIVATE, the
-options as JSON, it calls `activate` after its imports.
+options as JSON, it calls `activate` after its imports. It loads once the file $HOLD exists.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import json
 import os
+import time
 from pathlib import Path
 
 from huggingface_hub import constants, hf_hub_download, snapshot_download
@@ -61,4 +62,6 @@ with contextlib.ExitStack() as stack:
 
         stack.enter_context(warmstart.activate(**json.loads(options)))
     compile_kernel()
+    while not os.path.exists(os.environ.get("HOLD", ".")):
+        time.sleep(0.02)
     print(json.dumps(load(args.words[-1])))

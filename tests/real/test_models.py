@@ -193,6 +193,49 @@ def test_a_new_compile_proves_the_new_commit_and_keeps_the_old_proof(cluster, hu
     assert start(SEALED, line, "replica", on=host).result == "first"
 
 
+@pytest.mark.long
+def test_a_compile_whose_download_fails_does_not_go_back_a_commit(cluster, hub, start):
+    for weights in "first", "second":
+        commit = hub.push("org/m", version(weights))
+        start("compile").finish()
+    before = cluster.snapshots()
+    hub.refused.add((hub.push("org/m", version("third")), WEIGHTS))
+
+    job = start("compile")
+
+    assert (job.result, cluster.snapshots()) == ("second", before)
+    assert "using this host's copy" in job.err
+    assert f"the proof is of commit {commit[:12]} of org/m" in job.err
+
+
+@pytest.mark.long
+def test_an_ordinary_builder_records_what_it_loads_after_it_has_published(cluster, hub, start, go):
+    commit = hub.push("org/m", version("first"))
+    job = start("run", SCRIPT, env={"HOLD": str(go)}).says("published")
+    go.touch()
+    job.finish()
+    hub.push("org/m", version("second"))
+    assert start("run", SCRIPT).result == "second"  # which compiles nothing, and so records nothing
+
+    [[checkout]] = [each.checkouts for each in manifests(cluster)]
+    assert (checkout.commit, WEIGHTS in checkout.files) == (commit, True)
+
+
+@pytest.mark.long
+def test_a_record_that_an_earlier_release_drops_from_the_workspace_is_read_again(
+    cluster, hub, start
+):
+    hub.push("org/m", version("first"))
+    start("compile", on=(host := cluster.host())).finish()
+    hub.push("org/m", version("second"))
+    stock_download(start, "builder")
+    [state] = host.path(host.work_dir).glob("*/state.json")
+    del (contents := json.loads(state.read_text()))["checkouts"]
+    state.write_text(json.dumps(contents))
+
+    assert start(SEALED, on=host).result == "first"
+
+
 def test_a_pull_that_stalls_and_fails_changes_nothing_for_replicas(cluster, hub, start):
     hub.push("org/m", version("first"))
     start("compile").finish()
@@ -326,6 +369,21 @@ def test_with_no_record_each_layout_comes_whole_or_fails(cluster, hub, start):
     assert [files(Path(each)) for each in found.out.split()] == [*map(sorted, LAYOUTS.values())]
 
 
+@pytest.mark.long
+def test_pull_completes_the_commit_that_other_runs_are_on(cluster, hub, start):
+    hub.push("org/m", version("first"))
+    start("compile").finish()
+    second = hub.push("org/m", {"config.json": "{}", WEIGHTS: "second"})
+    hub.refused.add((second, WEIGHTS))
+    stock_download(start, "replica", status=1)
+
+    assert "still incomplete" in start("pull", cache="replica").finish().err
+    assert start(SEALED, cache="replica").result == "first"
+    hub.refused.clear()
+    start("pull", cache="replica").finish()
+    assert start("run --offline", cache="replica").result == "second"
+
+
 def test_an_earlier_releases_snapshot_leaves_the_hosts_commit_alone(cluster, hub, start):
     hub.push("org/m", version("first"))
     start("compile", SCRIPT).finish()
@@ -412,7 +470,7 @@ print(hub.snapshot_download({MODEL!r}, allow_patterns=["*.json", "*.txt", "*.saf
         hub.refused.add((broken, WEIGHTS))
         Server(cluster, [WARMSTART, "pull"], env=replica).job.finish()
         repo = repository(cluster, "replica", MODEL)
-        print(files(repo / "snapshots" / proven))
+        assert WEIGHTS in files(repo / "snapshots" / proven)
         code = f"import huggingface_hub as hub; hub.snapshot_download({MODEL!r})"
         cluster.start([framework("vllm") / "python", "-c", code], env=replica).finish(1)
         assert (repo / "refs/main").read_text() == broken

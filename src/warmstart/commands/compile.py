@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from warmstart import debug
-from warmstart.commands.models import fetch_models, require_models
+from warmstart.commands.models import fetch_models, on_record, require_models
 from warmstart.commands.run import Spawned
 from warmstart.commands.tags import tag_proof
 from warmstart.console import say
@@ -22,6 +22,7 @@ from warmstart.process.keeper import kill_descendants
 from warmstart.report.outputs import reporting
 from warmstart.report.report import Compile, Report
 from warmstart.snapshot.checkouts import Checkout, merged
+from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Store, StoreError
@@ -46,8 +47,9 @@ def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
         _check_writable(store)
         if plan.settings.offline:
             require_models(plan)
-        else:
-            plan = replace(plan, checkouts=fetch_models(plan, plan.command.models))
+        elif named := plan.command.models:
+            recorded = on_record(Snapshots(store, plan.key.digest, plan.settings.trusted)) or ()
+            plan = replace(plan, checkouts=fetch_models(plan, named, recorded))
         for number in range(1, PASSES + 1):
             say(f"pass {number} of at most {PASSES}: starting the command as on a fresh host")
             compiles, programs, checkouts = _one_pass(plan, store, report, requests)
@@ -66,6 +68,8 @@ def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
         for tag in tags:
             tag_proof(store, report.key or "", plan.settings.trusted, tag)
         report.outcome, report.exit_status = "proven", 0
+        for each in checkouts:
+            say(f"the proof is of commit {each.commit[:12]} of {each.name}")
         for name, seconds in report.redone.items():
             say(f"no compiler caches {name}, so every start takes {seconds:.1f} s to redo it")
         nothing = "nothing else" if report.redone else "nothing"

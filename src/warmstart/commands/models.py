@@ -1,15 +1,20 @@
 """Makes sure that the models of a command are on this host, and disturbs none that is in use."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
+from warmstart.engines.models import as_recorded
 from warmstart.errors import WarmstartError, cause
 from warmstart.plan.plan import Plan
 from warmstart.snapshot.checkouts import Checkout, is_commit, stays_inside
+from warmstart.snapshot.manifest import Unusable
+from warmstart.snapshot.stored import Snapshots
+from warmstart.store.interface import Missing
 
 
 def require_models(plan: Plan) -> None:
@@ -20,14 +25,33 @@ def require_models(plan: Plan) -> None:
             raise WarmstartError(plan.no_model(model))
 
 
-def fetch_models(plan: Plan, models: Iterable[Model]) -> list[Checkout]:
-    """Those that have no commit get their revision's latest. Returns the commits."""
+def on_record(snapshots: Snapshots) -> list[Checkout] | None:
+    """Of the snapshot that a strict run would take, if there is one."""
+    found = None
+    for snapshot in snapshots.list():
+        with contextlib.suppress(Missing, Unusable):
+            if (manifest := snapshots.manifest(snapshot)).proven:
+                return manifest.checkouts
+            found = manifest.checkouts if found is None else found
+    return found
+
+
+def fetch_models(
+    plan: Plan, models: Sequence[Model], recorded: Iterable[Checkout] = ()
+) -> list[Checkout]:
+    """Those that have no commit get their revision's latest. Returns the commits.
+
+    If the hub fails, what is `recorded` comes before the cache's reference, which may be older.
+    """
     commits: dict[tuple[str, str], str] = {}
-    for model in models:
+    for model, last in zip(models, as_recorded(models, recorded), strict=True):
         if not stays_inside(model.revision):
             raise WarmstartError(f"cannot download {model.name} (no revision {model.revision!a})")
         key = model.name, model.revision
-        commits[key] = _fetch(plan, replace(model, commit=model.commit or commits.get(key, "")))
+        if commit := model.commit or commits.get(key):
+            commits[key] = _fetch(plan, replace(model, commit=commit))
+        else:
+            commits[key] = _fetch(plan, model, last)
         try:
             hub.add_reference(replace(model, commit=commits[key]), plan.environ)
         except OSError as error:
@@ -50,7 +74,7 @@ def pull_models(plan: Plan, models: Iterable[Model]) -> None:
                 say(f"{error}, so that one is still incomplete")
 
 
-def _fetch(plan: Plan, model: Model) -> str:
+def _fetch(plan: Plan, model: Model, *fallbacks: Model) -> str:
     if hub.is_fetched(model, plan.environ):
         return model.commit
     if plan.interpreter is None:
@@ -59,7 +83,8 @@ def _fetch(plan: Plan, model: Model) -> str:
     try:
         return hub.download(model, plan.interpreter.executable, plan.environ)
     except WarmstartError as error:
-        if not hub.is_here(model, plan.environ):
-            raise
-        say(f"{error}; using this host's copy")
-        return model.commit or hub.stock_commit(model, plan.environ)
+        for each in (*fallbacks, model):
+            if hub.is_here(each, plan.environ):
+                say(f"{error}; using this host's copy")
+                return each.commit or hub.stock_commit(each, plan.environ)
+        raise

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 
 from warmstart.commands.foresee import foresee
-from warmstart.commands.models import pull_models
+from warmstart.commands.models import on_record, pull_models
 from warmstart.commands.upgrade import keep_former_key
 from warmstart.console import say
 from warmstart.engines import hub
@@ -17,10 +17,8 @@ from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
 from warmstart.snapshot.checkouts import Checkout
-from warmstart.snapshot.manifest import Unusable
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
-from warmstart.store.interface import Missing
 from warmstart.store.lease import Lease
 from warmstart.transfer.borrow import Borrower, is_of
 from warmstart.transfer.bytecode import Bytecode
@@ -90,15 +88,10 @@ def _restore(plan: Plan, inner: Plan | None, restorer: Restorer, borrower: Borro
 
 def _likely(plan: Plan, restorer: Restorer, borrower: Borrower) -> Sequence[Checkout]:
     """Of the snapshot that is about to be restored or borrowed."""
-    first = None
-    for snapshot in restorer.list():
-        with contextlib.suppress(Missing, Unusable):
-            if (manifest := restorer.snapshots.manifest(snapshot)).proven:
-                return manifest.checkouts
-            first = first or manifest
-    if not first and (lender := borrower.find(plan.program)):
-        first = lender.manifest if is_of(lender.manifest, plan.program) else None
-    return first.checkouts if first else ()
+    if (own := on_record(restorer.snapshots)) is not None:
+        return own
+    lender = borrower.find(plan.program)
+    return lender.manifest.checkouts if lender and is_of(lender.manifest, plan.program) else ()
 
 
 def _models(

@@ -135,7 +135,7 @@ def _resolve(call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir:
     if not (request := _Request.of(repo_id, repo_type, revision, cache_dir)):
         return call()
     found = request.send(call)
-    if found != request.revision:  # it must read as the branch, for which other models are asked
+    if _commit_for(request):  # it must still read as the branch, for which other models are asked
         by_commit, found = found, str.__new__(type(found), request.revision)
         vars(found).update(vars(by_commit), initial=getattr(revision, "initial", revision))
     _tell_use(request, found.resolved, "commit")
