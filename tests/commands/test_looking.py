@@ -99,6 +99,8 @@ def test_metrics_and_the_timeline(cluster, toy):
     assert values["warmstart_store_errors", None] >= 1
     events = [moment["event"] for moment in server.report["timeline"]]
     assert events[-3:] == ["passed the gate", "compiling toy kernel main", "ready"]
+    server.stop()
+    assert [line[-3:] for line in path.read_text().splitlines() if "t_ready{" in line] == ["0.0"]
 
 
 def test_doctor_finds_a_healthy_host_healthy(ask, cluster):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from warmstart.entries.stored import ENTRIES
 from warmstart.identity.series import series
 from warmstart.jobs.rendezvous import JOBS
+from warmstart.report.history import STATS, tidy
 from warmstart.snapshot.catalogue import Listed, catalogue, in_parallel, is_key, list_all, manifests
 from warmstart.snapshot.index import INDEX, read_pointer
 from warmstart.snapshot.manifest import Manifest
@@ -72,7 +73,7 @@ class Collector:
         self, max_size: int | None, older_than: float | None, keep_last: int | None
     ) -> Iterator[Removal]:
         listed = catalogue(self._store)
-        folders = (SNAPSHOTS, ENTRIES, USED, INDEX, *_LEFTOVERS)
+        folders = (SNAPSHOTS, ENTRIES, USED, INDEX, STATS, *_LEFTOVERS)
         items = {folder: list_all(self._store, folder) for folder in folders}
         if not any(items.values()):
             return  # so a mistyped path is left as it was found
@@ -115,6 +116,8 @@ class Collector:
                 kept.subtract([each.key] if isinstance(each, Listed) else [])
                 yield removal
         yield from self._dead_pointers(items[INDEX], {*+kept}, now)
+        for day in tidy(self._store, items[STATS], now, dry_run=self._dry_run):
+            yield Removal(f"{STATS}/{day.name}", "old statistics", day.size)
 
     def _now(self, newest: float) -> float:
         """If it may not write, the newest object stands in, and nothing looks older than it is."""

@@ -63,7 +63,7 @@ def supervise(plan: Plan, store: Bounded, report: Report, command: Command) -> i
             raise
         if plan.settings.strict:
             raise WarmstartError(debug.describe(error)) from error
-        report.outcome = "bypassed"
+        report.outcome, report.cause = "bypassed", "no workspace"
         report.warn(f"{debug.describe(error)}; running without a shared cache")
     command.start(plan.bare_environment)
     return command.wait()

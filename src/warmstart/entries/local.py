@@ -141,7 +141,7 @@ class LocalEntries:
 
     def _make_folder(self) -> None:
         parent = os.path.dirname(self._folder)
-        if not _is_private(parent):
+        if not is_private(parent):
             raise PermissionError(f"{parent} belongs to another user")
         os.makedirs(self._folder, exist_ok=True)
 
@@ -202,10 +202,10 @@ def _private_folder(work_dir: str) -> str:
     """Values are unpickled, so no one else may be able to put one here."""
     os.makedirs(work_dir, exist_ok=True)
     folder = f"{work_dir}/warmstart-entries-{os.geteuid()}"
-    return folder if _is_private(folder) else tempfile.mkdtemp(prefix=f"{folder}-")
+    return folder if is_private(folder) else tempfile.mkdtemp(prefix=f"{folder}-")
 
 
-def _is_private(folder: str) -> bool:
+def is_private(folder: str) -> bool:
     with contextlib.suppress(FileExistsError):
         os.mkdir(folder, 0o700)
     status = os.lstat(folder)

@@ -1,22 +1,43 @@
-"""The files that `--report` and `--metrics` ask for."""
+"""What a run leaves behind: its line for `stats`, and the files of `--report` and `--metrics`."""
 
 import contextlib
+import os
+import time
+from collections import Counter
 from collections.abc import Iterator
 
-from warmstart.console import say
+from msgspec.structs import replace
+
+from warmstart.console import printable, say
 from warmstart.errors import Refused, WarmstartError, cause
 from warmstart.plan.settings import Settings
 from warmstart.process.threads import start_or_run
+from warmstart.report import history
 from warmstart.report.metrics import write_metrics
 from warmstart.report.report import Report
+from warmstart.store import is_registry
 from warmstart.store.bounded import DEADLINE, Bounded
+from warmstart.store.interface import StoreError
+
+_RESULTS = {"compiled": "miss", "bypassed": "miss", "refused": "refused", "proven": "build"}
+# A count is not worth a long delay of the command's exit status.
+_PATIENCE = 2.0
+
+# A process is one start.
+_noted = history.Start(
+    id=os.urandom(8).hex(), day=history.day_of(time.time()), command="", result=""
+)
 
 
-def write_outputs(report: Report, settings: Settings, store: Bounded) -> None:
+def write_outputs(
+    report: Report, settings: Settings, store: Bounded, *, has_ended: bool = False
+) -> None:
+    if (has_ended or not settings.proving) and (start := _start_of(report)):
+        _note(start, settings, store)
     report.store_requests, report.store_errors = store.requests, store.errors
     if settings.metrics:
         try:
-            write_metrics(report, settings.metrics)
+            write_metrics(report, settings.metrics, has_ended=has_ended)
         except (OSError, UnicodeError) as error:
             report.warn(f"cannot write the metrics to {settings.metrics} ({cause(error)})")
     report.write(settings.report)
@@ -33,11 +54,39 @@ def reporting(settings: Settings, store: Bounded) -> Iterator[Report]:
         raise
     finally:
         report.note("ended")
-        if settings.report or settings.metrics:
-            _write_in_time(report, settings, store)
+        # A hung mount, or a pipe that no one reads, must not withhold the command's status.
+        if not start_or_run(
+            lambda: write_outputs(report, settings, store, has_ended=True), DEADLINE
+        ):
+            say(f"gave up on writing the report or the metrics after {DEADLINE:g} s")
 
 
-def _write_in_time(report: Report, settings: Settings, store: Bounded) -> None:
-    """A hung mount, or a pipe that no one reads, must not withhold the command's status."""
-    if not start_or_run(lambda: write_outputs(report, settings, store), DEADLINE):
-        say(f"gave up on writing the report or the metrics after {DEADLINE:g} s")
+def _start_of(report: Report) -> history.Start | None:
+    """None for a run in which no compiler looked anything up."""
+    result = _RESULTS.get(report.outcome)
+    if report.outcome == "warm":
+        result = "borrow" if report.has_borrowed else "hit"
+    if not result:
+        return None
+    return replace(
+        _noted,
+        command=printable(report.command),
+        result=result,
+        cause=(report.cause or "") if result == "miss" else "",
+        compiles=Counter(each.compiler for each in report.compiles),
+        compile_seconds=report.compile_seconds,
+        saved_seconds=report.saved_seconds if result in ("hit", "borrow", "miss") else 0.0,
+        waited_seconds=report.waited_seconds,
+    )
+
+
+def _note(start: history.Start, settings: Settings, store: Bounded) -> None:
+    global _noted
+    if start == _noted:
+        return
+    _noted = replace(start, revision=start.revision + 1)
+    with contextlib.suppress(OSError):
+        history.note_on_host(settings.work_dir, _noted)
+    if not (settings.read_only or settings.plain or store.errors or is_registry(store.location)):
+        with contextlib.suppress(StoreError):
+            history.note_in_store(store.within(_PATIENCE), _noted)

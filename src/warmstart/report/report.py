@@ -45,6 +45,8 @@ class Report(msgspec.Struct, kw_only=True):
     """Its fields are public: see docs/reference.md."""
 
     outcome: str = "idle"
+    cause: str | None = None
+    command: str = ""
     key: str | None = None
     store: str
     workspace: str | None = None
@@ -52,6 +54,9 @@ class Report(msgspec.Struct, kw_only=True):
     exit_status: int | None = None
     error: str | None = None
     waited_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    saved_seconds: float = 0.0
+    has_borrowed: bool = False
     store_requests: int = 0
     store_errors: int = 0
     restored: list[Transfer] = []

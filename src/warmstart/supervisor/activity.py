@@ -28,6 +28,7 @@ class Activity(msgspec.Struct, frozen=True):
     missed: frozenset[str] = frozenset()  # the lookups that led to compiles, by their names
     seconds: float = 0.0  # that those took, up to `since`
     since: float = 0.0
+    sealed_seconds: float = 0.0  # that the earlier ones took
 
     def __repr__(self) -> str:
         return f"Activity({len(self.open)} open, {len(self.unsealed)} unsealed)"
@@ -67,7 +68,11 @@ class Activity(msgspec.Struct, frozen=True):
         rest = self.unsealed[len(then.unsealed) :]
         since = now if rest else math.inf
         return replace(
-            self, unsealed=rest, unsealed_since=since, seconds=self.seconds - then.seconds
+            self,
+            unsealed=rest,
+            unsealed_since=since,
+            seconds=self.seconds - then.seconds,
+            sealed_seconds=self.sealed_seconds + then.seconds,
         )
 
     def _at(self, now: float) -> "Activity":

@@ -11,7 +11,7 @@ from warmstart import debug
 from warmstart.console import say
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT
 from warmstart.errors import WarmstartError
-from warmstart.identity.differences import brief, nearest
+from warmstart.identity.differences import Nearest, brief, nearest
 from warmstart.identity.fit import Program
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
@@ -48,6 +48,7 @@ class Chores:
     ) -> None:
         self._plan, self._store, self._report, self._post = plan, store, report, post
         self._over = threading.Event()
+        self.nearest: Nearest | None = None  # of a run that has missed
         self._threads: list[threading.Thread] = []
         self._caches: dict[str, Entries] = {}
         self._bytecode: bytecode.Bytecode | None = None
@@ -128,6 +129,7 @@ class Chores:
         if found := nearest(
             restorer.snapshots, restorer.ledger.workspace.key, program, _NEAREST_AMONG
         ):
+            self.nearest = found
             say(f"the nearest snapshot, {found.id}, differs in: {brief(found.differences)}")
 
     def answer_for_model(

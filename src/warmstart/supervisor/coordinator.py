@@ -27,6 +27,7 @@ from warmstart.supervisor.places import Place
 from warmstart.supervisor.policy import Policy
 from warmstart.supervisor.state import Phase, Role, State
 from warmstart.supervisor.step import step
+from warmstart.supervisor.tally import Tally
 from warmstart.supervisor.tasks import Tasks
 from warmstart.workspace import eviction
 from warmstart.workspace.directory import SOCKET, Workspace
@@ -63,6 +64,7 @@ class Coordinator:
         self.tasks = Tasks(plan, policy, store, report, self._enter, time.monotonic)
         self.tasks.is_ready = self._is_ready
         self._chores = Chores(plan, store, report, self.post)
+        self._tally = Tally(plan, self.tasks, report)
         self._place = Place(report, plan.settings.wait)
         self._events: deque[e.Event] = deque([e.Tick()])
         self._waited_before = report.waited_seconds
@@ -96,6 +98,7 @@ class Coordinator:
         finally:
             self._update_report()
             self._writing.acquire(timeout=5)  # so that no earlier report lands on the last
+            self._tally.update(self.state, self._chores.nearest)
             self.tasks.close(vouches=self.state.verdict.vouches and self.state.phase is Phase.ENDED)
         status = self._command.wait() if self.has_started else 0
         if failure := self.state.verdict.failure or failure:
@@ -251,6 +254,7 @@ class Coordinator:
 
     def _write_report(self) -> None:
         with self._writing:
+            self._tally.update(self.state, self._chores.nearest)
             write_outputs(self._report, self._plan.settings, self._store)
 
     def _log(self, before: State, event: e.Event, actions: list[e.Action]) -> None:

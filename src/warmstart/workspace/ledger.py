@@ -226,6 +226,9 @@ class Ledger:
             self._files.move_in(staging, leaving=present)
             for path in (new := files.keys() - present):
                 contents.seals[path] = files[path].digest, self._disk.now()
+            share = sum(files[path].stamp[0] for path in new) / max(manifest.size, 1)
+            earlier = contents.borrowed_seconds if contents.borrowed else 0.0
+            contents.borrowed_seconds = earlier + manifest.compile_seconds * share
             contents.borrowed |= new
             contents.unshared |= new
             contents.lenders[lender] = store

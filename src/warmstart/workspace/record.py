@@ -38,6 +38,7 @@ class Contents(msgspec.Struct, kw_only=True):
     new_files: set[str] = set()
     unshared: set[str] = set()  # other files, which serve this host and are never published
     borrowed: set[str] = set()  # those of them that another snapshot holds
+    borrowed_seconds: float = 0.0  # their share of its compile time
     lenders: dict[str, str] = {}  # what has been borrowed whole, and from which store
     programs: dict[str, dict[str, str]] = {}  # as in a manifest
     redone: dict[str, Redone] = {}
@@ -143,6 +144,11 @@ def _sort_borrowed(
     contents.borrowed &= found.keys()
     if work.adopts or has_own:
         adopted = contents.borrowed - files.usage.unused(found)
+        if adopted:
+            part, whole = (sum(found[p].stamp[0] for p in e) for e in (adopted, contents.borrowed))
+            seconds = contents.borrowed_seconds * part / max(whole, 1)
+            contents.compile_seconds += seconds
+            contents.borrowed_seconds -= seconds
         contents.unshared -= adopted
         contents.borrowed -= adopted
     elif not contents.build:

@@ -45,6 +45,14 @@ class Usage:
                     artifacts[path] = artifact_of(name)
         return {path for path, artifact in artifacts.items() if artifact not in used}
 
+    def sizes(self, paths: Iterable[str], *, older_than: float) -> dict[str, int]:
+        found = {}
+        for path in paths:
+            with contextlib.suppress(OSError):
+                if (status := os.lstat(f"{self._root}/{path}")).st_mtime < older_than:
+                    found[path] = status.st_size
+        return found
+
     def _notes_reads(self) -> bool:
         with contextlib.suppress(OSError):
             (trial := self._scratch / "read").write_bytes(b"?")
