@@ -71,9 +71,9 @@ class Hub:
         return 404, headers | {"X-Error-Code": "EntryNotFound"}, b""
 
     def _send(self, method, commit, file, content, id):
+        if (commit, file) in self.refused:
+            return 403, {}, b""
         if method == "GET":
-            if (commit, file) in self.refused:
-                return 403, {}, b""
             if (commit, file) in self.stalled:
                 self.is_stalling = True
                 self.go_on.wait()

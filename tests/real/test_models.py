@@ -1,6 +1,7 @@
 """Models stay put. The hub's client is real, and the hub is `lab/hub.py`."""
 
 import json
+import re
 import shutil
 import sysconfig
 from pathlib import Path
@@ -357,7 +358,7 @@ def test_with_no_record_each_layout_comes_whole_or_fails(cluster, hub, start):
     hub.refused.add((commits["org/shards"], SHARDS[1]))
     line = f"{ENGINE} --lora-modules {' '.join(f'a={name}' for name in LAYOUTS)}"
 
-    assert "cannot download org/shards (" in start("pull", line).finish(125).err
+    assert re.search(r"cannot download org/shards \(.*403", start("pull", line).finish(125).err)
     assert not (repository(cluster, "builder", "org/shards") / "refs").exists()
     pinned = f"vllm serve org/shards --revision {commits['org/shards']}"
     assert "org/shards is not on this host" in start("run --offline", pinned).finish(125).err

@@ -94,5 +94,7 @@ if __name__ == "__main__":
     try:
         print(download(*json.load(sys.stdin)))
     except Exception as error:
-        print(f"{type(error).__name__}: {error}".splitlines()[0])
+        # The client tells a refusal as a file that is not in its cache.
+        reason = error.__cause__ if isinstance(error, FileNotFoundError) else None
+        print(f"{type(reason or error).__name__}: {str(reason or error).strip()}".splitlines()[0])
         sys.exit(1)
