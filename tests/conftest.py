@@ -73,6 +73,19 @@ def site(cluster):
 
 
 @pytest.fixture
+def only_variables(monkeypatch):
+    """Gives this process these variables, and no other of any cloud's."""
+
+    def give(variables):
+        for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+
+    return give
+
+
+@pytest.fixture
 def go(cluster):
     """A file that does not exist yet. A toy told to hold waits for it."""
     return cluster.shared / "go"
