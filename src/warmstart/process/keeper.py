@@ -26,6 +26,8 @@ _WAIT_FOR_OWN_COPY, _WAIT_FOR_RELAY = 0.02, 1.0
 _SIGNAL_INFO = struct.Struct("I4xi116x")  # of signalfd(2): the number, and who sent it
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
 NO_FORK = b"no fork"  # in place of the command's wait status
+# The name of `store/delegate.py`'s process. It ends with its user, unless a hung mount holds it.
+_DELEGATE = b"(warmstart-store"
 
 
 def prctl(option: int, value: int | bytes) -> None:
@@ -39,10 +41,15 @@ def kill_descendants() -> None:
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
+            spared = []
             for pid in filter(str.isdecimal, os.listdir("/proc")):
                 with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as f:
-                    if int(f.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                        os.kill(int(pid), signal.SIGKILL)
+                    name, _, rest = f.read().rpartition(b")")
+                    if int(rest.split()[1]) == os.getpid():
+                        spared.append(name.endswith(_DELEGATE))
+                        os.kill(int(pid), 0 if spared[-1] else signal.SIGKILL)
+            if spared and all(spared):
+                return
             time.sleep(0.005)
 
 
