@@ -9,7 +9,7 @@ import os
 
 import msgspec
 
-from warmstart.store.interface import Missing, NotExclusive, Store, StoreError
+from warmstart.store.interface import Missing, NotExclusive, Shared, Store, StoreError
 
 JOBS = "v1/jobs"
 # Names that any member may leave: it cannot use the chosen build; it has compiled something.
@@ -60,7 +60,7 @@ class Rendezvous:
         try:
             is_first = self._store.create(name, content)
         except NotExclusive:
-            self._store.put(name, [content])  # all read it again at the gate
+            self._store.put(name, Shared([content]))  # all read it again at the gate
             is_first = True
         with contextlib.suppress(StoreError):
             for item in self._store.list(self._folder) if is_first else ():
@@ -80,7 +80,7 @@ class Rendezvous:
 
     def add(self, name: str) -> None:
         if name not in self.names:
-            self._store.put(f"{self._folder}/{self._start}/{name}", [])
+            self._store.put(f"{self._folder}/{self._start}/{name}", Shared())
             self.names.add(name)
 
     def seated(self) -> tuple[int, list[str]]:

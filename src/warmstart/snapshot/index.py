@@ -10,7 +10,7 @@ import msgspec
 from blake3 import blake3
 
 from warmstart.snapshot.catalogue import in_parallel
-from warmstart.store.interface import Missing, NotExclusive, Store, StoreError
+from warmstart.store.interface import Missing, NotExclusive, Shared, Store, StoreError
 
 INDEX = "v1/index"
 _LONGEST_POINTER = 4096
@@ -38,7 +38,7 @@ class Index:
 
     def write(self, name: str, pointer: Pointer) -> None:
         for signer in self._writes:
-            self._store.put(_path(signer, name), [msgspec.json.encode(pointer)])
+            self._store.put(_path(signer, name), Shared([msgspec.json.encode(pointer)]))
 
     def write_all(self, names: Sequence[str], pointer: Pointer) -> None:
         for name in names[:_FEW]:

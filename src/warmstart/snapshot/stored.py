@@ -18,7 +18,7 @@ from warmstart.snapshot.manifest import Damaged, Manifest, digest, encode_head, 
 from warmstart.snapshot.signing import Signer
 from warmstart.snapshot.unpack import unpack
 from warmstart.store.bounded import DEADLINE
-from warmstart.store.interface import CHUNK, Missing, Store, StoreError
+from warmstart.store.interface import CHUNK, Missing, Shared, Store, StoreError
 
 SNAPSHOTS, PINS, USED = "v1/snapshots", "v1/pins", "v1/used"
 # A head with a few hundred packages takes 5 kB.
@@ -159,7 +159,7 @@ class Snapshots:
             self.store.delete(f"{PINS}/{self.key}/{name}")
 
     def note_use(self, lender: Snapshot | None = None) -> None:
-        self.store.put(f"{USED}/{lender.digest if lender else self.key}", [])
+        self.store.put(f"{USED}/{lender.digest if lender else self.key}", Shared())
 
     def _marks(self) -> dict[str, int]:
         return {item.name: item.size for item in self.store.list(f"{PINS}/{self.key}")}

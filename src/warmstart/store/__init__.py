@@ -6,6 +6,7 @@ from pathlib import Path
 
 from warmstart.store.bounded import DEADLINE, Bounded
 from warmstart.store.directory import Directory
+from warmstart.store.mounts import is_on_fuse
 
 
 def open_store(
@@ -19,7 +20,12 @@ def open_store(
         return Bounded(open_url(f"{scheme.lower()}://{rest}"), deadline)
     path = (rest.removeprefix("localhost") if is_url else location) or default_store()
     root = Path(absolute(path))
-    return Bounded(Directory(root, private=not location, read_only=read_only), deadline)
+    directory = Directory(root, private=not location, read_only=read_only)
+    if is_on_fuse(root):
+        from warmstart.store.delegate import Delegate
+
+        return Bounded(Delegate(directory), deadline)
+    return Bounded(directory, deadline)
 
 
 def is_registry(location: str | None) -> bool:

@@ -1,5 +1,6 @@
 """Deadlines and retries around any back end."""
 
+import contextlib
 import math
 import random
 import threading
@@ -7,7 +8,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from warmstart.store.interface import Item, Missing, NotExclusive, Store, StoreError, Transient
+from warmstart.store.interface import (
+    Item,
+    Missing,
+    NotExclusive,
+    Shared,
+    Store,
+    StoreError,
+    Throttled,
+    Transient,
+)
 
 T = TypeVar("T")
 
@@ -17,7 +27,8 @@ DEADLINE = 10.0
 SLOWEST_FLUSH = 5e6  # bytes a second
 # A back end takes this much ahead of what it has sent, over a link that may be as slow as this.
 BUFFERED, SLOWEST_LINK = 40e6, 250e3
-# The longest pause before each retry: enough for a failover's hiccup, well within the deadline.
+# The longest pause before each retry, and twice the shortest. That is enough for a failover's
+# hiccup and for a limit of one write a second, and well within the deadline.
 RETRY_PAUSES = (0.1, 0.4, 1.6)
 
 
@@ -61,13 +72,28 @@ class Bounded:
                 yield chunk
             expiry.extend(expiry.remaining + sent / SLOWEST_FLUSH)
 
-        self._call(lambda: self._counted().put(name, watched()), expiry)
+        def put() -> None:
+            try:
+                self._counted().put(name, watched())
+            except StoreError as error:
+                if not isinstance(chunks, Shared) or self._instead(error, name, 1) is None:
+                    raise
+
+        self._call(put, expiry)
 
     def create(self, name: str, content: bytes) -> bool:
         def create() -> bool:
-            # A request whose reply was lost is sent again, and then finds its own object.
-            created = self._counted().create(name, content)
-            return created or b"".join(self._counted().get(name, 0, len(content) + 1)) == content
+            try:
+                if self._counted().create(name, content):
+                    return True
+            except StoreError as error:  # a server may check rates and rights before the condition
+                if (found := self._instead(error, name, len(content) + 1)) is None:
+                    raise
+            else:
+                found = self._peek(name, len(content) + 1)
+            if found is None:  # S3's 409: another create was under way, and may have failed
+                raise Transient(f"cannot write to {self.location} (another write is in the way)")
+            return found == content  # a request whose reply was lost finds its own object
 
         return self._call(create)
 
@@ -82,6 +108,23 @@ class Bounded:
 
     def identity(self) -> str:
         return self._call(self._backend.identity)
+
+    def may_lag(self) -> bool:
+        """Whether a `create` has shown it to be a mounted bucket, which each host caches."""
+        ask = getattr(self._backend, "may_lag", None)
+        return ask is not None and bool(self._call(ask))
+
+    def _instead(self, error: StoreError, name: str, length: int) -> bytes | None:
+        """What is under a name that the store has refused to write."""
+        if isinstance(error, Throttled) or not isinstance(error, Transient | NotExclusive):
+            with contextlib.suppress(StoreError):  # the refusal is the one to tell
+                return self._peek(name, length)
+        return None
+
+    def _peek(self, name: str, length: int) -> bytes | None:
+        with contextlib.suppress(Missing):
+            return b"".join(self._counted().get(name, 0, length))
+        return None
 
     def _counted(self) -> Store:
         self.requests += 1
@@ -112,7 +155,7 @@ class Bounded:
             raise StoreError(f"cannot reach {self.location} ({error})") from error
         while not (results or errors):
             if not expiry.remaining:
-                raise StoreError(f"no answer from {self.location} in {self._deadline:g} s")
+                raise Transient(f"no answer from {self.location} in {self._deadline:g} s")
             worker.join(expiry.remaining)
         if errors:
             raise errors[0]

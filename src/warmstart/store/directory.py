@@ -31,7 +31,7 @@ class Directory:
         self._root = root
         self._root_mode = 0o700 if private else 0o777
         self._read_only = read_only
-        self._can_rename = True
+        self._can_rename = self._can_link = True
         self.location = os.fsencode(root).decode(errors="backslashreplace")
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
@@ -60,9 +60,10 @@ class Directory:
                     raise Transient(f"cannot rename in {self.location}") from error
 
     def create(self, name: str, content: bytes) -> bool:
-        with self._errors("write to"), self._draft(name, [content]) as draft:
+        with self._errors("write to"):
             try:
-                self._link(draft, self._root / name, content)
+                if not (self._can_link and self._link(name, content)):
+                    self._create_in_place(name, content)
             except FileExistsError:
                 return False
             return True
@@ -90,6 +91,10 @@ class Directory:
         with self._errors("read"), contextlib.suppress(FileNotFoundError):
             return str(self._root.stat().st_ino)
         return ""
+
+    def may_lag(self) -> bool:
+        """A mounted bucket has no links: s3fs, gcsfuse, rclone and Mountpoint all lack them."""
+        return not self._can_link
 
     def _revalidate(self, folder: str) -> None:
         """NFS remembers for 30 s that a name was missing. Opening its parent makes it ask again."""
@@ -121,18 +126,25 @@ class Directory:
                     status = entry.stat()
                     yield Item(prefix + entry.name, status.st_size, status.st_mtime)
 
-    def _link(self, draft: Path, target: Path, content: bytes) -> None:
-        try:
-            os.link(draft, target)
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
+    def _link(self, name: str, content: bytes) -> bool:
+        """False if this file system cannot."""
+        with self._draft(name, [content]) as draft:
             try:
-                self._write(target, [content])  # exclusive too, but briefly empty
-            except OSError as second:
-                if second.errno in _UNSUPPORTED:
-                    raise NotExclusive(self.location) from second
-                raise
+                os.link(draft, self._root / name)
+            except OSError as error:
+                if error.errno not in (*_UNSUPPORTED, errno.EIO):  # the last is rclone's word
+                    raise
+                self._can_link = False
+        return self._can_link
+
+    def _create_in_place(self, name: str, content: bytes) -> None:
+        """Exclusive too, at least on this host; but it is briefly empty."""
+        try:
+            self._write(self._root / name, [content])
+        except OSError as error:
+            if error.errno in _UNSUPPORTED:
+                raise NotExclusive(self.location) from error
+            raise
 
     @contextlib.contextmanager
     def _draft(self, name: str, chunks: Iterable[bytes]) -> Iterator[Path]:

@@ -20,6 +20,9 @@ from warmstart.store.interface import (
     read_range,
 )
 
+# Folders that one write may have to make: the root, and four below it for a job's start.
+_DEEPEST = 5
+
 
 class Filesystem:
     def __init__(self, url: str, location: str, credentials: Sequence[str]) -> None:
@@ -55,13 +58,19 @@ class Filesystem:
     def create(self, name: str, content: bytes) -> bool:
         with self._connection("write to") as (fs, root):
             _make_folder(fs, f"{root}/{name}".rpartition("/")[0])
+            # paramiko's "x" does not imply "w".
+            mode = "wxb" if "sftp" in fs.protocol else "xb"
             try:
-                with fs.open(f"{root}/{name}", "xb") as file:
+                with fs.open(f"{root}/{name}", mode) as file:
                     file.write(content)
             except FileExistsError:
                 return False
             except (NotImplementedError, ValueError):
                 raise NotExclusive(self.location) from None
+            except OSError as error:  # SFTP has no code for it, only one for any failure
+                if error.errno is None and fs.exists(f"{root}/{name}"):
+                    return False
+                raise
             return True
 
     def list(self, folder: str) -> list[Item]:
@@ -110,12 +119,17 @@ class Filesystem:
 
 
 def _make_folder(fs: Any, folder: str) -> None:
-    try:
-        fs.makedirs(folder, exist_ok=True)
-    except Exception:
-        fs.invalidate_cache()
-        if not fs.isdir(folder):  # or else another run has just made it
-            raise
+    """Some servers fail if another run makes one of its parts at the same moment."""
+    for tries_left in reversed(range(_DEEPEST)):
+        try:
+            fs.makedirs(folder, exist_ok=True)
+            return
+        except Exception:
+            fs.invalidate_cache()
+            if fs.isdir(folder):
+                return
+            if not tries_left:
+                raise
 
 
 def _modified(info: dict[str, Any]) -> float:

@@ -27,11 +27,26 @@ class Transient(StoreError):
     """The operation failed, and is worth another try."""
 
 
+class Throttled(Transient):
+    """Too many requests. Google's and Cloudflare's stores allow a name one write a second."""
+
+
 class NotExclusive(StoreError):
     """The store has no exclusive create. It is still safe to use."""
 
     def __init__(self, location: str) -> None:
         super().__init__(f"{location} has no exclusive create, so hosts may each compile")
+        self._location = location
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._location,)
+
+
+class Shared(list[bytes]):
+    """The chunks for a name that many runs write, and where any one's will do.
+
+    If the store refuses to put them, and the name is there, `Bounded` takes that for done.
+    """
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -76,3 +91,9 @@ class Store(Protocol):
 
     def identity(self) -> str:
         """Tells apart two stores at one location, as over and under a mount. Empty if unknown."""
+
+
+def require_lasting(location: str) -> None:
+    """For a command whose whole purpose is what others will find in the store."""
+    if "memory" in location.partition("/")[0].split(":"):  # also behind one of fsspec's caches
+        raise StoreError("a memory:// store ends with this process, so nothing in it would last")

@@ -3,6 +3,9 @@
 A lease is the highest-numbered object in `v1/leases/<key>/`. Its holder renews it while it
 works. Anyone who sees it released, or unchanged for too long by their own clock, creates the
 next number. So no one deletes a lease to take over, and no clocks are compared.
+
+A holder renews it by rewriting it. Where that is refused, or other hosts would not see it, the
+lease *moves*: the holder creates the next number each time.
 """
 
 import contextlib
@@ -15,12 +18,15 @@ from collections.abc import Callable
 
 import msgspec
 
-from warmstart.store.interface import Missing, NotExclusive, Store, StoreError
+from warmstart.store.bounded import Bounded
+from warmstart.store.interface import Missing, NotExclusive, Store, StoreError, Transient
 
 LEASES = "v1/leases"
 RENEW_EVERY = 2.0
 # Five missed renewals: one slow round trip must not unseat a live builder.
 TAKEOVER_AFTER = 5 * RENEW_EVERY
+# On a mounted bucket a create is a look and then an upload. A rival's has landed by then.
+_SETTLES_IN = 1.0
 # Far more than any record; a foreign file under a lease's name is not read to its end.
 _LONGEST_RECORD = 4096
 # One waiter in this many leaves a mark, from which all can tell the size of their crowd.
@@ -61,6 +67,7 @@ class _Record(msgspec.Struct):
     renewals: int = 0
     published: int = 0  # snapshots, which a builder may hand over before it is done
     state: str = "held"  # then an `Ending`
+    moves: bool = False
 
 
 class Lease:
@@ -83,7 +90,10 @@ class Lease:
         self._is_stale = False
         self._marked = 0
         self._crowd = 0  # about how many wait for it, as of the last `claim`
-        self._name: str | None = None  # while it is held
+        self._number = 0  # while it is held
+        self._renewed_at = 0.0
+        self.warn: Callable[[str], object] = lambda _: None
+        self.tell: Callable[[str], object] = lambda _: None
 
     @property
     def holder(self) -> str:
@@ -92,20 +102,25 @@ class Lease:
 
     @property
     def held(self) -> bool:
-        return self._name is not None
+        return bool(self._number)
 
     @property
     def term(self) -> str:
-        """Names this one time of holding it. Empty if it is not held."""
-        return f"{self._name.rpartition('/')[2]}.{self._mine.token}" if self._name else ""
+        """Names this one time of holding it, with the number 0 if it moves. Empty if not held."""
+        return f"{0 if self._mine.moves else self._number}.{self._mine.token}" if self.held else ""
 
     def lasts(self, term: str) -> bool:
-        """In one request: whether another's term goes on. Only repeated calls can find it dead."""
+        """Whether another's term goes on, as a rule in one request. No one call finds it dead."""
         number, _, token = term.partition(".")
         with contextlib.suppress(Missing, ValueError):
-            record = self._read(int(number))
-            is_held = (record.token, record.state) == (token, "held")
-            return is_held and not self._expired(int(number), record)
+            if int(number) and not self._has_seen_move(token):
+                if not _is_held_by(record := self._read(int(number)), token):
+                    return False
+                if not self._expired(int(number), record):
+                    return True
+            latest = max(self._numbers(), default=0)  # it may have moved
+            record = self._read(latest)
+            return _is_held_by(record, token) and not self._expired(latest, record)
         return False
 
     @property
@@ -122,7 +137,7 @@ class Lease:
 
     def has_no_news(self) -> bool:
         """In one request: whether the holder that was last seen is still at the same work."""
-        if self._seen:
+        if self._seen and not self._seen[1].moves:
             number, before = self._seen
             with contextlib.suppress(Missing):
                 record = self._read(number)
@@ -132,10 +147,14 @@ class Lease:
 
     def renew(self) -> None:
         """Call it every `RENEW_EVERY`, and never beside `release`."""
-        if self._name:
+        if self.held:
             self._mine.renewals += 1
-            with contextlib.suppress(StoreError):  # at worst a waiter takes over
-                self._store.put(self._name, [msgspec.json.encode(self._mine)])
+            try:
+                self._move() if self._mine.moves else self._rewrite()
+                self._renewed_at = self._clock()
+            except StoreError as error:
+                if self._clock() - self._renewed_at >= TAKEOVER_AFTER:
+                    self.warn(f"the lease is not renewed, so other runs may compile too: {error}")
 
     def note_published(self) -> None:
         """Waiters learn of it with the next renewal."""
@@ -159,7 +178,31 @@ class Lease:
     def release(self, ending: Ending = Ending.RELEASED) -> None:
         self._mine.state = ending.value
         self.renew()
-        self._name = None
+        self._number = 0
+
+    def _rewrite(self) -> None:
+        try:
+            self._store.put(self._path(self._number), [msgspec.json.encode(self._mine)])
+        except Transient:
+            raise
+        except StoreError as error:
+            self._move()
+            self.warn(f"a lease cannot be rewritten, so each renewal is a new object: {error}")
+
+    def _move(self) -> None:
+        moved = msgspec.structs.replace(self._mine, moves=True)
+        while not self._store.create(self._path(self._number + 1), msgspec.json.encode(moved)):
+            if self._read(self._number + 1).token != moved.token:
+                self._number = 0
+                self.warn("another run has taken over the lease, and may compile too")
+                return
+            self._number += 1  # an earlier move, whose reply was lost
+        self._mine.moves, self._number = True, self._number + 1
+        with contextlib.suppress(StoreError):  # not the last, which a waiter may just have listed
+            self._store.delete(self._path(self._number - 2))
+
+    def _has_seen_move(self, token: str) -> bool:
+        return self._seen is not None and self._seen[1].moves and self._seen[1].token == token
 
     def _claim(self) -> Claim:
         names = [item.name for item in self._store.list(self._folder)]
@@ -167,14 +210,20 @@ class Lease:
         self._crowd = ONE_IN * sum(name.startswith(f"{number}.") for name in names)
         if number:
             record = self._read(number)
-            watched = self._seen is not None and self._seen[0] == number
+            watched = self._seen is not None and (
+                self._seen[0] == number or (record.moves and self._seen[1].token == record.token)
+            )
             if watched and record.state in _FOR_WAITERS:
                 self._seen = None
                 return _FOR_WAITERS[record.state]
             if record.state == "held" and not self._expired(number, record):
-                self._be_counted(number)
+                if not record.moves:
+                    self._be_counted(number)
                 return Claim.BUSY
-        return Claim.FREE if self._read_only else self._take(number + 1)
+        claim = Claim.FREE if self._read_only else self._take(number + 1)
+        if number and record.state == "held" and claim.may_build:
+            self.tell(f"{record.holder} was not seen to renew its lease; this run takes over")
+        return claim
 
     def _be_counted(self, number: int) -> None:
         if number != self._marked and not (self._read_only or int(self._mine.token, 16) % ONE_IN):
@@ -189,34 +238,48 @@ class Lease:
         return self._clock() - self._seen_at >= TAKEOVER_AFTER
 
     def _take(self, number: int) -> Claim:
-        name = f"{self._folder}/{number}"
-        self._mine.state = "held"
-        if not self._store.create(name, msgspec.json.encode(self._mine)):
+        name, mine = self._path(number), self._mine
+        mine.state = "held"
+        if not self._store.create(name, msgspec.json.encode(mine)):
             self._expired(number, self._read(number))
             return Claim.BUSY
         # Some servers accept the condition of an exclusive create, and then ignore it.
-        self._mine.renewals += 1
-        if self._store.create(name, msgspec.json.encode(self._mine)):
-            self._store.delete(name)
+        mine.renewals += 1
+        if self._store.create(name, msgspec.json.encode(mine)):
+            with contextlib.suppress(StoreError):
+                self._store.delete(name)
             raise NotExclusive(self._store.location)
+        if isinstance(self._store, Bounded) and self._store.may_lag():
+            mine.moves = True
+            time.sleep(_SETTLES_IN)
+            if (record := self._read(number)).token != mine.token:  # the last writer wins
+                self._expired(number, record)
+                return Claim.BUSY
         numbers = self._numbers()
         if max(numbers, default=0) > number:  # ours had been used, and tidied away
             return Claim.BUSY
-        self._seen, self._name = None, name
+        self._seen, self._number, self._renewed_at = None, number, self._clock()
         with contextlib.suppress(StoreError):
             for older in set(numbers) - {number}:
-                self._store.delete(f"{self._folder}/{older}")
+                self._store.delete(self._path(older))
         return Claim.WON
+
+    def _path(self, number: int) -> str:
+        return f"{self._folder}/{number}"
 
     def _numbers(self) -> list[int]:
         return [int(item.name) for item in self._store.list(self._folder) if item.name.isdecimal()]
 
     def _read(self, number: int) -> _Record:
-        content = b"".join(self._store.get(f"{self._folder}/{number}", 0, _LONGEST_RECORD))
+        content = b"".join(self._store.get(self._path(number), 0, _LONGEST_RECORD))
         try:
             return msgspec.json.decode(content, type=_Record)
         except ValueError:
             return _Record()  # it never changes, so it expires
+
+
+def _is_held_by(record: _Record, token: str) -> bool:
+    return (record.token, record.state) == (token, "held")
 
 
 def this_run() -> str:

@@ -1,17 +1,28 @@
 """A store in S3, Google Cloud Storage or Azure, through obstore."""
 
 import contextlib
-import functools
 import itertools
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from warmstart.store import aws
-from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive, StoreError, Transient
+from msgspec.structs import replace
+
+from warmstart.store import aws, azure, google
+from warmstart.store.aws_settings import S3Settings
+from warmstart.store.interface import (
+    CHUNK,
+    Item,
+    Missing,
+    NotExclusive,
+    StoreError,
+    Throttled,
+    Transient,
+)
 
 # With S3's limit of 10,000 parts this allows 80 GB, and four in flight take 32 MB.
 _PART = 8 << 20
@@ -22,16 +33,22 @@ _CLIENT = {"timeout": "24h", "read_timeout": "120s", "connect_timeout": "3s"}
 _RETRY = {"max_retries": 1, "retry_timeout": timedelta(minutes=3)}
 _CLOUDS = ("AWS", "AZURE", "GOOGLE")
 _ENDPOINT_VARIABLES = ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT")
+_EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
+_ELSEWHERE = ("Redirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
 
 # Never dropped: in a forked child that would call on threads that it does not have.
 _clients: list[Any] = []
+_connecting = threading.Lock()
 
 
 class Objects:
     started_in: int | None = None  # the process that has obstore's threads
 
     def __init__(self, url: str) -> None:
-        self.location = url
+        self.location, self._bucket = url, url.split("/")[2]
+        self._made: Any = None
+        self._s3: S3Settings | None = None
+        self._keys: Any = None  # that the client began with
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         wanted: Any = (start, stop) if stop is not None else {"offset": start}
@@ -62,7 +79,7 @@ class Objects:
                     )
         except StoreError:
             if len(first) >= _PART and self.location.startswith("s3:"):
-                aws.abort_uploads(f"{self.location}/{name}", os.environ)
+                aws.abort_uploads(f"{self.location}/{name}")
             if failures:
                 raise failures[0] from None
             raise
@@ -70,7 +87,7 @@ class Objects:
     def create(self, name: str, content: bytes) -> bool:
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
-        with self._errors("write to"):
+        with self._errors("write to", is_create=True):
             try:
                 self._client.put(name, content, mode="create", use_multipart=False)
             except (AlreadyExistsError, PreconditionError):
@@ -99,26 +116,61 @@ class Objects:
     def identity(self) -> str:
         return ""
 
-    @functools.cached_property
+    @property
     def _client(self) -> Any:
         """Made on first use, within a deadline: finding credentials may take a request."""
+        if self._made is None:
+            Objects.started_in = os.getpid()
+            with _connecting:
+                if self._made is None and self.location.startswith("s3:"):
+                    self._use(S3Settings.find())
+                elif self._made is None:
+                    self._connect((google if self.location.startswith("gs:") else azure).options())
+        return self._made
+
+    def _use(self, s3: S3Settings) -> None:
+        self._connect(s3.options(self._bucket), s3.ca_bundle)
+        self._s3, self._keys = s3, s3.keys()
+
+    def _connect(self, options: dict[str, Any], ca_bundle: str = "") -> None:
         from obstore.store import from_url
 
-        Objects.started_in = os.getpid()
-        settings = aws.s3_settings(os.environ) if self.location.startswith("s3:") else {}
-        endpoints = [settings.get("endpoint"), *map(os.environ.get, _ENDPOINT_VARIABLES)]
-        client: dict[str, Any] = dict(_CLIENT)
+        endpoints = [options.get("endpoint"), *map(os.environ.get, _ENDPOINT_VARIABLES)]
+        client: Any = dict(_CLIENT)
         allowed = any(os.environ.get(f"{cloud}_ALLOW_HTTP") in ("1", "true") for cloud in _CLOUDS)
         if allowed or any(str(endpoint).startswith("http://") for endpoint in endpoints):
             client["allow_http"] = True  # the user has asked for it by name
-        if settings and (bundle := os.environ.get("AWS_CA_BUNDLE")):
-            client["root_certificate"] = Path(bundle).read_bytes()
-        options: dict[str, Any] = {"client_options": client, "retry_config": _RETRY, **settings}
-        _clients.append(from_url(self.location, **options))
-        return _clients[-1]
+        if ca_bundle:
+            client["root_certificate"] = Path(ca_bundle).read_bytes()
+        options = {"client_options": client, "retry_config": _RETRY, **options}
+        with _overruling(options.get("endpoint", "") if self.location.startswith("s3:") else ""):
+            self._made = from_url(self.location, **options)
+        _clients.append(self._made)
+
+    def _adapt(self, error: Exception, reason: str) -> bool:
+        """Whether S3 has asked for another region or for new keys, and now gets them."""
+        if not (self._s3 and reason.endswith(_EXPIRED + _ELSEWHERE)):
+            return False
+        with _connecting, contextlib.suppress(Exception):  # the first failure is the one to tell
+            s3 = self._s3
+            if reason.endswith(_EXPIRED) and s3.credentials:
+                found = replace(S3Settings.find(), region=s3.region)
+                if found.keys() != self._keys:
+                    self._use(found)
+                return True  # whoever renews them may be a moment late
+            if reason.endswith(_ELSEWHERE):
+                named = re.search(r"<Region>([\w-]+)</Region>", str(error))
+                region = named[1] if named else aws.region_of(self._bucket, s3)
+                if region and re.fullmatch(r"[\w-]+", region):
+                    if region != s3.region:  # or else another thread was quicker
+                        self._use(replace(s3, region=region))
+                    return True
+        return False
 
     @contextlib.contextmanager
-    def _errors(self, action: str, name: str | None = None) -> Iterator[None]:
+    def _errors(
+        self, action: str, name: str | None = None, *, is_create: bool = False
+    ) -> Iterator[None]:
         try:
             yield
         except StoreError:
@@ -129,11 +181,33 @@ class Objects:
                 raise Missing(f"{name} is not in {self.location}") from None
             if status == 416:
                 raise _PastTheEnd from None
-            if status == 501 and action == "write to":
+            if is_create and (status == 501 or reason.endswith("NotImplemented")):
                 raise NotExclusive(self.location) from None
-            passing = status >= 500 or status in (408, 409, 429) or reason in _NETWORK.values()
-            kind = Transient if passing else StoreError
+            kind = Transient if self._adapt(error, reason) else _kind(status, reason)
             raise kind(f"cannot {action} {self.location} ({reason})") from None
+
+
+@contextlib.contextmanager
+def _overruling(endpoint: str) -> Iterator[None]:
+    """In obstore 0.12 this variable beats any endpoint that it is given."""
+    value = os.environ.get(name := "AWS_ENDPOINT_URL_S3")
+    if not (value and endpoint) or value.rstrip("/") == endpoint:
+        yield
+        return
+    os.environ[name] = endpoint
+    try:
+        yield
+    finally:
+        os.environ[name] = value
+
+
+def _kind(status: int, reason: str) -> type[StoreError]:
+    if status == 429:
+        return Throttled
+    if status == 501 or "Immutable" in reason:  # Azure's retention policies answer with 409
+        return StoreError
+    is_passing = status >= 500 or status in (408, 409) or reason.endswith("RequestTimeout")
+    return Transient if is_passing or reason in _NETWORK.values() else StoreError
 
 
 class _PastTheEnd(Exception):
@@ -155,6 +229,8 @@ def _explain(error: Exception) -> tuple[int, str]:
     if found := re.search(r"status code: (\d{3}) ?([A-Za-z ]*)", text):
         code = re.search(r"<Code>(\w+)</Code>", text)
         return int(found[1]), f"{found[1]} {code[1] if code else found[2]}".strip()
+    if "redirect without LOCATION" in text:
+        return 301, "301 PermanentRedirect"
     if "Wanted range starting at" in text:
         return 416, "416"
     if isinstance(error, FileNotFoundError) and error.errno is None:

@@ -26,7 +26,7 @@ def open_url(url: str) -> Store:
             return Objects(url.rstrip("/"))
         from warmstart.store.delegate import Delegate
 
-        return Delegate(url.rstrip("/"))
+        return Delegate(Objects(url.rstrip("/")))
 
     if is_registry(url):
         from warmstart.store.oci import Registry

@@ -37,6 +37,7 @@ class Election:
         self._restorer, self._ledger = restorer, restorer.ledger
         self._workspace = restorer.ledger.workspace
         self._lease, self._report, self._clock, self._uses_store = lease, report, clock, uses_store
+        lease.warn, lease.tell = report.warn, say
         self._borrower, self._sought, self._has_told = borrower, "", False
         self._list_at, self._looks = -math.inf, 0
         self._turn_seen: tuple[object, float] = None, 0.0
