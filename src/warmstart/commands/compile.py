@@ -25,7 +25,7 @@ from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store import open_store
 from warmstart.store.bounded import Bounded
-from warmstart.store.interface import SCRATCH, Store, StoreError
+from warmstart.store.interface import SCRATCH, Store, StoreError, require_lasting
 from warmstart.supervisor.coordinator import Coordinator
 from warmstart.supervisor.programs import Programs
 
@@ -143,6 +143,7 @@ def _at_commits(models: Sequence[Model], checkouts: Sequence[Checkout]) -> list[
 
 def _check_writable(store: Store) -> None:
     """Now, rather than after an hour of downloading and compiling."""
+    require_lasting(store.location)
     before = store.identity()
     store.put(name := f"{SCRATCH}/{os.urandom(8).hex()}", [])
     with contextlib.suppress(StoreError):  # some builders may write, but not delete
