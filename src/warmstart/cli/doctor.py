@@ -9,13 +9,14 @@ from warmstart.cli.tables import print_json, print_table
 @click.command(context_settings=options.WRAPS_A_COMMAND)
 @options.store
 @options.work_dir
+@options.read_only
 @options.as_json
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def doctor(command: tuple[str, ...], json: bool, **settings: Any) -> int:
     """Try the store, the work directory and the probe, and say what to mend.
 
     The probe is tried in COMMAND's Python, or in python3. COMMAND itself is not run. The status is
-    1 if there is a problem.
+    1 if there is a problem. A store that `compile` could not use is one, unless --read-only.
 
     \b
     Example:

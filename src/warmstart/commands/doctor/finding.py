@@ -1,0 +1,12 @@
+"""What one check has found."""
+
+import msgspec
+
+
+class Finding(msgspec.Struct):
+    """Its fields are public, as the output of `--json`."""
+
+    status: str  # "ok", "warning" or "problem"
+    check: str
+    detail: str
+    advice: str = ""

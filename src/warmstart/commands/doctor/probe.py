@@ -1,0 +1,85 @@
+"""Tries the probe, and each of its hooks, in the command's Python."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from warmstart.commands.doctor.finding import Finding
+from warmstart.plan.plan import Plan
+from warmstart.probe.hooks import Kind
+from warmstart.probe.versions import CHECKED
+from warmstart.supervisor.channel import Channel, Message
+
+_IMPORT_PATIENCE = 600
+_EXERCISE = "from _warmstart_probe import trials; trials.main()"
+
+
+def versions(plan: Plan) -> Iterator[Finding]:
+    packages = plan.interpreter.factors() if plan.interpreter else {}
+    for package, checked in CHECKED.items():
+        found = (packages.get(f"package:{name}") for name in checked.distributions)
+        version = next(filter(None, found), "").partition(" ")[0]
+        if version and not checked.covers(version):
+            known = checked.first + f" to {checked.last}" * (checked.last != checked.first)
+            detail = f"{package} {version} is outside the releases that were checked, {known}"
+            advice = "its hooks may fit and yet miss new work; try a cold and a strict start"
+            yield Finding("warning", "versions", detail, advice)
+
+
+def trials(plan: Plan) -> Iterator[Finding]:
+    if plan.interpreter is None:
+        yield Finding("problem", "probe", "no Python was found", "name yours: doctor -- COMMAND")
+        return
+    heard: dict[str, dict[str, Message]] = {}
+
+    def listen(event: Message) -> None:
+        events = heard.setdefault(event.event, {})
+        if event.what not in events or (event.kind and Kind(event.kind).is_vital):
+            events[event.what] = event  # of two hooks on one function, the one that matters more
+
+    python, give_up = plan.interpreter.executable, time.monotonic() + _IMPORT_PATIENCE
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Channel()) as channel:
+        (scratch := Path(folder, f"runs/{os.urandom(6).hex()}")).mkdir(parents=True)
+        channel.listen(scratch / "socket")
+        environ, null = plan.environment(Path(folder), scratch / "socket"), subprocess.DEVNULL
+        argv = [python, "-c", _EXERCISE]
+        with subprocess.Popen(argv, env=environ, stdin=null, stdout=null, stderr=null) as trial:
+            while trial.poll() is None and time.monotonic() < give_up:
+                for received in channel.receive(0.05):
+                    if isinstance(received, tuple) and received[1]:
+                        listen(received[1])
+                        channel.detach(received[0]).close()
+            trial.kill()
+    has_ended = not trial.returncode
+    yield from _hooks(heard.get("unhooked", {}), heard.get("drifted", {}))
+    if not has_ended:
+        yield Finding(
+            "problem", "probe", f"it did not run to its end in {python}", "use Python 3.9+"
+        )
+        return
+    for what in heard.get("untried", ()):
+        yield Finding("warning", "probe", f"cannot {what}", "its hooks were not all tried")
+    if frameworks := heard.get("framework"):
+        yield Finding("ok", "probe", f"tried {', '.join(frameworks)} in {python}")
+    else:
+        yield Finding(
+            "warning", "probe", f"{python} has no framework", "name yours: doctor -- COMMAND"
+        )
+
+
+def _hooks(unhooked: Mapping[str, Message], drifted: Mapping[str, Message]) -> Iterator[Finding]:
+    advice = "use a version that docs/compilers.md lists"
+    for name, event in unhooked.items():
+        detail = f"cannot hook {name} ({event.reason})"
+        if Kind(event.kind).is_vital:
+            yield Finding("problem", "probe", detail, f"strict runs will fail; {advice}")
+        else:
+            yield Finding("warning", "probe", detail, f"runs will lack a {event.kind}; {advice}")
+    for name, event in drifted.items():
+        if name not in unhooked:
+            detail = f"{name} has changed ({event.reason})"
+            yield Finding("warning", "probe", detail, f"its hook passes that on; or {advice}")
