@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +13,11 @@ from warmstart.store.interface import CHUNK, StoreError
 
 
 @pytest.fixture
-def here(cluster, bucket, monkeypatch):
+def here(cluster, bucket, only_variables):
     """Opens the cluster's store in this process, with any other variables."""
 
     def open_it(**variables):
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, value in (cluster.env | variables).items():
-            monkeypatch.setenv(name, value)
+        only_variables(cluster.env | variables)
         return open_store(cluster.env["WARMSTART_STORE"])
 
     return open_it

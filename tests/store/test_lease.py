@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from warmstart.store import open_store
-from warmstart.store.lease import ONE_IN, TAKEOVER_AFTER, Claim, Ending, Lease
+from warmstart.store.bounded import Bounded
+from warmstart.store.directory import Directory
+from warmstart.store.interface import StoreError, Transient
+from warmstart.store.lease import ONE_IN, RENEW_EVERY, TAKEOVER_AFTER, Claim, Ending, Lease
 
 
 @pytest.fixture
@@ -105,3 +108,90 @@ def test_a_crowd_backs_off_further_than_a_few(tmp_path, monkeypatch):
     for number in range(10_000 // ONE_IN):
         (tmp_path / f"v1/leases/k/1.{number}").touch()
     assert 30 <= waiter().pause(0) <= 60
+
+
+class Mountpoint(Directory):
+    """As it is without `--allow-delete`: a file can be made, and nothing else."""
+
+    def put(self, name, chunks):
+        if not self.create(name, b"".join(chunks)):
+            self.delete(name)
+
+    def delete(self, name):
+        raise StoreError("operation not permitted")
+
+
+class Cached(Directory):
+    """One host's mount of a bucket, as by gcsfuse: it lists afresh, and reads a name only once."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self._cache = {}
+
+    def get(self, name, start=0, stop=None):
+        if name not in self._cache:
+            self._cache[name] = b"".join(super().get(name))
+        yield self._cache[name][start:stop]
+
+    def may_lag(self):
+        return True
+
+
+@pytest.mark.parametrize("backend", [Mountpoint, Cached])
+def test_a_lease_whose_rewrites_fail_or_do_not_show_moves(tmp_path, backend):
+    clock, warnings = Clock(0), []
+    holder, waiter, borrower = (
+        Lease(Bounded(backend(tmp_path)), "key", name, clock=clock) for name in "abc"
+    )
+    holder.warn = warnings.append
+    assert (holder.claim(), waiter.claim()) == (Claim.WON, Claim.BUSY)
+    term = holder.term
+
+    for _ in range(30):
+        clock.now += RENEW_EVERY
+        holder.renew()
+        assert waiter.has_no_news() or waiter.claim() is Claim.BUSY
+        assert borrower.lasts(term)
+    assert len(warnings) == (backend is Mountpoint)
+    assert backend is Mountpoint or len([*tmp_path.glob("v1/leases/key/[0-9]*")]) <= 3
+
+    holder.release(Ending.FAILED)
+    assert (waiter.claim(), borrower.lasts(term)) == (Claim.FAILED, False)
+
+
+def test_a_lease_that_moved_expires_and_its_holder_gives_way(tmp_path):
+    clock, said = Clock(0), []
+    holder, waiter, borrower = (
+        Lease(Bounded(Mountpoint(tmp_path)), "key", name, clock=clock) for name in "abc"
+    )
+    holder.claim()
+    holder.renew()
+    holder.warn = waiter.tell = said.append
+    assert (waiter.claim(), borrower.lasts(holder.term)) == (Claim.BUSY, True)
+
+    clock.now += TAKEOVER_AFTER
+
+    assert (borrower.lasts(holder.term), waiter.claim()) == (False, Claim.WON)
+    holder.renew()
+    assert not holder.held
+    assert said == [
+        "a was not seen to renew its lease; this run takes over",
+        "another run has taken over the lease, and may compile too",
+    ]
+
+
+def test_renewals_that_fail_for_long_enough_to_lose_it_are_told(store, monkeypatch):
+    def fail(*_):
+        raise Transient("no answer")
+
+    clock, warnings = Clock(0), []
+    holder = Lease(store, "key", "holder", clock=clock)
+    holder.warn = warnings.append
+    holder.claim()
+    monkeypatch.setattr(store, "put", fail)
+
+    holder.renew()
+    assert warnings == []
+    clock.now += TAKEOVER_AFTER
+    holder.renew()
+    assert warnings == ["the lease is not renewed, so other runs may compile too: no answer"]
