@@ -219,7 +219,7 @@ class Fleet:
 
     def _collect(self, max_size):
         with contextlib.suppress(StoreError):
-            list(gc.Collector(self.store, dry_run=False).collect(max_size, None))
+            list(gc.Collector(self.store, dry_run=False).collect(max_size, None, None))
 
     # The invariants.
 
