@@ -31,6 +31,12 @@ def of_all(field: str) -> list[str]:
     return [pattern for compiler in COMPILERS.values() for pattern in getattr(compiler, field)]
 
 
+def too_late() -> list[str]:
+    """What would stay where it is, if this process moved to another workspace now."""
+    records = [record for name, record in COMPILERS.items() if name in sys.modules]
+    return [late for record in records if (late := record.too_late())]
+
+
 def confine() -> None:
     """Before a framework loads, undo what a wrapper script or the program did to the variables."""
     # Inductor's workers are told where to write by their parent, and must obey it.

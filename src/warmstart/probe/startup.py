@@ -65,8 +65,7 @@ def attach(changes: dict[str, str | None]) -> list[str]:
         from .repairs import huggingface_hub
 
         huggingface_hub.rebind()
-    records = [record for name, record in catalogue.COMPILERS.items() if name in imported]
-    return [late for record in records if (late := record.too_late())]
+    return catalogue.too_late()
 
 
 def _before_framework(spec: ModuleSpec) -> None:
@@ -87,7 +86,7 @@ def _show_presence(_: ModuleSpec) -> None:
 def _prepare(framework: ModuleSpec) -> None:
     import importlib
 
-    from . import caches, catalogue, hooks
+    from . import caches, catalogue, groups, hooks
 
     _show_presence(framework)
     if framework.name in catalogue.HOOKED_LATER and not caches.uses_digests():
@@ -97,6 +96,8 @@ def _prepare(framework: ModuleSpec) -> None:
         if os.path.isdir(path) or os.path.exists(f"{path}.py"):
             importlib.import_module(f".{folder}.{framework.name}", __package__)
     hooks.install(framework)
+    if framework.name == "torch":
+        groups.watch()
     if record := catalogue.COMPILERS.get(framework.name):
         for module in record.read_again_by:
             imports.before_import(module, lambda _: catalogue.confine())

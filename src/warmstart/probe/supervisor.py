@@ -41,6 +41,8 @@ _LOCK_PATIENCE, _SILENCE = 10.0, 30.0
 
 _channel, _program = "", 0
 _strict: str | None = None
+# In a notebook it raises, so that the cell ends and the kernel does not.
+before_halt: Callable[[str], None] | None = None
 
 
 def read_variables() -> None:
@@ -138,6 +140,8 @@ def halt_if_strict(reason: str) -> None:
 
 
 def _halt(reason: str, status: int) -> None:
+    if before_halt:
+        before_halt(reason)
     with contextlib.suppress(OSError):
         os.write(2, f"warmstart: {reason}\n".encode())
     os._exit(status)  # an exception would be swallowed, by vLLM's loader among others
