@@ -5,6 +5,7 @@ As in real jobs, there is a collective inside the compile: it fails unless all r
 
 import datetime
 import json
+import os
 
 import torch
 import torch.distributed as dist
@@ -21,7 +22,12 @@ class MeetOtherRanks(custom_graph_pass.CustomGraphPass):
         return "meet"
 
 
-dist.init_process_group("gloo")
+place = {}
+for prefix in ("OMPI_COMM_WORLD", "PMI"):
+    if f"{prefix}_RANK" in os.environ:
+        place["rank"] = int(os.environ[f"{prefix}_RANK"])
+        place["world_size"] = int(os.environ[f"{prefix}_SIZE"])
+dist.init_process_group("gloo", **place)
 compiling, rank = dist.new_group(), dist.get_rank()
 config.post_grad_custom_post_pass = MeetOtherRanks()
 total = torch.compile(lambda x: (x + 1).sum())(torch.ones(8 * (rank + 1)))

@@ -1,4 +1,4 @@
-"""Real torchrun and Slurm. The workload fails unless all of its ranks are warm, or all cold."""
+"""Real launchers. The workload fails unless all of its ranks are warm, or all cold."""
 
 import json
 
@@ -60,6 +60,74 @@ def test_two_cold_jobs_both_finish_and_a_missing_part_hangs_nothing(cluster, tor
         part.unlink()
 
     assert compiles(torchrun(around_each_rank=True)) == [1, 1]
+
+
+def accelerate(cluster, node, port):
+    """The job's size is in its config file. With `--multi_gpu` it calls torchrun, on any device."""
+    config = cluster.shared / "accelerate.yaml"
+    config.write_text("distributed_type: MULTI_GPU\nnum_machines: 2\nnum_processes: 2\n")
+    place = f"--machine_rank={node}", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"
+    return ["accelerate", "launch", f"--config_file={config}", *place]
+
+
+def deepspeed(cluster, node, port):
+    (hosts := cluster.shared / "hostfile").write_text("first slots=1\nsecond slots=1\n")
+    place = f"--node_rank={node}", "--master_addr=127.0.0.1", f"--master_port={port}"
+    return ["deepspeed", f"--hostfile={hosts}", "--no_ssh", *place]
+
+
+def last_results(jobs):
+    lines = [line for job in jobs for line in job.finish().out.splitlines() if line[:1] == "{"]
+    return sorted((each["rank"], each["graphs_compiled"]) for each in map(json.loads, lines))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("launcher", [accelerate, deepspeed])
+def test_a_launcher_that_tells_only_its_ranks_makes_members(cluster, framework, launcher):
+    cluster.env["PATH"] = f"{framework('launchers')}:{cluster.env['PATH']}"
+    cluster.env["GLOO_SOCKET_IFNAME"] = "lo"
+
+    def job(*options):
+        port = free_port()
+        nodes = [cluster.run(*options, *launcher(cluster, n, port), RANKS) for n in range(2)]
+        results = last_results(nodes)
+        assert [each.report["factors"]["member"] for each in nodes] == ["0 of 2", "1 of 2"]
+        assert [each.report["warnings"] for each in nodes] == [[], []]
+        return results
+
+    assert job() == [(0, 1), (1, 1)]
+    assert job("--error-on-compile") == [(0, 0), (1, 0)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
+def test_the_ranks_of_mpirun_are_members_once_they_form_their_group(cluster, framework, mpi):
+    python, host = framework("vllm") / "python", cluster.host(network=False)
+    cluster.env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500", "GLOO_SOCKET_IFNAME": "lo"}
+    as_root = ["--allow-run-as-root", "--oversubscribe"] * (mpi == "openmpi")
+    own_disk = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"']
+
+    def job(*options):
+        rank = [*own_disk, host.work_dir, WARMSTART, "run", *options, python, RANKS]
+        ranks = cluster.start([framework(mpi) / "mpirun", *as_root, "-n", 2, *rank], on=host)
+        return last_results([ranks])
+
+    assert job() == [(0, 1), (1, 1)]
+    assert job("--error-on-compile") == [(0, 0), (1, 0)]
+
+
+def test_real_ranks_that_nothing_explains_are_told_of_member(cluster, framework):
+    code = f"""
+import sys, torch, torch.distributed as dist
+rank = int(sys.argv[1])
+dist.init_process_group("gloo", "tcp://127.0.0.1:{free_port()}", rank=rank, world_size=2)
+from _warmstart_probe import supervisor
+with supervisor.gate(): pass
+"""
+    cluster.env["GLOO_SOCKET_IFNAME"] = "lo"
+    argv = "--wait=0", framework("vllm") / "python", "-c", code
+    for job in [cluster.run(*argv, rank) for rank in range(2)]:
+        assert "has 1 of a group's 2 ranks" in job.finish().err
 
 
 @pytest.mark.long

@@ -6,9 +6,32 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from warmstart.engines.command import ALONE, Member
+from warmstart.identity.programs import is_python
+from warmstart.probe.groups import described
 
 _is_loopback = re.compile(r"(?:\w+://)?(?:localhost|127\.|\[?::1|/)").match
+# These import torch themselves, and only then deal out ranks, by options or files of their own.
+_DEALERS = "accelerate", "accelerate-launch", "deepspeed", "ds"
+_DEALER_MODULES = "accelerate.commands.", "deepspeed.launcher."
+# A node's rank and the number of nodes: from torchrun, which accelerate calls, and from DeepSpeed.
+_OF_A_NODE = ("GROUP_RANK", "GROUP_WORLD_SIZE"), ("CROSS_RANK", "CROSS_SIZE")
+# A process's rank and their number: from Open MPI, and from MPICH with its descendants.
+_OF_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE")
+_OF_A_POD = (("LWS_WORKER_INDEX", "LWS_GROUP_SIZE"),)
+
+
+class Group(msgspec.Struct, frozen=True):
+    """Of `torch.distributed`, as a process that is about to form it tells."""
+
+    address: str
+    rank: int
+    size: int
+    pid: int = 0
+    is_spawned: bool = False  # by multiprocessing, so its run has other processes
+    can_move: bool = True  # none of its compilers is bound to a workspace yet
 
 
 def parse(text: str) -> Member:
@@ -59,15 +82,48 @@ def of_rank(node: Member, environ: Mapping[str, str]) -> Member:
 
 def of_process_group(arguments: Mapping[str, Any], environ: Mapping[str, str]) -> Member:
     """From a call of `torch.distributed.init_process_group`."""
-    rank, size = arguments.get("rank", -1), arguments.get("world_size", -1)
-    if rank < 0 or size < 0:
+    if arguments.get("rank", -1) < 0 or arguments.get("world_size", -1) < 0:
         return of_environment(environ)
-    address = arguments.get("init_method") or "env://"
-    if hasattr(arguments.get("store"), "host"):
-        address = f"{arguments['store'].host}:{arguments['store'].port}"
-    elif address == "env://":
-        address = f"{environ.get('MASTER_ADDR')}:{environ.get('MASTER_PORT')}"
+    address, rank, size = described(arguments, environ)
     return Member(meeting_at(address), rank, size)
+
+
+def deals_ranks(argv: Sequence[str]) -> bool:
+    """Whether it is a launcher whose job shows only in the variables that it gives its ranks."""
+    at = 1 if is_python(Path(argv[0]).name) else 0
+    program = next((word for word in argv[at:] if not word.startswith("-")), "")
+    is_module = "-m" in argv[:3] and program.startswith(_DEALER_MODULES)
+    return is_module or Path(program).name in _DEALERS
+
+
+def has_siblings(environ: Mapping[str, str]) -> bool:
+    """Whether it was started as one of several. They may be a job, or replicas."""
+    return _place(environ, _OF_MPI + _OF_A_POD).has_peers
+
+
+def of_process(outer: Mapping[str, str], own: Mapping[str, str], group: Group | None) -> Member:
+    """What one process shows of its run, by its variables beside the run's, and by its group."""
+    dealt = [pair for pair in _OF_A_NODE if pair[0] not in outer]
+    meeting = meeting_at(own.get("MASTER_ADDR", ""), own.get("MASTER_PORT", ""))
+    node = _place(own, dealt, meeting)
+    if not group:
+        return node
+    if node.has_peers or not group.can_move:
+        return node if group.can_move else ALONE
+    # Each replica may have a group of its own, so it must be the one that spans the siblings.
+    mpi = _place(outer, _OF_MPI, meeting_at(group.address))
+    if (mpi.rank, mpi.size) == (group.rank, group.size) and node is ALONE and not group.is_spawned:
+        return mpi
+    leader = outer.get("LWS_LEADER_ADDRESS", "")
+    is_at_leader = leader and re.match(rf"(?:\w+://)?{re.escape(leader)}[.:]", group.address)
+    return _place(outer, _OF_A_POD, meeting_at(group.address)) if is_at_leader else ALONE
+
+
+def _place(environ: Mapping[str, str], pairs: Sequence[tuple[str, str]], job: str = "") -> Member:
+    for rank, size in pairs:
+        if rank in environ and size in environ:
+            return Member(job, number(environ[rank], 0), number(environ[size], 1))
+    return ALONE
 
 
 def of_torchrun(

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from warmstart import engines, probe
 from warmstart.engines import generic, hub, members, vllm
-from warmstart.engines.command import Command, Endpoint, Member, Model
+from warmstart.engines.command import ALONE, Command, Endpoint, Member, Model
 from warmstart.entries.policy import POLICY_VARIABLE
 from warmstart.identity import former
 from warmstart.identity.differences import Nearest, brief
@@ -47,6 +47,7 @@ class Introduction(msgspec.Struct, frozen=True):
     cores: int
     suffix: str
     interpreter: Interpreter
+    group: members.Group | None = None  # if it tells again, as it forms one
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -72,7 +73,9 @@ class Plan(msgspec.Struct, frozen=True):
         key = _key(command, environ, interpreter, host, settings)
         program = replace(_program(key, command, ""), is_guess=True)
         plan = cls(argv, environ, settings, command, interpreter, key, program)
-        return replace(plan, is_launcher=is_launcher(argv, environ), host=host)
+        is_placed = settings.member or plan.member.has_peers or command.model_cache
+        may_join = not is_placed and (members.deals_ranks(argv) or members.has_siblings(environ))
+        return replace(plan, is_launcher=may_join or is_launcher(argv, environ), host=host)
 
     def as_formerly(self) -> "Plan":
         """With the key that it had before warmstart knew some of its factors, or its engine."""
@@ -101,11 +104,16 @@ class Plan(msgspec.Struct, frozen=True):
             if has_own_rank:
                 member = members.of_rank(member, environ)
             elif not (member.has_peers or self.settings.member):
-                member = command.member
+                member = command.member if command.member.has_peers else self.member_by(told)
             settings = replace(self.settings, member=member)
             key = _key(command, environ, told.interpreter, host, settings)
         program = _program(key, command, told.suffix)
         return Plan(argv, environ, settings, command, told.interpreter, key, program)
+
+    def member_by(self, told: Introduction) -> Member:
+        """Only behind a launcher, since any other strict run is judged before it starts."""
+        is_open = self.is_launcher and not (self.member.has_peers or self.settings.member)
+        return members.of_process(self.environ, told.environ, told.group) if is_open else ALONE
 
     @property
     def member(self) -> Member:

@@ -44,7 +44,7 @@ class Opening:
     ) -> None:
         self._plan, self._policy, self._settings = plan, policy, plan.settings
         self._store, self._report, self._enter, self._clock = store, report, enter, clock
-        self.programs, self._served = Programs(plan), list[Program]()
+        self.programs, self._served = Programs(plan, report.warn), list[Program]()
         self.commits, self.model_use = ModelCommits(plan), ModelUse(plan)
         self._left: list[Workspace] = []  # which the command's first processes may still name
         self._is_joining = False
@@ -178,7 +178,15 @@ class Opening:
             self._report.warn("an earlier step has used the caches, so this run joins no job")
         # A strict run keeps to a snapshot that was made with no knowledge of the job.
         parts = self.restorer.snapshots.of(self._plan.key.plus("member", str(plan.member)).digest)
-        is_bound = self._settings.strict and self.ledger.read().build and not parts.list()
+        contents = self.ledger.read()
+        is_bound = (
+            self._settings.strict and (contents.build or contents.lenders) and not parts.list()
+        )
+        if is_bound and not contents.build:  # it has borrowed, and so may its job
+            lender = self.borrower.lenders.of(plan.program, needs_all=True)
+            is_bound = not (
+                lender and any(map(plan.program.is_kin_of, lender.manifest.programs.values()))
+            )
         return not (task.has_looked or is_bound)
 
     def _restore_own(self) -> Outcome:

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from warmstart.engines.members import deals_ranks
 from warmstart.identity.fit import UNSURE, Lookup, Program
 from warmstart.plan.plan import Introduction, Plan
 from warmstart.report.report import Compile
@@ -19,8 +20,9 @@ from warmstart.supervisor.timesheet import Timesheet
 class Programs:
     """Each is known by the id of its introduction. 0 is the command itself."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
         self._outer = self._torchrun = plan
+        self._warn, self._ranks = warn, frozenset[int]()  # the processes that have formed a group
         self.introductions: dict[int, str] = {}
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: frozenset[int] = frozenset()
@@ -37,6 +39,7 @@ class Programs:
             self.introductions[id] = message.value
         elif kind in ("gate", "compile"):
             self._at_work |= {message.program}
+            self._check_group(message)
             compile = Compile(message.compiler, message.what) if kind == "compile" else None
         elif kind == "miss" and not self.member:
             lookup = self._lookup(message.program, message.what, str(cache))
@@ -49,14 +52,20 @@ class Programs:
         self._unsure = {**self._unsure, UNSURE + cache: "yes"}
 
     def welcome(self, id: int, changes: Mapping[str, str]) -> dict[str, object]:
-        """The reply to an introduction. torchrun's processes make their own, to tell their rank."""
+        """The reply to an introduction. A launcher's ranks make their own, to tell their place."""
         del self.introductions[id]
-        is_inherited = id not in self._plans or self._plans[id].member.rank is not None
+        plan = self._plans.get(id)
+        is_dealer = plan and self._outer.is_launcher and not self.member and deals_ranks(plan.argv)
+        is_inherited = not (is_dealer or (plan and plan.member.rank is None))
         return {"program": id, "set": changes, "is_inherited": is_inherited}
 
     def meet(self, id: int) -> Plan:
         # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
         told = msgspec.convert(json.loads(self.introductions[id]), Introduction)
+        if told.group:
+            self._ranks |= {told.group.pid}
+            if not self._outer.member_by(told).has_peers:  # so there is nothing new
+                return next(reversed(self._plans.values()), self._outer)
         plan = (self._torchrun if "GROUP_RANK" in told.environ else self._outer).inside(told)
         self._torchrun = plan if plan.member.rank is None else self._torchrun
         self._plans = {**self._plans, id: plan}
@@ -81,6 +90,16 @@ class Programs:
         unknown = Program({"program": "unknown"})  # so that its folders fit no one
         programs = [plans[id].program if id in plans else unknown for id in sorted(ids)]
         return tuple(replace(each, factors={**each.factors, **self._unsure}) for each in programs)
+
+    def _check_group(self, message: Message) -> None:
+        """By the time that one rank compiles, all of this run's have formed their group."""
+        settings, here = self._outer.settings, len(self._ranks)
+        is_alone = not (self.member or settings.member or settings.strict)
+        if is_alone and message.pid in self._ranks and here < message.ranks:
+            self._warn(
+                f"this run has {here} of a group's {message.ranks} ranks, but is no member of a "
+                "job, so they may wait for each other; give each run --member JOB:RANK/SIZE"
+            )
 
     def _lookup(self, id: int, path: str, cache: str) -> Lookup | None:
         for root in (cache, os.path.realpath(cache)) if path and id in self._plans else ():
