@@ -59,6 +59,32 @@ for key in "ab":
     assert len(set(cluster.start([sys.executable, "-c", code]).finish().out.split())) == 2
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "@warmstart.activate()\ndef main(): toy()\nmain(); main()",
+        "with contextlib.ExitStack() as stack: stack.enter_context(warmstart.activate()); toy()",
+        "block = warmstart.activate(); block.__enter__(); toy(); block.__exit__(None, None, None)",
+        "warmstart.activate().start(); toy()",
+        "warmstart.activate().start(); os.fork() or sys.exit(); os.wait(); toy()",
+    ],
+)
+def test_in_each_way_to_use_it_all_is_published_when_the_program_ends(cluster, use):
+    code = "import contextlib, os, runpy, sys, warmstart\n"
+    code += f"def toy():\n  with contextlib.suppress(SystemExit): {TOY}\n{use}"
+
+    job = cluster.start([sys.executable, "-c", code]).finish()
+
+    assert len(cluster.snapshots()) == 1
+    assert "has done nothing" not in job.err
+
+
+@pytest.mark.parametrize("use", ["warmstart.activate()", "kept = warmstart.activate()"])
+def test_one_that_is_never_entered_says_so(cluster, use):
+    job = cluster.start([sys.executable, "-c", f"import warmstart; {use}"]).finish()
+    assert job.err.count("activate() has done nothing") == 1
+
+
 def test_an_exception_publishes_nothing(cluster, script):
     script(env={"TOY_STATUS": "3"}).finish(3)
     assert cluster.snapshots() == []
@@ -118,6 +144,19 @@ def test_a_block_outlives_its_supervisor(script, go):
 
     assert builder.result["compiled"] == ["main"]
     assert builder.err.endswith("the supervisor has died; what was compiled may not be published\n")
+
+
+def test_what_the_supervisor_was_asked_decides_whether_its_death_is_an_error(cluster, script):
+    log = cluster.env["WARMSTART_DEBUG_LOG"] = str(cluster.shared / "log")
+    kill = f"os.kill(int(open({log!r}).readlines()[-1].split()[1]), 9)"
+    late = script(f"os.environ['WARMSTART_OFFLINE'] = '1'; {kill}")
+    assert "the supervisor has died;" in late.finish().err
+
+    # Only the supervisor sees this variable, as only it sees a config file.
+    before = """run, more = subprocess.run, {"WARMSTART_OFFLINE": "1"}
+subprocess.run = lambda *args, env, **rest: run(*args, env=env | more, **rest)"""
+    job = script(kill, before=before).finish(1)
+    assert "RuntimeError: warmstart: the supervisor has died" in job.err
 
 
 def test_the_programs_pythonpath_is_not_the_supervisors(script, site):

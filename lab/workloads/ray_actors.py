@@ -1,9 +1,11 @@
 """Compile one model on a Ray cluster of two nodes, and print PyTorch's counts as JSON.
 
-ray_actors.py ADDRESS actors|serve|ranks STORE, or with no arguments just compile it here.
+ray_actors.py ADDRESS actors|serve|ranks|hooks STORE, or with no arguments just compile it here.
 """
 
 import json
+import os
+import subprocess
 import sys
 
 
@@ -21,12 +23,47 @@ class Model:
         return counters["inductor"]["fxgraph_cache_miss"]
 
 
+class Hooked(Model):
+    def __call__(self):
+        return [super().__call__(), os.environ.get("HOOK")]
+
+    def start_engine(self, address):
+        """As vLLM's engine does under ray.serve.llm: a new job, with the replica's runtime_env."""
+        import ray
+
+        code = (
+            "import json, os, ray, sys; ray.init(sys.argv[1], runtime_env=json.loads(sys.argv[2]));"
+            "task = lambda: [sys.modules['faulthandler'].is_enabled(), __import__('torch') and "
+            "'/warmstart-' in os.environ['TORCHINDUCTOR_CACHE_DIR']];"
+            "print(json.dumps(ray.get(ray.remote(task).options(num_cpus=0).remote())))"
+        )
+        env = json.dumps(ray.get_runtime_context().runtime_env)
+        out = subprocess.check_output([sys.executable, "-c", code, address, env], text=True)
+        return json.loads(next(line for line in out.splitlines() if line.startswith("[")))
+
+
+def with_hooks(ray, address, env):
+    """Another setup hook: beside ours, in the job above ours, and as a library sets it."""
+    hook = {"worker_process_setup_hook": lambda: os.environ.update(HOOK="ran")}
+    actor, results = ray.remote(Hooked).options, []
+    for of_job, of_actor in (env | hook, {}), (hook, env):
+        with ray.init(address, runtime_env=of_job):
+            results.append(
+                ray.get(actor(num_cpus=1, runtime_env=of_actor).remote().__call__.remote())
+            )
+    with ray.init(address):
+        replica = actor(runtime_env=env | {"worker_process_setup_hook": "faulthandler.disable"})
+        return [*results, ray.get(replica.remote().start_engine.remote(address))]
+
+
 def on_ray(address, kind):
     import ray
 
     import warmstart
 
     env = warmstart.ray.runtime_env(store=sys.argv[3], key={"app": "lab"})
+    if kind == "hooks":
+        return with_hooks(ray, address, env)
     if kind == "serve":
         from ray import serve
 

@@ -44,6 +44,14 @@ def test_actors_that_form_a_group_do_not_wait_for_each_other(cluster, ray):
 
 
 @pytest.mark.long
+def test_another_setup_hook_runs_too(ray):
+    _, compiles = ray()
+
+    # Ray enables faulthandler in every worker, and the last hook disables it.
+    assert compiles("hooks") == [[1, "ran"], [0, "ran"], [False, True]]
+
+
+@pytest.mark.long
 def test_compile_builds_on_each_kind_of_node_what_the_actors_need(cluster, ray):
     host, compiles = ray(unlike=True)
     options = ["--key", "app=lab", "--ignore", "command", "--ignore", "script:*"]

@@ -6,18 +6,20 @@ import sys
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from warmstart import debug
 from warmstart.cli import options, sources
 from warmstart.commands.attach import attach
 from warmstart.errors import WarmstartError
+from warmstart.plan.settings import OnCompile
 from warmstart.process.memory import use_one_heap
 from warmstart.supervisor.channel import send
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
 @options.of_a_run
-@click.option("--worker", is_flag=True)
+@click.option("--lasting", is_flag=True)
 @click.option("--process", type=int)
 @options.command
 @click.pass_obj
@@ -25,7 +27,7 @@ def _attach(
     link: socket.socket,
     /,
     command: tuple[str, ...],
-    worker: bool,
+    lasting: bool,
     process: int,
     error_on_compile: bool,
     on_compile: str | None,
@@ -35,12 +37,11 @@ def _attach(
     # How the process was launched is its launcher's affair. A script still counts by its content.
     ignore += ("command", "option:*") if command[1:] else ("command", "option:*", "script:*")
     mode = options.compile_mode(error_on_compile, on_compile)
-    attach(
-        options.plan(command, on_compile=mode, ignore=ignore, **rest),
-        link,
-        process,
-        is_worker=worker,
-    )
+    is_strict = mode in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
+    send(link, {"has_guarantee": is_strict or rest["offline"]})  # before anything else can fail
+    plan = options.plan(command, on_compile=mode, ignore=ignore, **rest)
+    # It is the program itself, and joins a job by starting its supervisor anew.
+    attach(replace(plan, is_launcher=False), link, process, is_lasting=lasting)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""`warmstart.activate`: what `run` gives, for a process that has already started."""
+"""Starts a supervisor beside this process. `commands/attach.py` is the other end."""
 
 import contextlib
 import functools
@@ -10,16 +10,18 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 
 from warmstart import probe
+from warmstart.activation import notebook
 from warmstart.console import say
-from warmstart.engines.members import of_environment, of_process_group
+from warmstart.engines.members import of_process_group
 from warmstart.errors import cause
 from warmstart.probe import variables
+from warmstart.probe.supervisor import WRITES
 
 _PROBE = "_warmstart_probe"
 _SUPERVISOR = (
@@ -33,82 +35,38 @@ _is_no_choice = re.compile(r"/torchinductor_[^/]*$|/warmstart-[0-9a-f]{32}/").se
 _GUARANTEES = "WARMSTART_ERROR_ON_COMPILE", "WARMSTART_ON_COMPILE", "WARMSTART_OFFLINE"
 _OFF = {"", "0", "false", "f", "no", "n", "off", "allow", "warn"}
 
-StrPath = str | os.PathLike[str]
-
-
-@contextlib.contextmanager
-def activate(
-    *,
-    store: StrPath | None = None,
-    key: Mapping[str, object] | None = None,
-    ignore: Sequence[str] = (),
-    work_dir: StrPath | None = None,
-    wait: float | None = None,
-    member: str | None = None,
-    read_only: bool = False,
-    offline: bool = False,
-    on_compile: Literal["allow", "warn", "error"] | None = None,
-    allow_compile: Sequence[str] = (),
-    sign: StrPath | None = None,
-    trust: Sequence[StrPath] = (),
-    report: StrPath | None = None,
-    not_secret: Sequence[str] = (),
-    no_borrow: bool = False,
-) -> Iterator[None]:
-    """Share the compile caches of this process, and of those that it starts, within the block.
-
-    The arguments are the options of `warmstart run`, and default to its variables. Under
-    `warmstart run`, or within another such block, it does nothing. It raises RuntimeError where
-    `run` would fail.
-    """
-    options = as_options(locals())
-    if is_supervised():
-        yield
-        return
-    script = getattr(sys.modules["__main__"], "__file__", None) or ""
-    is_own = script.endswith(".py") and "-packages/" not in script  # not a kernel's, or a worker's
-    activation, succeeded = Activation(options, [script, *sys.argv[1:]] if is_own else []), False
-    try:
-        yield
-        succeeded = True
-    except SystemExit as leaving:
-        succeeded = not leaving.code
-        raise
-    finally:
-        activation.end(succeeded=succeeded)
-
-
-def as_options(arguments: Mapping[str, Any]) -> list[str]:
-    inspect.signature(activate).bind(**arguments)
-    options = []
-    for name, value in arguments.items():
-        option = f"--{name.replace('_', '-')}"
-        if isinstance(value, Mapping):
-            value = [f"{factor}={text}" for factor, text in value.items()]
-        if isinstance(value, bool):
-            options += [option] * value
-        elif value is not None:
-            is_many = isinstance(value, Sequence) and not isinstance(value, str)
-            options += [f"{option}={each}" for each in (value if is_many else [value])]
-    return options
-
 
 def is_supervised() -> bool:
     return _PROBE in sys.modules and os.path.exists(os.environ.get(variables.CHANNEL, ""))
 
 
-class Activation:
+class Attachment:
     """Starts a supervisor for this process, and loads the probe into it."""
 
     def __init__(self, options: Sequence[str], script: Sequence[str]) -> None:
-        self._options, self._script = options, script
+        self._options, self._script = [*options], script
         self._link: socket.socket | None = None
         self._before: dict[str, str | None] = {}
+        self._undo = contextlib.ExitStack()
+        # Until a supervisor has answered, which also reads the config file.
+        given = {os.environ.get(name, "").strip().lower() for name in _GUARANTEES}
+        self._has_guarantee = bool(given - _OFF or {"--offline", "--on-compile=error"} & {*options})
+        self._is_placed = False
         os.register_at_fork(after_in_child=self._forget)
-        self._begin([])
-        is_given = "WARMSTART_MEMBER" in os.environ or any("--member=" in o for o in options)
-        if not (is_given or of_environment(os.environ).has_peers):
+        self._begin()
+        if not self._is_placed:
             _probe("imports").after_import("torch.distributed", self._watch_for_group)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether its supervisor lives. That speaks again only as it ends."""
+        with contextlib.suppress(OSError):
+            try:
+                if self._link:
+                    self._link.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return True
+        return False
 
     def end(self, *, succeeded: bool) -> None:
         """Returns once what was compiled is published."""
@@ -116,25 +74,41 @@ class Activation:
             return
         before, self._before = self._before, {}
         _probe("startup").attach(before)
-        with self._surviving("what was compiled may not be published"):
+        with self._undo, self._surviving("what was compiled may not be published"):
             with contextlib.suppress(OSError):
                 self._link.sendall(f"{json.dumps(succeeded)}\n".encode(), socket.MSG_NOSIGNAL)
             self._receive()
             self._forget()
 
-    def _begin(self, more: Sequence[str]) -> None:
-        with self._surviving("running without a shared cache"):
-            self._spawn(more)
-            changes = self._receive()["set"]
-        if not self._link:
-            return
-        self._before = {name: os.environ.get(name) for name in changes}
-        if late := ", ".join(_probe("startup").attach(changes)):
+    def _begin(self, *, may_be_late: bool = False) -> None:
+        with contextlib.ExitStack() as undo:
+            with self._surviving("running without a shared cache"):
+                self._spawn(undo.enter_context(notebook.relay()))
+                self._has_guarantee = self._receive()["has_guarantee"]
+                start = self._receive()
+            if not self._link:
+                return
+            if notebook.shell():
+                undo.callback(notebook.after_each_cell(self._after_cell))
+                undo.callback(setattr, _probe("supervisor"), "before_halt", None)
+                _probe("supervisor").before_halt = notebook.refusal_in_this_process()
+            self._undo = undo.pop_all()
+        self._is_placed = start["is_placed"]
+        self._before = {name: os.environ.get(name) for name in start["set"]}
+        if (late := ", ".join(_probe("startup").attach(start["set"]))) and not may_be_late:
             message = f"activate() came too late for {late}; call it earlier"
             if variables.STRICT in os.environ:
                 self.end(succeeded=False)
                 raise RuntimeError(message)
             say(message)
+
+    def _after_cell(self, error: BaseException | None) -> None:
+        """After an interrupted compile nothing is sealed, until a new run has cleared its files."""
+        writes = Path(os.environ.get(variables.WORKSPACE, ""), WRITES)
+        if isinstance(error, KeyboardInterrupt) and self._link and any(writes.glob("*")):
+            self.end(succeeded=False)
+            say("a compile was interrupted; its files are dropped, and sharing goes on")
+            self._begin(may_be_late=True)
 
     @contextlib.contextmanager
     def _surviving(self, consequence: str) -> Iterator[None]:
@@ -145,22 +119,22 @@ class Activation:
             self._forget()
             if not isinstance(error, OSError):
                 raise
-            given = {os.environ.get(name, "").strip().lower() for name in _GUARANTEES}
-            if given - _OFF or {"--offline", "--on-compile=error"} & {*self._options}:
+            if self._has_guarantee:
                 raise RuntimeError(f"warmstart: {cause(error)}") from error
             say(f"{cause(error)}; {consequence}")
 
-    def _spawn(self, more: Sequence[str]) -> None:
+    def _spawn(self, messages: int | None) -> None:
         self._link, theirs = socket.socketpair()
         self._link.settimeout(None)
-        root = Path(__file__).parent.parent
-        words = [str(root), str(theirs.fileno()), *self._options, *more, "--", sys.executable]
+        root = Path(probe.__file__).parents[2]
+        words = [str(root), str(theirs.fileno()), *self._options, "--", sys.executable]
         with theirs:
             subprocess.run(
                 [sys.executable, "-c", _SUPERVISOR, *words, *self._script],
                 env={name: v for name, v in os.environ.items() if not _is_no_choice(v)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
+                stderr=messages,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # an interrupt is for the program, which then tells it
             )
@@ -168,7 +142,8 @@ class Activation:
     def _receive(self) -> dict[str, Any]:
         assert self._link
         reply: dict[str, Any] = {"fault": "the supervisor has died"}
-        with contextlib.suppress(OSError, ValueError), self._link.makefile("rb") as lines:
+        # With no buffer, which would take the next line too.
+        with contextlib.suppress(OSError, ValueError), self._link.makefile("rb", 0) as lines:
             reply = json.loads(lines.readline())
         if "fault" in reply:
             raise OSError(reply["fault"])
@@ -192,7 +167,8 @@ class Activation:
                 given = inspect.signature(original).bind(*args, **kwargs).arguments
                 if (member := of_process_group(given, os.environ)).has_peers:
                     self.end(succeeded=True)
-                    self._begin([f"--member={member.job}:{member.rank}/{member.size}"])
+                    self._options.append(f"--member={member.job}:{member.rank}/{member.size}")
+                    self._begin()
                 # vLLM's Ray executor has by now copied its driver's variables over ours.
                 _probe("catalogue").confine()
             return original(*args, **kwargs)
