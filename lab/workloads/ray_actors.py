@@ -3,6 +3,7 @@
 ray_actors.py ADDRESS actors|serve|ranks|hooks STORE, or with no arguments just compile it here.
 """
 
+import copy
 import json
 import os
 import subprocess
@@ -46,7 +47,7 @@ def with_hooks(ray, address, env):
     """Another setup hook: beside ours, in the job above ours, and as a library sets it."""
     hook = {"worker_process_setup_hook": lambda: os.environ.update(HOOK="ran")}
     actor, results = ray.remote(Hooked).options, []
-    for of_job, of_actor in (env | hook, {}), (hook, env):
+    for of_job, of_actor in (copy.deepcopy(env) | hook, {}), (hook, env):  # Ray writes into it
         with ray.init(address, runtime_env=of_job):
             results.append(
                 ray.get(actor(num_cpus=1, runtime_env=of_actor).remote().__call__.remote())
