@@ -79,6 +79,50 @@ def test_a_strict_job_starts_from_a_snapshot_that_was_made_by_no_member(pair, ar
     assert (compiled(runs), members(runs)) == ([False, False], [None, None])
 
 
+@pytest.fixture
+def dealer(cluster):
+    """A toy `deepspeed`. Like the real one, it loads a framework before it starts its rank."""
+    path = cluster.shared / "deepspeed"
+    path.write_text(f"""#!{sys.executable}
+import os, subprocess, sys
+from _warmstart_probe import supervisor
+place = dict(CROSS_RANK=os.environ["NODE"], CROSS_SIZE=os.environ["NODES"], MASTER_ADDR="head")
+rank = [sys.executable, "{WORKLOADS}/toy.py"]
+sys.exit(subprocess.call(rank, env=os.environ | place | {{"TRITON_RANKS_OWN": "1"}}))
+""")
+    path.chmod(0o755)
+
+    def run(*options, nodes, args=()):
+        done = cluster.shared / next(names)
+        env = {"NODES": str(nodes), "TOY_HOLD_END": str(done)}
+        argv = [*options, path, *args]
+        runs = [cluster.run(*argv, env=env | {"NODE": str(n)}) for n in range(nodes)]
+        for each in runs:
+            each.says("holding")
+        done.touch()
+        return [each.finish() for each in runs]
+
+    return run
+
+
+def test_a_launcher_that_tells_only_its_ranks_makes_a_job_of_several_nodes(dealer):
+    assert members(dealer(nodes=1)) == [None]
+    assert members(dealer(nodes=2)) == ["0 of 2", "1 of 2"]
+    strict = dealer("--error-on-compile", nodes=2, args=["--lr=2"])
+    assert members(strict) == ["0 of 2", "1 of 2"]
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_its_ranks_that_join_no_job_borrow_as_its_children_always_did(cluster, dealer, nodes):
+    cluster.env["TOY_HASHED"] = "1"
+    for name in ("a", "b"):  # a start borrows the last, so only a miss finds the first
+        cluster.env["TOY_KERNELS"] = name
+        dealer("--member=none", "--no-borrow", nodes=1, args=[f"--lr={name}"])
+    cluster.env["TOY_KERNELS"] = "a b"
+
+    assert members(dealer("--error-on-compile", nodes=nodes)) == [None] * nodes
+
+
 def test_ranks_of_an_unknown_launcher_are_told_of_member_unless_they_have_it(pair):
     for each in pair(lambda _: {}):
         assert each.err.count("has 1 of a group's 2 ranks") == 1

@@ -9,6 +9,8 @@ WORKSPACE = PREFIX + "WORKSPACE"
 PYTHON = PREFIX + "PREFIX"
 # Set by a process that has introduced itself, for its descendants: its number and its `sys.prefix`.
 PROGRAM = PREFIX + "PROGRAM"
+# In its place, by a launcher whose ranks are to introduce themselves: its number.
+DEALER = PREFIX + "DEALER"
 # Set when the run must see every compile: "error" if none may ever go ahead.
 STRICT = PREFIX + "STRICT"
 # Set when a strict run starts from a snapshot whose compilers' keys hold no source digests.

@@ -85,6 +85,8 @@ class Opening:
         if plan.member.has_peers and not has_joined and self._may_join(plan, task):
             programs.member, self._is_joining = plan, plan.member.rank is not None
             again = e.Open() if self._is_joining else None
+        elif not programs.member:
+            programs.stay_alone(task.id)
         is_due = self._plan.is_launcher and self._settings.offline and not self._settings.strict
         findings = self.commits.require(plan) if is_due else []
         is_server, is_member = bool(programs.server), bool(programs.member)

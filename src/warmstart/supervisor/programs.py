@@ -8,9 +8,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from warmstart.engines.members import deals_ranks
+from warmstart.engines.members import deals_ranks, number
 from warmstart.identity.fit import UNSURE, Lookup, Program
+from warmstart.identity.programs import as_typed
 from warmstart.plan.plan import Introduction, Plan
+from warmstart.probe.variables import DEALER
 from warmstart.report.report import Compile
 from warmstart.supervisor.channel import Message
 from warmstart.supervisor.events import Request
@@ -23,6 +25,7 @@ class Programs:
     def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
         self._outer = self._torchrun = plan
         self._warn, self._ranks = warn, frozenset[int]()  # the processes that have formed a group
+        self._dealers, self._dealt_by = frozenset[int](), dict[int, Plan]()
         self.introductions: dict[int, str] = {}
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: frozenset[int] = frozenset()
@@ -54,25 +57,39 @@ class Programs:
     def welcome(self, id: int, changes: Mapping[str, str]) -> dict[str, object]:
         """The reply to an introduction. A launcher's ranks make their own, to tell their place."""
         del self.introductions[id]
-        plan = self._plans.get(id)
-        is_dealer = plan and self._outer.is_launcher and not self.member and deals_ranks(plan.argv)
-        is_inherited = not (is_dealer or (plan and plan.member.rank is None))
+        is_inherited = id not in self._plans or self._plans[id].member.rank is not None
+        if id in self._dealers:
+            changes, is_inherited = {**changes, DEALER: str(id)}, False
         return {"program": id, "set": changes, "is_inherited": is_inherited}
 
     def meet(self, id: int) -> Plan:
         # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
         told = msgspec.convert(json.loads(self.introductions[id]), Introduction)
+        outer, shows_job = self._outer, self._outer.member_by(told).has_peers
         if told.group:
             self._ranks |= {told.group.pid}
-            if not self._outer.member_by(told).has_peers:  # so there is nothing new
-                return next(reversed(self._plans.values()), self._outer)
-        plan = (self._torchrun if "GROUP_RANK" in told.environ else self._outer).inside(told)
+            if not shows_job:
+                return next(reversed(self._plans.values()), outer)
+        if outer.is_launcher and not self.member and deals_ranks(as_typed(told.argv or ["python"])):
+            self._dealers |= {id}
+        dealer = self._plans.get(number(told.environ.get(DEALER), -1))
+        if dealer and dealer.program.suffix == told.suffix:
+            self._dealt_by[id] = dealer
+            if not shows_job:
+                self.stay_alone(id)
+                return dealer
+        plan = (self._torchrun if "GROUP_RANK" in told.environ else outer).inside(told)
         self._torchrun = plan if plan.member.rank is None else self._torchrun
         self._plans = {**self._plans, id: plan}
         if plan.command.health and self.server in (None, self._outer):
             self.server = plan
         self.secrets = {**self.secrets, **plan.secrets}
         return plan
+
+    def stay_alone(self, id: int) -> None:
+        """A rank that joins no job is a part of its launcher's program, as any child is."""
+        if id in self._dealt_by:
+            self._plans = {**self._plans, id: self._dealt_by[id]}
 
     @property
     def introduced(self) -> list[Plan]:
