@@ -152,10 +152,8 @@ def test_what_the_supervisor_was_asked_decides_whether_its_death_is_an_error(clu
     late = script(f"os.environ['WARMSTART_OFFLINE'] = '1'; {kill}")
     assert "the supervisor has died;" in late.finish().err
 
-    # Only the supervisor sees this variable, as only it sees a config file.
-    before = """run, more = subprocess.run, {"WARMSTART_OFFLINE": "1"}
-subprocess.run = lambda *args, env, **rest: run(*args, env=env | more, **rest)"""
-    job = script(kill, before=before).finish(1)
+    (config := cluster.shared / "warmstart.toml").write_text("offline = true")
+    job = script(kill, env={"WARMSTART_CONFIG": str(config)}).finish(1)
     assert "RuntimeError: warmstart: the supervisor has died" in job.err
 
 
