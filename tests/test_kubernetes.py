@@ -1,74 +1,166 @@
-"""The manifests: their schemas, and their commands with the user and mounts that they ask."""
+"""The chart, as Helm renders it. tests/real/test_cluster.py installs it in a cluster."""
 
-import os
-import sys
+import json
+import subprocess
 
 import kubernetes_validate
 import pytest
 import yaml
 
-from cluster import ROOT, WARMSTART, WORKLOADS, free_port
-from users import READ_ONLY_ROOT, as_user, open_to_all
+from cluster import ROOT, WARMSTART
 
-MANIFESTS = {
-    document["kind"]: document
-    for file in (ROOT / "examples/kubernetes").iterdir()
-    for document in yaml.safe_load_all(file.read_text())
+RESOURCES = {"requests": {"cpu": 1, "memory": "1Gi"}}
+LEAST = {"image": "server:1", "command": ["vllm", "serve", "org/model"], "claim": "shared"}
+ACCESS = {
+    "writer": {"secret": "writes", "serviceAccount": "builder"},
+    "reader": {"secret": "reads", "serviceAccount": "replica"},
 }
-
-
-@pytest.mark.parametrize("kind", sorted(MANIFESTS))
-def test_a_manifest_fits_its_schema_and_a_misspelt_one_does_not(kind):
-    kubernetes_validate.validate(MANIFESTS[kind], "1.34", strict=True)
-    with pytest.raises(kubernetes_validate.ValidationError):
-        kubernetes_validate.validate(MANIFESTS[kind] | {"spek": {}}, "1.34", strict=True)
-
-
-def container_of(kind):
-    spec = MANIFESTS[kind]["spec"]
-    [container] = spec.get("jobTemplate", {"spec": spec})["spec"]["template"]["spec"]["containers"]
-    return container
-
-
-def test_the_job_builds_what_the_deployment_runs():
-    job, server = container_of("Job"), container_of("Deployment")
-    assert all(job[field] == server[field] for field in ("image", "args", "resources", "envFrom"))
+KINDS = [
+    {"name": "a100", "replicas": 0, "resources": RESOURCES, "nodeSelector": {"gpu": "a100"}},
+    {
+        "name": "h100",
+        "resources": RESOURCES | {"limits": {"nvidia.com/gpu": 2}},
+        "tolerations": [{"key": "gpu", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {}},
+        "runtimeClassName": "nvidia",
+    },
+]
+MOST = {
+    "nodeKinds": KINDS,
+    "pull": True,
+    "store": {"url": "oci://registry.example/cache", **ACCESS},
+    "signingSecret": "signing",
+    "gc": {"maxSize": "50 GB", "nodeSelector": {"pool": "small"}},
+    "serve": {"startupSeconds": 1_000_000, "strategy": {"type": "Recreate"}},
+    "env": {"WARMSTART_KEY": "team=search"},
+    "envFrom": [{"secretRef": {"name": "hub-token"}}],
+    "volumes": [{"name": "traffic", "configMap": {"name": "traffic"}}],
+    "volumeMounts": [{"name": "traffic", "mountPath": "/traffic"}],
+    "imagePullSecrets": [{"name": "images"}],
+    "podLabels": {"team": "search", "app.kubernetes.io/component": "mine"},
+    "podAnnotations": {"prometheus.io/scrape": "true"},
+}
+IN_S3 = {"claim": "", "store": {"url": "s3://bucket/cache", **ACCESS}}
 
 
 @pytest.fixture
-def pod(cluster, root):
-    (volume := cluster.shared / "volume").mkdir()
-    del cluster.env["WARMSTART_STORE"], cluster.env["WARMSTART_NO_BYTECODE"]
-    cluster.env["PATH"] = f"{WARMSTART.parent}:{cluster.env['PATH']}"
+def helm(framework):
+    def run(*argv, values):
+        argv = [framework("helm") / "helm", *argv, ROOT / "chart", "--values=-"]
+        given = json.dumps(LEAST | values)
+        env = {"KUBECONFIG": "/dev/null", "HOME": "/nonexistent"}
+        return subprocess.run(argv, input=given, env=env, capture_output=True, text=True)
 
-    def start(kind, args=(), env=None):
-        container = container_of(kind)
-        user = container["securityContext"]["runAsUser"]
-        assert container["securityContext"]["readOnlyRootFilesystem"]
-        os.chown(volume, user, user)
-        mounts = [
-            f"mount --bind -o {'ro' if each.get('readOnly') else 'rw'} {volume} {each['mountPath']}"
-            if each["name"] == "shared"
-            else f"mount -t tmpfs tmpfs {each['mountPath']}"
-            for each in container["volumeMounts"]
-        ]
-        setup = [open_to_all(), mounts[0], READ_ONLY_ROOT, *mounts[1:]]
-        host = cluster.host(setup=" && ".join(setup))
-        env = (
-            {"TMPDIR": "", "WARMSTART_WORK_DIR": ""} | MANIFESTS["ConfigMap"]["data"] | (env or {})
+    return run
+
+
+@pytest.fixture
+def render(helm):
+    """The manifests, by name."""
+
+    def render(values, release="app"):
+        done = helm("template", release, "--namespace=team", values=values)
+        assert done.returncode == 0, done.stderr
+        return {each["metadata"]["name"]: each for each in yaml.safe_load_all(done.stdout)}
+
+    return render
+
+
+def template_of(manifest):
+    return manifest["spec"].get("jobTemplate", manifest)["spec"]["template"]
+
+
+def containers_of(manifest):
+    spec = template_of(manifest)["spec"]
+    return spec.get("initContainers", []) + spec["containers"]
+
+
+def variables_of(container):
+    return {each["name"]: each["value"] for each in container["env"]}
+
+
+@pytest.mark.parametrize("values", [{}, MOST, IN_S3], ids=["volume", "registry", "s3"])
+def test_the_chart_is_clean_and_its_manifests_fit_their_schemas(helm, render, values):
+    assert (linted := helm("lint", "--strict", values=values)).returncode == 0, linted.stdout
+    manifests = render(values).values()
+    assert {each["kind"] for each in manifests} == {"Job", "Deployment", "Service", "CronJob"}
+    for manifest in manifests:
+        kubernetes_validate.validate(manifest, "1.34", strict=True)
+
+
+def test_warmstart_takes_the_options_that_the_chart_gives(render):
+    manifests = render(MOST)
+    for name in ("app-h100-compile", "app-h100", "app-gc"):
+        for container in containers_of(manifests[name]):
+            words = [word for word in container["command"][1:] if word != "--"]
+            subprocess.run([WARMSTART, *words, "--help"], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind["name"])
+def test_a_job_builds_what_its_replicas_run_and_where(render, kind):
+    manifests = render(MOST)
+    job, deployment = manifests[f"app-{kind['name']}-compile"], manifests[f"app-{kind['name']}"]
+    [builder] = containers_of(job)
+    assert builder["command"] == ["warmstart", "compile", "--tag", "team.app", "--"]
+    assert deployment["spec"].get("replicas") == kind.get("replicas")
+    for container in containers_of(deployment):
+        assert all(container[field] == builder[field] for field in ("image", "args", "envFrom"))
+        assert container["resources"] == builder["resources"] == kind["resources"]
+        assert variables_of(builder).items() - variables_of(container).items() == {
+            ("WARMSTART_SIGN", "/mnt/signing/key")
+        }
+    for field in ("nodeSelector", "tolerations", "affinity", "runtimeClassName"):
+        assert [template_of(each)["spec"].get(field) for each in (job, deployment)] == [
+            kind.get(field)
+        ] * 2
+
+
+def test_the_service_selects_all_replicas_and_no_other_pod(render):
+    manifests = render(MOST)
+    selector = manifests.pop("app")["spec"]["selector"].items()
+    labels = {name: template_of(each)["metadata"]["labels"] for name, each in manifests.items()}
+    assert {name for name in labels if selector <= labels[name].items()} == {"app-a100", "app-h100"}
+
+
+@pytest.mark.parametrize("values", [MOST, IN_S3 | {"nodeKinds": KINDS}], ids=["registry", "s3"])
+def test_only_writers_get_the_means_to_write(render, values):
+    manifests = render(values)
+    for name, side in (("h100-compile", "writer"), ("gc", "writer"), ("h100", "reader")):
+        text = json.dumps(manifests[f"app-{name}"])
+        assert {n for each in ACCESS.values() for n in each.values() if f'"{n}"' in text} == set(
+            ACCESS[side].values()
         )
-        return as_user(cluster, user, [*container["command"], *args], on=host, env=env)
-
-    return start
+        assert ('"key": "key"' in text) == ("signingSecret" in values and "compile" in name)
 
 
-def test_the_commands_run_with_a_toy_server(pod):
-    port = free_port()
-    toy = [sys.executable, WORKLOADS / "toy.py", "--port", port]
-    ready = {"WARMSTART_READY": f"http://127.0.0.1:{port}/health"}
-    pod("Deployment", toy, ready).finish(123)
+def test_long_names_are_cut_and_stay_apart(render):
+    names = render(MOST, release="a.long-name-" + "x" * 41)
+    assert len(names) == len(render(MOST))
+    assert all(len(name) <= 52 and "." not in name for name in names)
 
-    assert "proven" in pod("Job", toy, ready).finish().err
-    pod("CronJob").finish()
 
-    assert "cannot" not in pod("Deployment", toy, ready).says('"compiled": []').err
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"image": ""}, "image"),
+        ({"comand": ["vllm"]}, "comand"),
+        ({"command": "vllm serve org/model"}, "command"),
+        ({"command": ["vllm", "--max-model-len", 1_000_000]}, "command"),  # it would be 1e+06
+        ({"env": {"DEBUG": True}}, "DEBUG"),
+        ({"gc": {"keeplast": 3}}, "keeplast"),
+        ({"store": {"url": "bucket/cache"}}, "url"),
+        ({"store": {"writer": {"secrets": "x"}}}, "secrets"),
+        ({"claim": ""}, "there is no store"),
+        ({"nodeKinds": []}, "nodeKinds"),
+        ({"nodeKinds": [KINDS[0] | {"nodeselector": {}}]}, "nodeselector"),
+        ({"nodeKinds": [KINDS[0], KINDS[0]]}, "a100 twice"),
+        (
+            {"nodeKinds": [{"name": "a", "resources": {"limits": {"nvidia.com/gpu": 1}}}]},
+            "requests",
+        ),
+    ],
+)
+def test_a_mistake_in_the_values_is_named(helm, values, named):
+    done = helm("template", values=values)
+    assert done.returncode == 1
+    assert named in done.stderr
