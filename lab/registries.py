@@ -61,7 +61,8 @@ def registry(*, tls=False, tokens=False, s3=None):
 def _certificate(folder):
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     argv = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=lab"]
-    argv += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    argv += ["-addext", "subjectAltName=IP:127.0.0.1,IP:10.99.0.1"]  # and as pods see it
+    argv += ["-keyout", key, "-out", certificate]
     subprocess.run(argv, check=True, capture_output=True)
     return key, certificate
 
