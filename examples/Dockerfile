@@ -1,5 +1,7 @@
 # From the root of a clone: docker build -f examples/Dockerfile -t vllm-warmstart:0.1.0 .
-FROM vllm/vllm-openai:v0.32.0
+# Any base with Python 3.10 or later and uv will do.
+ARG BASE=vllm/vllm-openai:v0.32.0
+FROM $BASE
 
 # In an environment of its own, so that none of vLLM's packages changes.
 COPY pyproject.toml README.md LICENSE /opt/warmstart-source/

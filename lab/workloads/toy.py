@@ -17,6 +17,7 @@ from _warmstart_probe import catalogue, supervisor
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--port", type=int, help="serve; a request for /NAME needs that kernel")
+parser.add_argument("--host", default="127.0.0.1")
 parser.add_argument("--api-key")
 parser.add_argument("--size", default="1")
 args = parser.parse_args()
@@ -78,5 +79,5 @@ code = {name: kernel(name) for name in os.environ.get("TOY_KERNELS", "main").spl
 print(json.dumps({"compiled": compiled, "code": code}), flush=True)
 hold("TOY_HOLD_END")
 if args.port:
-    HTTPServer(("127.0.0.1", args.port), Handler).serve_forever()
+    HTTPServer((args.host, args.port), Handler).serve_forever()
 raise SystemExit(int(os.environ.get("TOY_STATUS", 0)))
