@@ -10,6 +10,7 @@ from warmstart.store.aws import abort_old_uploads
 from warmstart.workspace.eviction import MOST_IDLE
 
 DAY = 86_400
+STATS = f"warmstart-stats-{os.geteuid()}"
 
 
 def age(days, *paths):
@@ -74,7 +75,7 @@ def test_leftovers_and_entries_go_and_what_is_not_ours_stays(cluster, ask, build
     ours.append(snapshot.with_name(f".draft-{'a' * 16}"))
     kept = [snapshot.with_name("notes.txt"), cluster.store / "README", cluster.store / "v1/pins/x"]
     kept += [cluster.store / "v2/snapshots" / snapshot.parent.name / snapshot.name]
-    kept += files(cluster.store / "v1/index")
+    kept += [*files(cluster.store / "v1/index"), *files(cluster.store / "v1/stats")]
     in_progress = snapshot.with_name(f".draft-{'b' * 16}")
     for path in [*ours, *kept, in_progress]:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -119,7 +120,7 @@ def test_idle_workspaces_go_and_those_in_use_stay(cluster, ask, toy, go):
 
     go.touch()
     names = {path.name for path in host.path(host.work_dir).iterdir()}
-    assert names == {"warmstart-notes", f"warmstart-{busy.finish().report['key']}"}
+    assert names - {STATS} == {"warmstart-notes", f"warmstart-{busy.finish().report['key']}"}
 
 
 def test_idle_workspaces_are_bounded_without_gc(cluster, toy):
@@ -130,7 +131,7 @@ def test_idle_workspaces_are_bounded_without_gc(cluster, toy):
     for number in range(MOST_IDLE + 3):
         toy("--read-only", f"--key=n={number}", on=host).finish()
 
-    assert len(list(host.path(host.work_dir).iterdir())) == MOST_IDLE + 2
+    assert len({*os.listdir(host.path(host.work_dir))} - {STATS}) == MOST_IDLE + 2
     assert host.path(pulled).exists()
 
 

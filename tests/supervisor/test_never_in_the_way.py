@@ -35,6 +35,8 @@ def with_bug(cluster, target, *words, **options):
         "supervisor.gate:contended",
         "workspace.ledger:Ledger.seal",
         "transfer.publish:Publisher.upload",
+        "supervisor.tally:Tally._saved",
+        "report.history:note_on_host",
     ],
 )
 def test_a_bug_of_ours_costs_one_line(cluster, target):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from warmstart import debug
 from warmstart.console import printable, say
 from warmstart.errors import Refused, WarmstartError, cause
 from warmstart.plan.settings import Settings
@@ -33,7 +34,8 @@ def write_outputs(
     report: Report, settings: Settings, store: Bounded, *, has_ended: bool = False
 ) -> None:
     if (has_ended or not settings.proving) and (start := _start_of(report)):
-        _note(start, settings, store)
+        with counting(report):
+            _note(start, settings, store)
     report.store_requests, report.store_errors = store.requests, store.errors
     if settings.metrics:
         try:
@@ -59,6 +61,15 @@ def reporting(settings: Settings, store: Bounded) -> Iterator[Report]:
             lambda: write_outputs(report, settings, store, has_ended=True), DEADLINE
         ):
             say(f"gave up on writing the report or the metrics after {DEADLINE:g} s")
+
+
+@contextlib.contextmanager
+def counting(report: Report) -> Iterator[None]:
+    """No count is worth the command's status, or its report."""
+    try:
+        yield
+    except Exception as error:
+        report.warn(f"{debug.describe(error)}; `stats` may be off")
 
 
 def _start_of(report: Report) -> history.Start | None:

@@ -59,6 +59,11 @@ class Opening:
             workspace.close(vouches=vouches and not self._evidence.unexplained)
 
     @property
+    def is_open(self) -> bool:
+        """It may have a workspace, and yet have failed to open that."""
+        return hasattr(self, "borrower")
+
+    @property
     def _uses_store(self) -> bool:
         return not (self._settings.plain or self.programs.member)
 

@@ -8,6 +8,7 @@ from warmstart.errors import WarmstartError
 from warmstart.identity.differences import Difference, Nearest
 from warmstart.identity.series import subject
 from warmstart.plan.plan import Plan
+from warmstart.report.outputs import counting
 from warmstart.report.report import Report
 from warmstart.supervisor.state import State
 from warmstart.supervisor.tasks import Tasks
@@ -31,9 +32,12 @@ class Tally:
 
     def update(self, state: State, nearest: Nearest | None) -> None:
         """It looks at every file of the workspace, so call it beside the coordinator."""
+        if self._tasks.is_open:
+            with counting(self._report):
+                self._update(state, nearest)
+
+    def _update(self, state: State, nearest: Nearest | None) -> None:
         tasks, report = self._tasks, self._report
-        if not tasks.workspace:
-            return
         program = (*tasks.programs.at_work, self._plan.program)[0]
         report.command = subject(program.factors)
         report.has_borrowed = bool(tasks.borrower.taken)
