@@ -45,5 +45,5 @@ def sftp(home):
     )
     argv = [programs / "sshd", "-D", "-f", os.devnull, *(f"-o{each}" for each in settings)]
     # As root it would need a user and a directory of its own on this machine.
-    with servers._serving(["unshare", "--map-user=nobody", "--map-group=65534", *argv], port):
+    with servers.serving(["unshare", "--map-user=nobody", "--map-group=65534", *argv], port):
         yield f"sftp://nobody@127.0.0.1:{port}{home}/store"

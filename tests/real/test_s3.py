@@ -29,7 +29,7 @@ def without_keys(cluster):
     } | servers.SEALED
 
 
-def test_three_cold_hosts_compile_once_and_a_hit_takes_three_requests(cluster, s3, bucket, toy):
+def test_three_cold_hosts_compile_once_and_a_hit_takes_four_requests(cluster, s3, bucket, toy):
     jobs = [toy(SECONDS=2) for _ in range(3)]
     assert sorted(job.result["compiled"] for job in jobs) == [[], [], ["main"]]
 
@@ -37,7 +37,7 @@ def test_three_cold_hosts_compile_once_and_a_hit_takes_three_requests(cluster, s
         cluster.env["AWS_ENDPOINT_URL"] = proxy.endpoint
         fresh = toy()
         assert fresh.result["compiled"] == []
-    assert len(proxy.seen) == fresh.report["store_requests"] == 3
+    assert len(proxy.seen) == fresh.report["store_requests"] == 4
 
 
 @pytest.mark.long

@@ -99,5 +99,7 @@ def _note(start: history.Start, settings: Settings, store: Bounded) -> None:
     with contextlib.suppress(OSError):
         history.note_on_host(settings.work_dir, _noted)
     if not (settings.read_only or settings.plain or store.errors or is_registry(store.location)):
+        brief = store.within(_PATIENCE)
         with contextlib.suppress(StoreError):
-            history.note_in_store(store.within(_PATIENCE), _noted)
+            history.note_in_store(brief, _noted)
+        store.requests += brief.requests
