@@ -35,8 +35,9 @@ def is_healthy(cluster):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("doing", ["publish", "restore"])
-def test_a_kill_at_every_step(doing):
-    for step in itertools.count(1):
+@pytest.mark.parametrize("first", [1, 2, 3])  # so that the workers can share it
+def test_a_kill_at_every_step(doing, first):
+    for step in itertools.count(first, 3):
         with Cluster() as cluster:
             if doing == "restore":
                 start(cluster).finish()
