@@ -37,6 +37,7 @@ class Start:
     seconds: float
     compiles: int  # by the framework's own counter or log
     supervisor_mb: float = 0.0
+    cpu_seconds: float = 0.0
     phases: dict[str, float] = field(default_factory=dict)  # when each ended
 
 
@@ -91,6 +92,7 @@ def vllm(cluster, prefix, host, env=None, count=1):
     assert all("Paris" in server.complete() for server in servers)
     over.set()
     start.seconds = start.phases["first answer"] = time.monotonic() - began
+    start.cpu_seconds = sum(_cpu_seconds(server.job) for server in servers)
     start.compiles = sum(COMPILED in server.log for server in servers)
     for server in servers:
         server.job.stop()
@@ -98,6 +100,15 @@ def vllm(cluster, prefix, host, env=None, count=1):
             *(x for x in server.log.splitlines() if "warmstart: " in x), sep="\n", file=sys.stderr
         )
     return start
+
+
+def _cpu_seconds(job):
+    """Of all its processes, also those that have ended."""
+    first, total = psutil.Process(job.process.pid), 0.0
+    for each in [first, *first.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(each.cpu_times()[:4])
+    return total
 
 
 def _own_memory(job):

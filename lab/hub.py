@@ -1,12 +1,16 @@
 """A model hub on loopback, whose branches can move and whose downloads can fail or stall."""
 
+import contextlib
 import hashlib
 import json
+import math
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+_CHUNK = 1 << 20
 _API = re.compile(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+)(?:/(.+))?)?").fullmatch
 _FILE = re.compile(r"/([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)").fullmatch
 
@@ -18,6 +22,7 @@ class Hub:
         self.refused, self.stalled = set(), set()  # each a commit and a file
         self.go_on = threading.Event()
         self.is_stalling = False
+        self.rate = math.inf  # bytes a second, for each file
         self.has_history = True  # without it, any revision gets the newest commit of `main`
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
@@ -93,7 +98,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            began = time.monotonic()
+            with contextlib.suppress(ConnectionError):
+                for start in range(0, len(body), _CHUNK):
+                    time.sleep(max(0, began + start / self.server.hub.rate - time.monotonic()))
+                    self.wfile.write(body[start : start + _CHUNK])
 
     do_HEAD = do_GET
 

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -62,6 +63,7 @@ with contextlib.ExitStack() as stack:
 
         stack.enter_context(warmstart.activate(**json.loads(options)))
     compile_kernel()
+    print("holding" * ("HOLD" in os.environ), end="", file=sys.stderr, flush=True)
     while not os.path.exists(os.environ.get("HOLD", ".")):
         time.sleep(0.02)
     print(json.dumps(load(args.words[-1])))

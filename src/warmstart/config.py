@@ -22,7 +22,8 @@ _LARGEST = 1_000_000
 SECTIONS = "run", "compile", "pull", "gc"
 _FLAGS = {
     *("read-only", "offline", "error-on-compile", "force", "local-entries", "plain"),
-    *("no-borrow", "no-bytecode", "no-standby", "dry-run", "json"),
+    *("no-borrow", "no-bytecode", "no-standby", "no-prefetch", "no-readahead"),
+    *("dry-run", "json"),
 }
 _LISTS = {"key", "ignore", "allow-compile", "not-secret", "trust", "tag"}
 _PATHS = {"store", "work-dir", "sign", "trust", "requests", "report", "metrics", "debug-log"}

@@ -16,7 +16,7 @@ from warmstart.process.child import exit_as
 from warmstart.process.memory import use_one_heap
 
 _COMMANDS = (
-    *("run", "compile", "pull", "why", "stats", "ls", "show", "decode"),
+    *("run", "compile", "pull", "why", "timeline", "stats", "ls", "show", "decode"),
     *("verify", "gc", "pin", "unpin", "rm", "copy", "keygen", "doctor", "config"),
 )
 

@@ -27,6 +27,8 @@ from warmstart.store import absolute
 @options.no_borrow
 @options.no_bytecode
 @options.no_standby
+@options.no_prefetch
+@options.no_readahead
 @options.metrics
 @options.report
 @options.debug_log

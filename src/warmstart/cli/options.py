@@ -187,6 +187,12 @@ no_bytecode = _option(
 no_standby = _option(
     "--no-standby", is_flag=True, help="Do not start vLLM's engine and workers ahead of time."
 )
+no_prefetch = _option(
+    "--no-prefetch", is_flag=True, help="Do not download or read weights ahead of the command."
+)
+no_readahead = _option(
+    "--no-readahead", is_flag=True, help="Do not read modules and libraries ahead of the command."
+)
 metrics = _option("--metrics", _new_file, metavar="FILE", help="Write Prometheus metrics here.")
 debug_log = _option(
     "--debug-log", _new_file, metavar="FILE", help="Add each event and decision to this file."
@@ -218,7 +224,7 @@ def of_the_key(function: F) -> F:
 def of_a_run(function: F) -> F:
     """Those that `run` and `activate` have in common."""
     guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
-    sharing = not_secret, local_entries, no_borrow, no_bytecode
+    sharing = not_secret, local_entries, no_borrow, no_bytecode, no_prefetch, no_readahead
     for option in reversed([wait, *guarantees, *sharing, metrics, report, debug_log]):
         function = option(function)
     return of_the_key(function)

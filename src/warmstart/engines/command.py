@@ -67,6 +67,7 @@ class Command(msgspec.Struct, frozen=True):
     name: str = ""  # of what it runs, as opposed to how
     harmless: frozenset[str] = frozenset()  # those of its factors that reach no generated code
     model_cache: str = ""  # for an engine, where it keeps the code of its model
+    weights: Sequence[Model] = ()  # those that it is sure to read whole; a name may be a folder
 
     def __repr__(self) -> str:
         return "Command(...)"  # its settings may hold secrets

@@ -29,6 +29,11 @@ def is_on_hub(name: str) -> bool:
     return bool(is_model_name(name)) and not os.path.exists(name)
 
 
+def is_offline(environ: Mapping[str, str]) -> bool:
+    value = environ.get("HF_HUB_OFFLINE") or environ.get("TRANSFORMERS_OFFLINE", "")
+    return value.upper() in ("1", "ON", "YES", "TRUE")
+
+
 def home(environ: Mapping[str, str]) -> Path:
     user = environ.get("XDG_CACHE_HOME") or f"{environ.get('HOME', '~')}/.cache"
     return Path(os.path.expanduser(environ.get("HF_HOME") or f"{user}/huggingface"))

@@ -1,14 +1,18 @@
 """Downloads one commit of a model, and touches no reference. It runs in the command's Python.
 
 It reads the arguments of `download` as JSON, and prints the commit or the reason that it failed.
+With the argument `early` it runs beside a command, and fetches only weights.
 """
 
 import contextlib
+import fcntl
 import importlib
 import json
 import os
 import re
 import sys
+import tempfile
+import threading
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +25,7 @@ SHARD = re.compile(r"-(\d+)-of-(\d+)(?=\.[^/]*$)")
 _is_for_others = re.compile(r"(?:onnx|openvino|coreml|original|metal|runs|checkpoint-\d+)/").match
 _is_training_state = re.compile(r"(?:optimizer|scheduler|rng_state|training_args)\b").match
 _is_whole_model = re.compile(r"(?:pytorch_)?model\b|consolidated\b|.*\.gguf$").match
+_is_draft = re.compile(r"/blobs/\w+\.[0-9a-f]{8}\.incomplete$").search
 _AT_ONCE = 8  # as `snapshot_download` has it
 
 
@@ -51,6 +56,20 @@ def wanted(files: "list[str]", weights: bool, held: "Collection[str]" = ()) -> "
 
     settled = {part_of(name) for name in held if format_of(name)}
     return [n for n in own if is_wanted(n) and not (format_of(n) and part_of(n) in settled)]
+
+
+def is_weights(name: str) -> bool:
+    return name.endswith(LOADED)
+
+
+def certain(files: "Collection[str]") -> "list[str]":
+    """The weights that an engine's default loader takes. None if it has a choice of several."""
+    for ending in LOADED[:2]:
+        found = [name for name in files if name.endswith(ending) and "/" not in name]
+        if found := [name for name in found if not _is_training_state(name)]:
+            wholes = {SHARD.sub(r"-of-\2", name) for name in found}
+            return sorted(found) if len(wholes) == 1 else []
+    return []
 
 
 def part_of(name: str) -> "tuple[str, str]":
@@ -90,7 +109,41 @@ def download(model: "dict[str, Any]", held: "dict[str, list[str]]") -> str:
     return commit
 
 
-if __name__ == "__main__":
+def download_early(model: "dict[str, Any]") -> None:
+    """From the commit that the command will get, unless the branch moves in these seconds."""
+    hub, name = importlib.import_module("huggingface_hub"), model["name"]
+    default = importlib.import_module("huggingface_hub.constants").HF_HUB_CACHE
+    cache = os.path.expanduser(model["folder"] or default)
+    os.makedirs(cache, exist_ok=True)
+    # Without these locks the client uses a kind that outlasts a killed process.
+    with tempfile.TemporaryFile(dir=cache) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+    info = hub.model_info(name, revision=model["revision"])
+    present = [each.rfilename for each in info.siblings]
+    files = [file for file in model["files"] if file in present]
+    files = files or (certain(present) if model["weights"] else [])
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for each in files:
+            pool.submit(hub.hf_hub_download, name, each, revision=info.sha, cache_dir=cache)
+
+
+def _end_with_input() -> None:
+    """Newer clients download under a name of their own, from which no one would resume."""
+    os.read(0, 1)
+    for descriptor in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if _is_draft(path := os.readlink(f"/proc/self/fd/{descriptor}")):
+                os.unlink(path)
+    os._exit(1)
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["early"]:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/comm").write_text("warmstart-fetch")  # see `process/keeper.py`
+    orders = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with_input, daemon=True).start()
+    download_early(orders)
+elif __name__ == "__main__":
     try:
         print(download(*json.load(sys.stdin)))
     except Exception as error:

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from warmstart.engines.command import Model
 from warmstart.engines.hub import is_on_hub
 from warmstart.engines.hub_download import format_of
+from warmstart.engines.options import Options
 from warmstart.identity.key import Factors, file_fingerprint
 from warmstart.snapshot.checkouts import Checkout
 
 # In a model's folder, these decide the graph. Weights do not.
 _MODEL_FILES = ("config.json", "params.json", "*quant*.json", "*.py")
+_CHOOSE_FILES = {"--ignore-patterns", "--model-weights"}
 
 
 def local_factors(
@@ -47,6 +49,18 @@ def on_hub(wanted: Iterable[Model]) -> list[Model]:
         if is_on_hub(each.name):
             found.setdefault((each.name, each.revision, each.folder), each)
     return list(found.values())
+
+
+def read_whole(wanted: Iterable[Model], options: Options) -> list[Model]:
+    """None if a loader is named that picks other files, or reads past the page cache."""
+    formats = {values[-1] for name, values in options.items() if values and "load-format" in name}
+    if formats - {"auto", "safetensors"} or options.keys() & _CHOOSE_FILES:
+        return []
+    return [
+        replace(each, name=os.path.abspath(each.name)) if os.path.isdir(each.name) else each
+        for each in wanted
+        if each.weights and (os.path.isdir(each.name) or is_on_hub(each.name))
+    ]
 
 
 def of_checkout(checkout: Checkout) -> Model:

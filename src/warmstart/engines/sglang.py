@@ -62,18 +62,20 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
     counted = {name: values for name, values in options.items() if positive(name) not in IRRELEVANT}
     factors = {f"option:{name}": as_factor(values) for name, values in counted.items()}
     on_modelscope = environ.get("SGLANG_USE_MODELSCOPE", "").lower() in _TRUE
+    wanted = [] if on_modelscope else _models(options)
     return Command(
         launcher.factors | _model_factors(options) | factors,
         launcher.settings + as_settings(options),
         _health(options),
         first(options, "--api-key"),
-        [] if on_modelscope else _models(options),
+        models.on_hub(wanted),
         _member(options),
         name="sglang serve",
         harmless=frozenset(
             [*launcher.factors, *(f"option:{n}" for n in options.keys() & HARMLESS)]
         ),
         model_cache="sglang",
+        weights=models.read_whole(wanted, options),
     )
 
 
@@ -106,7 +108,7 @@ def _models(options: Options) -> list[Model]:
     )
     model = models.loaded(first(options, "--model-path"), revision, load_format, folder)
     tokenizer = models.named(first(options, "--tokenizer-path"), revision, weights=False)
-    return models.on_hub([*model, tokenizer, *draft, *map(models.named, _adapters(options))])
+    return [*model, tokenizer, *draft, *map(models.named, _adapters(options))]
 
 
 def _member(options: Options) -> Member:

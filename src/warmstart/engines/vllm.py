@@ -75,6 +75,7 @@ def of_options(program: Sequence[str], options: Options, environ: Mapping[str, s
             factors[f"option:{name}"] = text
     api_key = first(options, "--api-key") or environ.get("VLLM_API_KEY")
     on_modelscope = environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
+    wanted = [] if on_modelscope else _models(options)
     is_launched = first(options, "--distributed-executor-backend") == "external_launcher"
     member = launcher.member if is_launched else _member(options)
     harmless = {f"option:{n}" for n in options if positive(n.partition(".")[0]) in _HARMLESS}
@@ -83,11 +84,12 @@ def of_options(program: Sequence[str], options: Options, environ: Mapping[str, s
         launcher.settings + as_settings(options),
         _health(options),
         api_key,
-        [] if on_modelscope else _models(options),
+        models.on_hub(wanted),
         member,
         name="vllm serve",
         harmless=frozenset(harmless | launcher.factors.keys()),
         model_cache="vllm",
+        weights=models.read_whole(wanted, options),
     )
 
 
@@ -103,7 +105,7 @@ def _canonical(name: str, values: list[str]) -> str:
 
 
 def _models(options: Options) -> list[Model]:
-    """What the server loads from the hub: the model, its tokenizer, a draft model and adapters."""
+    """What the server loads: the model, its tokenizer, a draft model and adapters."""
     model, revision = first(options, "--model"), first(options, "--revision")
     tokenizer = first(options, "--tokenizer") or model
     tokenizer_revision = first(options, "--tokenizer-revision") or (tokenizer == model and revision)
@@ -122,7 +124,7 @@ def _models(options: Options) -> list[Model]:
         *models.loaded(draft_name, draft_revision, *loading),
         *map(models.named, adapters),
     ]
-    return models.on_hub(each for each in wanted if each.name not in _DRAFT_METHODS)
+    return [each for each in wanted if each.name not in _DRAFT_METHODS]
 
 
 def _member(options: Options) -> Member:

@@ -44,6 +44,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     no_borrow: bool = False
     no_bytecode: bool = False
     no_standby: bool = False
+    no_prefetch: bool = False
+    no_readahead: bool = False
     metrics: Path | None = None
     debug_log: Path | None = None
     pulling: bool = False

@@ -9,7 +9,7 @@ import os
 import sys
 
 from . import children, imports, link, variables
-from .speedups import bytecode, garbage
+from .speedups import bytecode, footprint, garbage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ def _before_framework(spec: ModuleSpec) -> None:
 
     if spec.name in garbage.HEAVY:
         supervisor.tell("import")  # on a busy host it may give way to a builder
+        footprint.begin(supervisor.scratch())
     catalogue.confine()
     _prepare(spec)
 

@@ -26,8 +26,9 @@ _WAIT_FOR_OWN_COPY, _WAIT_FOR_RELAY = 0.02, 1.0
 _SIGNAL_INFO = struct.Struct("I4xi116x")  # of signalfd(2): the number, and who sent it
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
 NO_FORK = b"no fork"  # in place of the command's wait status
-# The name of `store/delegate.py`'s process. It ends with its user, unless a hung mount holds it.
-_DELEGATE = b"(warmstart-store"
+# The names of `store/delegate.py`'s process and of `prefetch`'s. They end with their supervisor,
+# unless a hung mount holds them.
+_SPARED = b"(warmstart-store", b"(warmstart-fetch"
 
 
 def prctl(option: int, value: int | bytes) -> None:
@@ -46,7 +47,7 @@ def kill_descendants() -> None:
                 with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as f:
                     name, _, rest = f.read().rpartition(b")")
                     if int(rest.split()[1]) == os.getpid():
-                        spared.append(name.endswith(_DELEGATE))
+                        spared.append(name.endswith(_SPARED))
                         os.kill(int(pid), 0 if spared[-1] else signal.SIGKILL)
             if spared and all(spared):
                 return

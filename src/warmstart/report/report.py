@@ -1,8 +1,10 @@
 """What happened in a run: the lines that say so, and the file that `--report` asks for."""
 
+import contextlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -38,7 +40,17 @@ class Moment(msgspec.Struct):
     event: str
 
 
+class Span(msgspec.Struct):
+    """Something that took time, beside the command's own work or within it."""
+
+    name: str
+    start: float  # in seconds since the run began
+    end: float
+
+
 _began = time.monotonic()
+# Far more than a start has. A server may go on compiling for weeks.
+_MOST_SPANS = 1000
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -66,10 +78,23 @@ class Report(msgspec.Struct, kw_only=True):
     redone: dict[str, float] = {}
     warnings: list[str] = []
     timeline: list[Moment] = []
+    spans: list[Span] = []
     factors: dict[str, str] = {}
 
     def note(self, event: str) -> None:
         self.timeline.append(Moment(round(time.monotonic() - _began, 3), event))
+
+    def note_span(self, name: str, started: float) -> None:
+        """From that time on the monotonic clock, until now."""
+        if len(self.spans) < _MOST_SPANS:
+            times = (round(each - _began, 3) for each in (started, time.monotonic()))
+            self.spans.append(Span(name, *times))
+
+    @contextlib.contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self.note_span(name, started)
 
     def tell(self, event: str, message: str) -> None:
         self.note(event)

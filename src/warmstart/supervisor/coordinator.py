@@ -25,6 +25,7 @@ from warmstart.supervisor.chores import Chores
 from warmstart.supervisor.hearing import Hearing, tell_redirected
 from warmstart.supervisor.places import Place
 from warmstart.supervisor.policy import Policy
+from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import Phase, Role, State
 from warmstart.supervisor.step import step
 from warmstart.supervisor.tally import Tally
@@ -65,6 +66,8 @@ class Coordinator:
         self.tasks.is_ready = self._is_ready
         self._chores = Chores(plan, store, report, self.post)
         self._tally = Tally(plan, self.tasks, report)
+        self._prefetching = Prefetching(plan.settings, report, self._chores)
+        self._since: dict[str, float] = {}
         self._place = Place(report, plan.settings.wait)
         self._events: deque[e.Event] = deque([e.Tick()])
         self._waited_before = report.waited_seconds
@@ -96,6 +99,7 @@ class Coordinator:
             self.tasks.ledger.workspace.turn.release()
             self._command.wait()  # in the workspace, so that no one takes that for idle
         finally:
+            self._prefetching.dismiss()
             self._update_report()
             self._writing.acquire(timeout=5)  # so that no earlier report lands on the last
             self._tally.update(self.state, self._chores.nearest)
@@ -124,6 +128,8 @@ class Coordinator:
                 self._perform(action)
             if self.state.role is Role.WAITER or self.state.phase >= Phase.SERVING:
                 self._place.is_needless.set()
+            self._prefetching.follow(self.state, self._command.pid)
+            self._note_spans()
             if isinstance(event, e.Done):
                 self._follow_up(event, has_looked=before.has_looked)
 
@@ -188,7 +194,10 @@ class Coordinator:
         if plan.settings.plain:
             say(f"generated code is in {workspace.cache}; edits there take effect")
         tell_redirected(self._report, plan.overridden)
-        self._hearing = Hearing(self._channel, self.tasks, self._chores, self._place, self._report)
+        self._hearing = Hearing(
+            self._channel, self.tasks, self._chores, self._place, self._prefetching, self._report
+        )
+        self._prefetching.begin(workspace.scratch)
         self._channel.listen(path := workspace.scratch / SOCKET)
         environ = plan.environment(workspace.path, path)
         command.start(environ if uses_digests else environ | {variables.NO_DIGESTS: "1"})
@@ -214,7 +223,7 @@ class Coordinator:
             self._channel.listen(self.tasks.ledger.workspace.scratch / SOCKET)
 
     def _follow_up(self, done: e.Done, *, has_looked: bool) -> None:
-        """For `ls` and `gc`, and for whoever wonders why it compiles."""
+        """For `ls` and `gc`, for the weights, and for whoever wonders why it compiles."""
         task, restorer = done.task, self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.snapshots.note_use)
@@ -222,11 +231,22 @@ class Coordinator:
             if lender.id not in self._noted and not self._plan.settings.read_only:
                 self._noted.add(lender.id)
                 self._chores.start(self.tasks.borrower.note_use, lender)
+        if isinstance(task, e.Restore):
+            self._prefetching.expect(self.tasks.programs, self.tasks.ledger)
         is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim.may_build
         has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
         if is_elected and not (done.version or has_no_use):
             program = (*self.tasks.programs.at_work, self._plan.program)[0]
             self._chores.start(self._chores.explain_miss, restorer, program)
+
+    def _note_spans(self) -> None:
+        state = self.state
+        now = {"waiting": state.role is Role.WAITER, "compiling": state.activity.is_compiling}
+        for name, is_on in now.items():
+            if is_on:
+                self._since.setdefault(name, time.monotonic())
+            elif name in self._since:
+                self._report.note_span(name, self._since.pop(name))
 
     def _has_probe(self) -> bool:
         return self.state.verdict.has_probe

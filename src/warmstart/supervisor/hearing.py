@@ -10,6 +10,7 @@ from warmstart.supervisor import policy as findings
 from warmstart.supervisor.channel import Channel, Message
 from warmstart.supervisor.chores import Chores
 from warmstart.supervisor.places import Place
+from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import State
 from warmstart.supervisor.tasks import Tasks
 
@@ -18,10 +19,17 @@ class Hearing:
     """Made as the command starts."""
 
     def __init__(
-        self, channel: Channel, tasks: Tasks, chores: Chores, place: Place, report: Report
+        self,
+        channel: Channel,
+        tasks: Tasks,
+        chores: Chores,
+        place: Place,
+        prefetching: Prefetching,
+        report: Report,
     ) -> None:
         self._channel, self._tasks, self._chores = channel, tasks, chores
-        self._place, self._report = place, report
+        self._place, self._prefetching, self._report = place, prefetching, report
+        self._has_asked_for_model = False
         self.home = tasks.ledger.workspace  # the one that the command's variables lead to
 
     def hear(self, id: int, message: Message, state: State) -> list[e.Event]:
@@ -51,11 +59,17 @@ class Hearing:
                 name, _, value = what.partition("=")
                 tell_redirected(self._report, {name: value})
             case "model":
+                if not self._has_asked_for_model:
+                    self._has_asked_for_model = True
+                    self._report.note("asked for a model")
                 self._hand_over(id, chores.answer_for_model, tasks.commits, message, state)
             case "model-used" if state.policy.settings.publishes:
                 self._hand_over(id, chores.note_model, tasks.model_use, message)
-            case "import" if state.policy.is_server and not state.policy.is_member:
-                self._hand_over(id, self._place.hold, tasks.ledger)
+            case "import":
+                for program in tasks.programs.introduced[-1:]:
+                    self._prefetching.importing(program)
+                if state.policy.is_server and not state.policy.is_member:
+                    self._hand_over(id, self._place.hold, tasks.ledger)
             case "bytecode":
                 self._hand_over(id, chores.share_bytecode, self.home, tasks.restorer.store_failed)
             case "get" | "set" | "delete" | "clear":

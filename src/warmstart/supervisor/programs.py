@@ -27,6 +27,7 @@ class Programs:
         self._warn, self._ranks = warn, frozenset[int]()  # the processes that have formed a group
         self._dealers, self._dealt_by = frozenset[int](), dict[int, Plan]()
         self.introductions: dict[int, str] = {}
+        self.environs: dict[int, Mapping[str, str]] = {}  # as each has told its own
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: frozenset[int] = frozenset()
         self._unsure: Mapping[str, str] = {}
@@ -81,6 +82,7 @@ class Programs:
         plan = (self._torchrun if "GROUP_RANK" in told.environ else outer).inside(told)
         self._torchrun = plan if plan.member.rank is None else self._torchrun
         self._plans = {**self._plans, id: plan}
+        self.environs = {**self.environs, id: told.environ}
         if plan.command.health and self.server in (None, self._outer):
             self.server = plan
         self.secrets = {**self.secrets, **plan.secrets}
@@ -90,6 +92,10 @@ class Programs:
         """A rank that joins no job is a part of its launcher's program, as any child is."""
         if id in self._dealt_by:
             self._plans = {**self._plans, id: self._dealt_by[id]}
+
+    @property
+    def with_environs(self) -> list[tuple[Plan, Mapping[str, str]]]:
+        return [(self._plans[id], environ) for id, environ in self.environs.items()]
 
     @property
     def introduced(self) -> list[Plan]:

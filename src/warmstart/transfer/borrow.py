@@ -187,6 +187,7 @@ class Borrower:
         memory.give_back()
         seconds, snapshot = round(time.monotonic() - started, 3), lender.snapshot
         self._report.borrowed.append(Transfer(snapshot.name, snapshot.size, files, seconds))
+        self._report.note_span("borrowing", started)
         caches = ", ".join(lender.caches) or "the proof"
         source = f"snapshot {snapshot} ({size(snapshot.size)}, {plural(files, 'file')})"
         how = f"; it differs in: {brief(lender.differences)}" * bool(lender.differences)

@@ -141,5 +141,7 @@ class Restorer:
         if self.noun == "snapshot":
             transfers = report.restored if verb == "restored" else report.published
             transfers.append(Transfer(snapshot.name, snapshot.size, files, seconds))
+        doing = "restoring" if verb == "restored" else "publishing"
+        report.note_span(doing if self.noun == "snapshot" else f"{doing} {self.noun}", started)
         what = f"{self.noun} {snapshot} ({size(snapshot.size)}, {plural(files, 'file')})"
         report.tell(f"{verb} {self.noun}", f"{verb} {what} in {seconds:.1f} s")
