@@ -92,7 +92,11 @@ def _git_id(content):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        status, headers, body = self.server.hub.answer(self.command, self.path)
+        part = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        # vLLM reads the head of the weights in this way. That is no download of them.
+        status, headers, body = self.server.hub.answer("HEAD" if part else self.command, self.path)
+        if part and status == 200:
+            status, body = 206, body[int(part[1]) : int(part[2]) + 1]
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, str(value))
