@@ -6,15 +6,13 @@ The rival has its cache in place, bytecode, and the load repair. Run it as root,
 import argparse
 import shutil
 import statistics
-import subprocess
 import sys
 from collections import defaultdict
-from pathlib import Path
 
 import timing
 from cluster import WARMSTART, WORKLOADS, Cluster, environment
 from hub import Hub
-from serving import MODEL
+from serving import MODEL, model_files
 
 RIVAL = "the rival"
 # By where the files are: the starts, each with its options. The first is what ratios are to.
@@ -31,14 +29,8 @@ class Bench:
         self._cluster, self._hub = cluster, hub
         self._models, self._cache = cluster.shared / "models", cluster.shared / "rival"
         self._site = next(environment("vllm").parent.glob("lib/*/site-packages"))
-        fetch = [environment("vllm") / "hf", "download", "--quiet", MODEL]
-        folder = Path(
-            subprocess.check_output([*fetch, "--exclude=*/*", "--exclude=*.bin"], text=True).strip()
-        )
-        hub.push(
-            MODEL, {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
-        )
-        self._size = (folder / "model.safetensors").stat().st_size
+        hub.push(MODEL, files := model_files())
+        self._size = len(files["model.safetensors"])
         cluster.env |= hub.env | {"HF_HOME": str(self._models)}
         self._cache.mkdir()
         self.download_seconds = 0.0

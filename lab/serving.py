@@ -3,7 +3,9 @@
 import http.client
 import json
 import socket
+import subprocess
 import sys
+from pathlib import Path
 
 from cluster import environment, free_port, until
 
@@ -35,6 +37,14 @@ url, body = sys.argv[1:]
 request = http.Request(url, body.encode(), {"Content-Type": "application/json"})
 print(json.dumps(json.load(http.urlopen(request))["choices"][0]["text"]))
 """
+
+
+def model_files():
+    """Those of MODEL by name, for a hub of the lab's own."""
+    fetch = [environment("vllm") / "hf", "download", "--quiet", MODEL]
+    fetch += ["--exclude=*/*", "--exclude=*.bin"]
+    folder = Path(subprocess.check_output(fetch, text=True).strip())
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
 
 
 class Server:

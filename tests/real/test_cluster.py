@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ from kube import driver
 from kube.driver import Release
 from registries import PASSWORD, USER, registry
 from servers import KEY, SEALED, SECRET
-from serving import COMPILED, LOADED, MODEL, OPTIONS, PROMPT, VARIABLES
+from serving import COMPILED, LOADED, MODEL, OPTIONS, PROMPT, VARIABLES, model_files
 
 pytestmark = [pytest.mark.long, pytest.mark.needs("micromamba")]
 
@@ -238,9 +237,7 @@ def vllm(node, release, framework, hub):
     release.values["nodeKinds"][0]["replicas"] = 1
     release.values["env"] |= VARIABLES | hub.env
     release.values["env"] |= {"HF_ENDPOINT": node.expose(hub.env["HF_ENDPOINT"])}
-    fetch = [tools / "hf", "download", "--quiet", MODEL, "--exclude=*/*", "--exclude=*.bin"]
-    folder = Path(subprocess.check_output(fetch, text=True).strip())
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+    return model_files()
 
 
 def warm_vllms(release, count, commit):
