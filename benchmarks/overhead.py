@@ -1,11 +1,13 @@
 """What warmstart itself costs: before a command, in each compiled call, and in a large restore."""
 
-import statistics
+import os
 import sys
 import time
 import venv
 
 from cluster import WARMSTART, Cluster, environment
+from stores import PEAK
+from timing import spread
 
 CALLS = """
 import time, torch
@@ -41,11 +43,6 @@ if not supervisor.look_up(root.exists):
 """
 
 
-def spread(values, digits=2):
-    low, middle, high = min(values), statistics.median(values), max(values)
-    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
-
-
 def seconds(cluster, argv, host):
     began = time.perf_counter()
     job = cluster.start(argv, on=host)
@@ -75,8 +72,7 @@ def strict_subprocess(cluster):
 
 def restart(cluster):
     """The workspace is there already, so every file in it is read and checked."""
-    library = next(environment("vllm").parent.glob("lib/*/site-packages/torch/lib/libtorch_cpu.so"))
-    host, argv = cluster.host(), [WARMSTART, "run", sys.executable, "-c", FILL, library, 1]
+    host, argv = cluster.host(), [WARMSTART, "run", sys.executable, "-c", FILL, _library(), 1]
     jobs = [cluster.start(argv, on=host).finish() for _ in range(6)][1:]
     began = [each["seconds"] for job in jobs for each in job.report["timeline"][:1]]
     print(f"Until the command starts, with 1 GB to check, s: {spread(began)}", flush=True)
@@ -86,42 +82,52 @@ def calls(cluster):
     host, argv = cluster.host(), [environment("vllm") / "python", "-c", CALLS]
     pairs = [
         [cluster.start([*prefix, *argv], on=host).result for prefix in ([], [WARMSTART, "run"])]
-        for _ in range(3)
+        for _ in range(5)
     ]
     stock, ours = zip(*pairs, strict=True)
-    print(f"A compiled call, µs: stock {spread(stock, 1)}, warmstart {spread(ours, 1)}", flush=True)
+    print(f"A compiled call, µs: stock {spread(stock, 1)}, warmstart {spread(ours, 1)}, ", end="")
+    print(f"ratio {spread([ours / stock for stock, ours in pairs])}", flush=True)
 
 
-def restore(cluster, gigabytes, rounds):
-    library = next(environment("vllm").parent.glob("lib/*/site-packages/torch/lib/libtorch_cpu.so"))
-
-    def run():
-        host = cluster.host()
-        job = cluster.run(sys.executable, "-c", FILL, library, gigabytes, on=host).finish()
+def restores(cluster):
+    def run(gigabytes):
+        """Its report, and the peak memory of its largest process in MB."""
+        argv = [WARMSTART, "run", "--no-borrow", sys.executable, "-c", FILL, _library(), gigabytes]
+        job = cluster.start([sys.executable, "-c", PEAK, *argv], on=(host := cluster.host()))
+        peak = job.result
         host.close()
-        return job.report
+        return job.report, peak
 
-    def untar():
+    def untar(file):
         host, script = cluster.host(), 'zstd -dc "$0" | tar -x -C "$TMPDIR"'
-        took = seconds(cluster, ["sh", "-c", script, *cluster.snapshots()], host)
+        took = seconds(cluster, ["sh", "-c", script, file], host)
         host.close()
         return took
 
-    [published] = run()["published"]
-    pairs = [(untar(), run()["restored"][0]["seconds"]) for _ in range(rounds)]
-    theirs, ours = zip(*pairs, strict=True)
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    print(
-        f"{gigabytes} GB, {published['bytes'] / 1e9:.2f} stored, published in "
-        f"{published['seconds']:.1f} s: zstd and tar {spread(theirs)} s, "
-        f"warmstart {spread(ours)} s, ratio {ratio:.2f}",
-        flush=True,
-    )
+    published = {size: run(size)[0]["published"][0] for size in (1, 10)}
+    files = dict(zip(published, sorted(cluster.snapshots(), key=os.path.getsize), strict=True))
+    rows = {size: [] for size in files}
+    for _ in range(3):
+        for size, file in files.items():
+            report, peak = run(size)
+            rows[size].append((report["restored"][0]["seconds"], peak, untar(file)))
+    for size, row in rows.items():
+        ours, peaks, theirs = zip(*row, strict=True)
+        print(
+            f"{size} GB, {published[size]['bytes'] / 1e9:.2f} stored, published in "
+            f"{published[size]['seconds']:.1f} s: zstd and tar {spread(theirs)} s, warmstart "
+            f"{spread(ours)} s in {max(peaks):.0f} MB, ratio {spread([a / b for a, _, b in row])}"
+        )
+    growth = [large[0] / small[0] for small, large in zip(*rows.values(), strict=True)]
+    print(f"Ten times the size takes {spread(growth, 1)} times as long", flush=True)
+
+
+def _library():
+    return next(environment("vllm").parent.glob("lib/*/site-packages/torch/lib/libtorch_cpu.so"))
 
 
 def main():
-    restores = lambda c: restore(c, 1, 5), lambda c: restore(c, 10, 1)
-    for measure in (empty_program, strict_subprocess, restart, calls, *restores):
+    for measure in (empty_program, strict_subprocess, restart, calls, restores):
         with Cluster() as cluster:
             measure(cluster)
 

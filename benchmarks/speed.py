@@ -1,93 +1,129 @@
-"""vLLM on a fresh host beside the best-tuned stock start, also from a slow hub and slow storage.
+"""vLLM under warmstart beside the best-tuned stock start, and what each speed-up gains.
 
 The rival has its cache in place, bytecode, and the load repair. Run it as root, on an idle machine.
+With the parts `local` and `cold` it draws docs/start.svg.
 """
 
 import argparse
 import shutil
-import statistics
 import sys
 from collections import defaultdict
 
+import chart
 import timing
-from cluster import WARMSTART, WORKLOADS, Cluster, environment
+from cluster import ROOT, WARMSTART, WORKLOADS, Cluster, environment
 from hub import Hub
 from serving import MODEL, model_files
+from timing import spread
+from warmstart.probe import switches
 
-RIVAL = "the rival"
-# By where the files are: the starts, each with its options. The first is what ratios are to.
+RIVAL, STOCK, OURS = "the rival", "stock", ""
+_OF_COLD_STARTS = "stack", "hold-back"
+# Each part's starts, by their options. Its ratios are to the first.
 PARTS = {
-    "local": [RIVAL, "", "--no-prefetch --no-readahead"],
-    "hub": ["", "--no-prefetch"],
-    "weights": [RIVAL, "", "--no-prefetch"],
-    "environment": [RIVAL, "", "--no-readahead"],
+    "cold": [STOCK, OURS, "--without stack"],
+    "local": [RIVAL, OURS],
+    "hub": [OURS, "--no-prefetch"],
+    "weights": [RIVAL, OURS, "--no-prefetch"],
+    "environment": [RIVAL, OURS, "--no-readahead"],
+    "four": [STOCK, OURS, "--without hold-back"],
+    "bytecode": [OURS, "--no-bytecode"],
+    "switches": [
+        *(OURS, "--no-standby"),
+        *(f"--without {name}" for name in switches.NAMES if name not in _OF_COLD_STARTS),
+    ],
+}
+CHARTED = {
+    "stock, tuned, its cache in place": ("local", RIVAL),
+    "warmstart, on a fresh host": ("local", OURS),
+    "stock, cold": ("cold", STOCK),
+    "warmstart, cold": ("cold", OURS),
 }
 
 
 class Bench:
-    def __init__(self, cluster, hub):
-        self._cluster, self._hub = cluster, hub
+    def __init__(self, cluster, hub, images):
+        self._cluster, self._hub, self._images = cluster, hub, images
         self._models, self._cache = cluster.shared / "models", cluster.shared / "rival"
         self._site = next(environment("vllm").parent.glob("lib/*/site-packages"))
         hub.push(MODEL, files := model_files())
         self._size = len(files["model.safetensors"])
         cluster.env |= hub.env | {"HF_HOME": str(self._models)}
-        self._cache.mkdir()
+        cluster.start([environment("vllm") / "hf", "download", MODEL]).finish()
         self.download_seconds = 0.0
 
-    def fill(self):
-        """Stock goes first, and leaves the bytecode. The first warm start leaves its footprint."""
-        for options in (RIVAL, "", ""):
-            start = self.time("local", options)
-        self.download_seconds = start.phases["server imports"]
+    def fill(self, parts):
+        """What the cold part has not left already. The first warm start leaves its footprint."""
+        if not self._cache.exists() and any(RIVAL in PARTS[part] for part in parts):
+            self.time("cold", STOCK)
+        if not self._cluster.store.exists():
+            self.time("cold", OURS)
+        self.download_seconds = self.time("local", OURS).phases["server imports"]
+        if "bytecode" in parts:  # in a store of its own, or every start would fetch that
+            shutil.copytree(self._cluster.store, self._cluster.shared / "bare")
+            self.time("bytecode", OURS)
 
     def time(self, part, options):
-        cluster, slowfs = self._cluster, environment("slowfs") / "slowfs"
+        slowfs, scratch = environment("slowfs") / "slowfs", self._cluster.shared / "scratch"
         slow = {"weights": [self._models], "environment": [self._models, self._site]}.get(part, [])
-        host = cluster.host(setup=" && ".join(["true", *(f"{slowfs} {each}" for each in slow)]))
-        prefix, env = [WARMSTART, "run", *options.split()], {}
-        if options == RIVAL:
-            prefix, env = [], {"PYTHONPATH": str(WORKLOADS / "load_repair")}
-            env |= {"VLLM_CACHE_ROOT": str(self._cache), "TMPDIR": str(self._cache)}
-        if part == "hub":
-            self._hub.rate = self._size / self.download_seconds
-            env |= {"HF_HOME": str(cluster.shared / "empty")}
+        host = self._cluster.host(setup=" && ".join(["true", *(f"{slowfs} {f}" for f in slow)]))
+        prefix = [] if options in (RIVAL, STOCK) else [WARMSTART, "run", *options.split()]
+        prefix = [*self._images[False], *prefix] if part == "bytecode" else prefix
+        env = self._prepare(part, options, scratch)
         self._hub.sent.clear()
-        start = timing.vllm(cluster, prefix, host, env)
-        assert self._hub.sent.count("model.safetensors") <= 1
+        start = timing.vllm(self._cluster, prefix, host, env, count=4 if part == "four" else 1)
+        assert self._hub.sent.count("model.safetensors") == (part == "hub")
         print(f"{part}, {options or 'warmstart'}: {start}", file=sys.stderr, flush=True)
         host.close()
-        shutil.rmtree(cluster.shared / "empty", ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
         return start
 
+    def _prepare(self, part, options, scratch):
+        """Empties what this start must find empty, and returns its variables."""
+        if options in (RIVAL, STOCK):
+            cache = scratch if part == "four" else self._cache
+            env = {"VLLM_CACHE_ROOT": str(cache), "TMPDIR": str(cache)}
+            if options == RIVAL:
+                return env | {"PYTHONPATH": str(WORKLOADS / "load_repair")}
+            shutil.rmtree(cache, ignore_errors=True)
+            cache.mkdir()
+            return env
+        if (part, options) == ("cold", OURS):
+            shutil.rmtree(self._cluster.store, ignore_errors=True)
+        elif part in ("cold", "four"):
+            return {"WARMSTART_STORE": str(scratch)}
+        elif part == "bytecode":
+            return {"WARMSTART_STORE": str(self._cluster.shared / "bare")}
+        elif part == "hub":
+            self._hub.rate = self._size / self.download_seconds
+            return {"HF_HOME": str(scratch)}
+        return {}
 
-def spread(values, digits):
-    middle, low, high = statistics.median(values), min(values), max(values)
-    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=PARTS, action="append")
-    args = parser.parse_args()
-    parts = [part for part in PARTS if part in ["local", *(args.only or PARTS)]]
-
+def measure(bench, parts, rounds):
+    """The cold part goes first, since it fills the caches."""
     starts = defaultdict(list)
-    with Cluster() as cluster, Hub() as hub:
-        (bench := Bench(cluster, hub)).fill()
-        for _ in range(args.rounds):
+
+    def take_turns(parts):
+        for _ in range(rounds):
             for part in parts:
                 for options in PARTS[part]:
                     starts[part, options].append(bench.time(part, options))
 
-    print("| Files | Start | Seconds | CPU seconds | Compiles | Ratio, or share hidden |")
+    take_turns([part for part in parts if part == "cold"])
+    bench.fill(parts)
+    take_turns([part for part in parts if part != "cold"])
+    return starts
+
+
+def print_table(starts, download_seconds):
+    print("| Part | Start | Seconds | CPU seconds | Compiles | Ratio, or share hidden |")
     print("| --- " * 6 + "|")
     for (part, options), row in starts.items():
-        against = starts["local", ""] if part == "hub" else starts[part, RIVAL]
+        against = starts["local", OURS] if part == "hub" else starts[part, PARTS[part][0]]
         pairs = [(ours.seconds, other.seconds) for ours, other in zip(row, against, strict=True)]
         if part == "hub":
-            figures = [1 - (ours - other) / bench.download_seconds for ours, other in pairs]
+            figures = [1 - (ours - other) / download_seconds for ours, other in pairs]
         else:
             figures = [ours / other for ours, other in pairs]
         cells = [
@@ -96,10 +132,36 @@ def main():
             spread([each.seconds for each in row], 1),
             spread([each.cpu_seconds for each in row], 1),
             max(each.compiles for each in row),
-            "" if options == RIVAL else spread(figures, 2),
+            "" if row is against else spread(figures),
         ]
         print(f"| {' | '.join(map(str, cells))} |")
-    print(f"\nThe slow hub takes {bench.download_seconds:.1f} s to send the weights.")
+    memory = max(each.supervisor_mb for row in starts.values() for each in row)
+    print(f"\nThe slow hub takes {download_seconds:.1f} s to send the weights.")
+    print(f"The supervisor and its keeper took at most {memory:.0f} MB.")
+
+
+def draw(starts):
+    rows = {}
+    for label, name in CHARTED.items():
+        ordered = sorted(starts[name], key=lambda start: start.seconds)
+        rows[label] = ordered[len(ordered) // 2].phases
+    title = "vLLM on two CPU cores, to its first completion"
+    (ROOT / "docs/start.svg").write_text(chart.draw(title, rows))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=PARTS, action="append")
+    args = parser.parse_args()
+    wanted = set(args.only or PARTS)
+    parts = [part for part in PARTS if part in wanted or (part == "local" and "hub" in wanted)]
+
+    with timing.images() as images, Cluster() as cluster, Hub() as hub:
+        starts = measure(bench := Bench(cluster, hub, images), parts, args.rounds)
+    print_table(starts, bench.download_seconds)
+    if {"local", "cold"} <= {*parts}:
+        draw(starts)
 
 
 if __name__ == "__main__":

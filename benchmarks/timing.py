@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from cluster import ROOT, WORKLOADS, environment
-from serving import COMPILED, MODEL, Server
+from serving import COMPILED, Server
 
 # Each phase of a vLLM start, and the line in its log that ends it.
 PHASES = {
@@ -45,6 +45,11 @@ def median(starts):
     return statistics.median(start.seconds for start in starts)
 
 
+def spread(values, digits=2):
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
 @contextlib.contextmanager
 def images():
     """Yields the words that put a command in a container, by whether it has bytecode."""
@@ -58,13 +63,6 @@ def images():
             shutil.rmtree(cache)
         enter = ["unshare", "--mount", "sh", "-c", _CONTAINER]
         yield {True: [*enter, site, site], False: [*enter, bare, site]}
-
-
-def download():
-    code = "import huggingface_hub as hub, sys\n"
-    code += "hub.snapshot_download(sys.argv[1], allow_patterns=sys.argv[2:])"
-    argv = [environment("vllm") / "python", "-c", code, MODEL, "*.json", "*.txt", "*.safetensors"]
-    subprocess.run(argv, check=True, capture_output=True)
 
 
 def workload(cluster, prefix, host, env=None, through=()):
@@ -95,7 +93,9 @@ def vllm(cluster, prefix, host, env=None, count=1):
     start.cpu_seconds = sum(_cpu_seconds(server.job) for server in servers)
     start.compiles = sum(COMPILED in server.log for server in servers)
     for server in servers:
-        server.job.stop()
+        server.job.process.terminate()
+    for server in servers:
+        server.job.process.wait(120)
         print(
             *(x for x in server.log.splitlines() if "warmstart: " in x), sep="\n", file=sys.stderr
         )

@@ -25,13 +25,13 @@ _FLAGS = {
     *("no-borrow", "no-bytecode", "no-standby", "no-prefetch", "no-readahead"),
     *("dry-run", "json"),
 }
-_LISTS = {"key", "ignore", "allow-compile", "not-secret", "trust", "tag"}
+_LISTS = {"key", "ignore", "allow-compile", "not-secret", "trust", "tag", "without"}
 _PATHS = {"store", "work-dir", "sign", "trust", "requests", "report", "metrics", "debug-log"}
 KEYS = _FLAGS | _LISTS | _PATHS | {"wait", "ready", "member", "on-compile", "ray", "limit"}
 KEYS |= {"max-size", "older-than", "keep-last"}
 # All that another user's file may set, if it was only found. None of these chooses what code is
 # run, lifts a check, or has a file written or removed.
-_HARMLESS = (_FLAGS - {"force", "plain"}) | {"wait", "key", "on-compile", "limit"}
+_HARMLESS = (_FLAGS - {"force", "plain"}) | {"wait", "key", "on-compile", "limit", "without"}
 
 Value = bool | str | list[str]
 

@@ -12,7 +12,6 @@ from warmstart import debug
 from warmstart.cli import options, sources
 from warmstart.commands.attach import attach
 from warmstart.errors import WarmstartError
-from warmstart.plan.settings import OnCompile
 from warmstart.process.memory import use_one_heap
 from warmstart.supervisor.channel import send
 
@@ -37,8 +36,9 @@ def _attach(
     # How the process was launched is its launcher's affair. A script still counts by its content.
     ignore += ("command", "option:*") if command[1:] else ("command", "option:*", "script:*")
     mode = options.compile_mode(error_on_compile, on_compile)
-    is_strict = mode in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
-    send(link, {"has_guarantee": is_strict or rest["offline"]})  # before anything else can fail
+    send(
+        link, {"has_guarantee": mode.is_strict or rest["offline"]}
+    )  # before anything else can fail
     plan = options.plan(command, on_compile=mode, ignore=ignore, **rest)
     # It is the program itself, and joins a job by starting its supervisor anew.
     attach(replace(plan, is_launcher=False), link, process, is_lasting=lasting)

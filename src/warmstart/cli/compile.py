@@ -29,6 +29,7 @@ from warmstart.store import absolute
 @options.no_standby
 @options.no_prefetch
 @options.no_readahead
+@options.without
 @options.metrics
 @options.report
 @options.debug_log

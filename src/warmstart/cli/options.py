@@ -18,6 +18,7 @@ from warmstart.engines import members
 from warmstart.plan.nesting import inherit
 from warmstart.plan.plan import Plan
 from warmstart.plan.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
+from warmstart.probe import switches
 from warmstart.process.child import original_environment
 from warmstart.snapshot.signing import read_signer, read_trusted
 
@@ -193,6 +194,13 @@ no_prefetch = _option(
 no_readahead = _option(
     "--no-readahead", is_flag=True, help="Do not read modules and libraries ahead of the command."
 )
+without = _option(
+    "--without",
+    type=click.Choice(switches.NAMES),
+    metavar="SPEEDUP",
+    multiple=True,
+    help=f"Turn off a smaller speed-up: {', '.join(switches.NAMES)}.",
+)
 metrics = _option("--metrics", _new_file, metavar="FILE", help="Write Prometheus metrics here.")
 debug_log = _option(
     "--debug-log", _new_file, metavar="FILE", help="Add each event and decision to this file."
@@ -225,7 +233,7 @@ def of_a_run(function: F) -> F:
     """Those that `run` and `activate` have in common."""
     guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
     sharing = not_secret, local_entries, no_borrow, no_bytecode, no_prefetch, no_readahead
-    for option in reversed([wait, *guarantees, *sharing, metrics, report, debug_log]):
+    for option in reversed([wait, *guarantees, *sharing, without, metrics, report, debug_log]):
         function = option(function)
     return of_the_key(function)
 

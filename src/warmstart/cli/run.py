@@ -54,10 +54,9 @@ def run(
     except (WarmstartError, click.ClickException):
         raise
     except Exception as error:
-        child, is_strict = Child.latest, mode in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
-        if is_strict:
+        if mode.is_strict:
             raise
-        if child and child.has_started:
+        if (child := Child.latest) and child.has_started:
             say(debug.describe(error))
             return child.wait()
         say(f"{debug.describe(error)}; running without a shared cache")

@@ -132,8 +132,7 @@ class Plan(msgspec.Struct, frozen=True):
     @property
     def keeps_commits(self) -> bool:
         """Whether it gets its snapshot's commits of the models, wherever their branches lead."""
-        is_cut_off = self.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
-        return self.settings.strict and (self.settings.offline or is_cut_off)
+        return self.settings.strict and (self.settings.offline or hub.is_offline(self.environ))
 
     @property
     def secrets(self) -> Mapping[str, str]:
@@ -192,10 +191,12 @@ class Plan(msgspec.Struct, frozen=True):
             environ["TMPDIR"] = str(self.settings.work_dir)  # compilers cannot do without one
         if self.settings.plain:
             environ |= _AS_SOURCE
-        for name in (variables.BYTECODE, variables.NO_DIGESTS):  # an outer run's
+        for name in (variables.BYTECODE, variables.NO_DIGESTS, variables.WITHOUT):  # an outer run's
             environ.pop(name, None)
         if self.interpreter and not (self.settings.no_bytecode or self.settings.plain):
             environ[variables.BYTECODE] = str(channel.with_name("bytecode"))
+        if self.settings.without:
+            environ[variables.WITHOUT] = " ".join(self.settings.without)
         if self.settings.must_see_all:
             environ[variables.STRICT] = self.settings.on_compile.value
         return {

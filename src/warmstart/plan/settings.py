@@ -22,6 +22,10 @@ class OnCompile(enum.Enum):
     ERROR = "error"
     ERROR_UNTIL_READY = "error-until-ready"
 
+    @property
+    def is_strict(self) -> bool:
+        return self in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
+
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     store: str | None = None
@@ -46,6 +50,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     no_standby: bool = False
     no_prefetch: bool = False
     no_readahead: bool = False
+    without: Sequence[str] = ()
     metrics: Path | None = None
     debug_log: Path | None = None
     pulling: bool = False
@@ -80,7 +85,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def strict(self) -> bool:
-        return self.on_compile in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
+        return self.on_compile.is_strict
 
     @property
     def needs_snapshot(self) -> bool:

@@ -18,7 +18,8 @@ from warmstart.entries.tiered import Entries
 from warmstart.identity.interpreter import bytecode_factors
 from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
-from warmstart.prefetch.workers import Piece, Workers
+from warmstart.prefetch.reader import Piece
+from warmstart.prefetch.workers import Workers
 
 _CACHE = "warmstart.footprints"
 # An import waits for a round trip for each file, so it takes many at once to get ahead of it.

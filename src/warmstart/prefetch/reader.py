@@ -1,7 +1,8 @@
 """Reads files into the page cache. It runs as a script under `python -I -S`.
 
 Its first line of input is JSON: how many threads to use, and the pieces in the order of their use.
-A piece is a path, a start and a length. It ends when they are read, or when its input does.
+A piece is a path, a start and a length. A path that ends in `/` stands for the Python sources in
+that directory. It ends when they are read, or when its input does.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-Piece = tuple[str, int, int]
+Piece = tuple[str, int, int]  # a path, a start and a length
 
 # If this many pieces, from all over the list, are in the cache, the rest are taken to be.
 _SAMPLE = 32
@@ -61,6 +62,10 @@ def _is_cached(piece: Piece) -> bool:
     return True
 
 
+def _sources(folder: str) -> list[str]:
+    return [folder + name for name in os.listdir(folder) if name.endswith(".py")]
+
+
 class _Reader:
     def __init__(self, pieces: list[Piece]) -> None:
         self._pieces, self._room = iter(pieces), room()
@@ -71,16 +76,21 @@ class _Reader:
         for path, start, length in self._pieces:
             with contextlib.suppress(OSError, ValueError):
                 self._look_up_source(path)
-            with contextlib.suppress(OSError, ValueError), _opened(path) as (descriptor, size):
-                end = min(size, start + length)
-                self._room -= max(0, end - start)
-                if self._room < 0:
-                    return
-                # Nothing is copied on the way to /dev/null.
-                while start < end and (
-                    sent := os.sendfile(self._null, descriptor, start, end - start)
-                ):
-                    start += sent
+            with contextlib.suppress(OSError, ValueError):
+                for file in _sources(path) if path.endswith("/") else [path]:
+                    self._read(file, start, length)
+            if self._room < 0:
+                return
+
+    def _read(self, path: str, start: int, length: int) -> None:
+        with _opened(path) as (descriptor, size):
+            end = min(size, start + length)
+            self._room -= max(0, end - start)
+            if self._room < 0:
+                return
+            # Nothing is copied on the way to /dev/null.
+            while start < end and (sent := os.sendfile(self._null, descriptor, start, end - start)):
+                start += sent
 
     def _look_up_source(self, path: str) -> None:
         """As an import does before it reads bytecode."""

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from warmstart.engines import hub, hub_download, models
 from warmstart.engines.command import Model
 from warmstart.plan.plan import Plan
-from warmstart.prefetch.workers import Piece, Workers
+from warmstart.prefetch.reader import Piece
+from warmstart.prefetch.workers import Workers
 from warmstart.probe.children import boot_first
 from warmstart.probe.variables import PREFIX
 from warmstart.snapshot.checkouts import Checkout

@@ -9,11 +9,9 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from warmstart import debug
-
-Piece = tuple[str, int, int]  # a file, a start and a length
+from warmstart.prefetch import reader
 
 
 class Workers:
@@ -24,10 +22,9 @@ class Workers:
         self._lock = threading.Lock()
         self._is_over = False
 
-    def read(self, pieces: Sequence[Piece], *, at_once: int) -> None:
+    def read(self, pieces: Sequence[reader.Piece], *, at_once: int) -> None:
         """Into the page cache."""
-        script = Path(__file__).with_name("reader.py")
-        self.run([sys.executable, "-I", "-S", str(script)], None, [at_once, pieces])
+        self.run([sys.executable, "-I", "-S", reader.__file__], None, [at_once, pieces])
 
     def run(self, argv: Sequence[str], environ: Mapping[str, str] | None, orders: object) -> None:
         """Until it ends. It shares no stream with the command, and gets none of its signals."""

@@ -21,7 +21,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from . import supervisor
+from . import stack, supervisor
 from .imports import after_import
 from .versions import as_numbers, installed, is_namesake
 
@@ -45,6 +45,9 @@ class Kind(str, enum.Enum):
     def is_vital(self) -> bool:
         """Whether a strict run, or a proof, fails without it."""
         return self in (Kind.GATE, Kind.COMPILE, Kind.KEY)
+
+
+_AROUND_COMPILES = Kind.GATE, Kind.COMPILE
 
 
 class Target(NamedTuple):
@@ -195,8 +198,11 @@ class Call:
             else:
                 kwargs[name] = value
         self.was_changed = bool(changed)
+        original, may_compile = self._fitted.original, self._fitted.hook.kind in _AROUND_COMPILES
         try:
-            result = self._fitted.original(*args, **kwargs)
+            result = (
+                stack.call(original, *args, **kwargs) if may_compile else original(*args, **kwargs)
+            )
         except Exception as error:
             self.error = error
             raise

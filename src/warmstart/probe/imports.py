@@ -10,13 +10,13 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from contextlib import AbstractContextManager
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
-    # Given a module's name: the context to run the module in, if it should have one.
-    Surround = Callable[[str], AbstractContextManager[None] | None]
+    Runner = Callable[[Callable[[], None]], None]
+    # Given a module's name: what is to run the module, if anything special.
+    Surround = Callable[[str], Runner | None]
 
 _before: dict[str, Callable[[ModuleSpec], None]] = {}
 _after: dict[str, list[Callable[[ModuleType], None]]] = {}
@@ -55,8 +55,8 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        context = self._surround(name)
-        if not (name in _before or name in _after or context) or name in self._finding:
+        runner = self._surround(name)
+        if not (name in _before or name in _after or runner) or name in self._finding:
             return None
         self._finding.add(name)  # other finders delegate in the same way, and so back to this one
         try:
@@ -65,17 +65,17 @@ class _Finder:
         finally:
             self._finding.discard(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec, context)  # type: ignore[assignment]
+            spec.loader = _Loader(spec, runner)  # type: ignore[assignment]
         return spec
 
 
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, spec: ModuleSpec, context: AbstractContextManager[None] | None) -> None:
+    def __init__(self, spec: ModuleSpec, runner: Runner | None) -> None:
         self._spec = spec
         self._loader: Any = spec.loader
-        self._context = context
+        self._runner = runner
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -85,9 +85,8 @@ class _Loader:
         self._spec.loader = module.__loader__ = self._loader
         if name in _before:
             self._act(_before[name], self._spec)
-        if self._context:
-            with self._context:
-                self._loader.exec_module(module)
+        if self._runner:
+            self._runner(lambda: self._loader.exec_module(module))
         else:
             self._loader.exec_module(module)
         for action in _after.pop(name, ()):

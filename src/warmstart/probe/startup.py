@@ -9,7 +9,8 @@ import os
 import sys
 
 from . import children, imports, link, variables
-from .speedups import bytecode, footprint, garbage
+from .speedups import bytecode, footprint, importing
+from .switches import is_on
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ _PATIENCE = 10.0
 FRAMEWORKS = (
     *(name.partition(".")[0] for name in os.listdir(f"{_HERE}/compilers") if name[0].isalpha()),
     "huggingface_hub",
+    "transformers",
 )
 
 
@@ -36,7 +38,7 @@ def begin() -> None:
         if strict == "error":
             raise error
 
-    imports.watch(garbage.pause_for, failed)
+    imports.watch(importing.runner_for, failed)
     for name in FRAMEWORKS:
         imports.before_import(name, _before_framework)
     imports.before_import("jaxlib", _show_presence)  # it has JAX's library, and can load alone
@@ -71,9 +73,13 @@ def attach(changes: dict[str, str | None]) -> list[str]:
 def _before_framework(spec: ModuleSpec) -> None:
     from . import catalogue, supervisor
 
-    if spec.name in garbage.HEAVY:
+    if spec.name in importing.HEAVY:
         supervisor.tell("import")  # on a busy host it may give way to a builder
         footprint.begin(supervisor.scratch())
+        if is_on("dataclasses"):
+            from .speedups import dataclass_code
+
+            dataclass_code.install()
     catalogue.confine()
     _prepare(spec)
 

@@ -19,3 +19,5 @@ NO_DIGESTS = PREFIX + "NO_DIGESTS"
 REPLACED = PREFIX + "REPLACED_"
 # A link in the run's directory. The supervisor makes it when it is first asked.
 BYTECODE = PREFIX + "BYTECODE"
+# The names of the speed-ups that are turned off, with spaces between.
+WITHOUT = PREFIX + "WITHOUT"

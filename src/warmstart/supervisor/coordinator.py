@@ -128,7 +128,7 @@ class Coordinator:
                 self._perform(action)
             if self.state.role is Role.WAITER or self.state.phase >= Phase.SERVING:
                 self._place.is_needless.set()
-            self._prefetching.follow(self.state, self._command.pid)
+            self._prefetching.follow(before, self.state, self._command.pid)
             self._note_spans()
             if isinstance(event, e.Done):
                 self._follow_up(event, has_looked=before.has_looked)

@@ -68,7 +68,8 @@ class Hearing:
             case "import":
                 for program in tasks.programs.introduced[-1:]:
                     self._prefetching.importing(program)
-                if state.policy.is_server and not state.policy.is_member:
+                policy, is_off = state.policy, "hold-back" in state.policy.settings.without
+                if policy.is_server and not (policy.is_member or is_off):
                     self._hand_over(id, self._place.hold, tasks.ledger)
             case "bytecode":
                 self._hand_over(id, chores.share_bytecode, self.home, tasks.restorer.store_failed)

@@ -35,7 +35,7 @@ class Prefetching:
         self._is_importing, self._has_read = threading.Event(), threading.Event()
         self._noting = threading.Lock()
         self._expected: dict[tuple[str, str], Model] = {}
-        self._has_looked = self._is_over = False
+        self._is_over = False
 
     def begin(self, scratch: Path) -> None:
         """Before the command starts."""
@@ -56,9 +56,9 @@ class Prefetching:
         if not (self._settings.no_prefetch or self._is_over) and programs.environs:
             self._chores.start(self._expect, programs, ledger, is_awaited=False)
 
-    def follow(self, state: State, root: int) -> None:
+    def follow(self, before: State, state: State, root: int) -> None:
         """A script may be gone before its start is over, so its libraries are noted at the gate."""
-        is_at_gate, self._has_looked = state.has_looked > self._has_looked, state.has_looked
+        is_at_gate = state.has_looked and not before.has_looked
         is_end = state.phase >= Phase.SERVING and not self._is_over
         if self._footprint and state.has_looked and (is_at_gate or is_end):
             self._chores.start(self._note, self._footprint, root, state, is_end)

@@ -61,35 +61,45 @@ class _Found(Exception):
 class _Loader(SourceFileLoader):
     def source_to_code(self, source: bytes, path: str, *more: Any) -> CodeType:  # type: ignore[override]
         """Python calls this only if it has found no valid bytecode of its own."""
-        if not _has_folder(len(source)):
+        global _missing
+        before, _missing = _missing, _missing + len(source)
+        if before < _WORTH_ASKING <= _missing:
+            ask(_PATIENCE)
+        if not has_folder():
             return super().source_to_code(source, path, *more)
         where = os.fsencode(f"{sys.flags.optimize} {path}")
         digest = _imp.source_hash(_magic, where) + _imp.source_hash(_magic, source)
-        file = f"{_link}/{digest.hex()}"
-        try:
-            raise _Found(marshal.loads(self.get_data(file)))
-        except (OSError, EOFError, ValueError, TypeError):
-            pass
+        if kept := load(digest.hex()):
+            raise _Found(kept)
         code = super().source_to_code(source, path, *more)
-        _save(file, code)
+        save(digest.hex(), code)
         return code
 
 
-def _has_folder(size: int) -> bool:
-    global _missing
-    if os.path.isdir(_link):
-        return True
-    before, _missing = _missing, _missing + size
-    if before < _WORTH_ASKING <= _missing:
-        link.notify(f"{os.path.dirname(_link)}/socket", "bytecode", _PATIENCE)
+def has_folder() -> bool:
     return os.path.isdir(_link)
 
 
-def _save(file: str, code: CodeType) -> None:
+def ask(patience: float) -> None:
+    """Have the supervisor restore the folder."""
+    if _link and not has_folder():
+        link.notify(f"{os.path.dirname(_link)}/socket", "bytecode", patience)
+
+
+def load(name: str) -> Any:
+    try:
+        with open(f"{_link}/{name}", "rb", buffering=0) as file:
+            return marshal.loads(file.read())
+    except (OSError, EOFError, ValueError, TypeError):
+        return None
+
+
+def save(name: str, value: Any) -> None:
+    file = f"{_link}/{name}"
     draft = f"{file}.{os.urandom(4).hex()}.tmp"
     try:
         with open(draft, "wb") as out:
-            out.write(marshal.dumps(code))
+            out.write(marshal.dumps(value))
         os.replace(draft, file)
     except (OSError, ValueError):
         pass

@@ -28,11 +28,20 @@ def begin(scratch: str | None) -> None:
 
 def _read(loader: SourceFileLoader, path: str) -> bytes:
     data = _get_data(loader, path)
+    _note(path)
+    return data
+
+
+def note_sources(folder: str) -> None:
+    """A package reads all the `.py` files there, without importing them."""
+    _note(f"{folder}/")
+
+
+def _note(path: str) -> None:
     if _list:
         _paths.append(path)
         if len(_paths) >= _BATCH:
             _write()
-    return data
 
 
 def _write() -> None:

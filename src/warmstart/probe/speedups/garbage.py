@@ -1,4 +1,4 @@
-"""Spares a framework's import the cycle collector, which takes an eighth of its time.
+"""Keeps the cycle collector from what a framework's import makes.
 
 An import makes a million objects that live for ever, and each collection walks them again.
 """
@@ -7,32 +7,36 @@ from __future__ import annotations
 
 import gc
 
-# Their modules take seconds to import.
-HEAVY = ("torch", "vllm", "jax")
+from ..switches import is_on
 
 _NEVER = 2**31 - 1
 # New objects, below which the next collection is too cheap to be worth sparing.
 _MANY = 50_000
 
-
-def pause_for(module: str) -> _Pause | None:
-    return _Pause() if module.partition(".")[0] in HEAVY and not _is_paused() else None
+is_api_server = False  # of `vllm serve`, which never holds a model
 
 
-def _is_paused() -> bool:
-    return gc.get_threshold()[0] == _NEVER
+def freeze() -> None:
+    """For a process of `vllm serve` that has no model. vLLM freezes its heap once it is ready,
+    but until then each of its full collections would walk all that was imported.
+    """
+    if is_on("gc-freeze"):
+        gc.freeze()
 
 
-class _Pause:
+class Pause:
     """It lasts for one import, and leaves alone whatever the program sets meanwhile."""
 
     def __enter__(self) -> None:
         self._threshold = gc.get_threshold()[0]
-        gc.set_threshold(_NEVER)
+        if is_on("gc-pause"):
+            gc.set_threshold(_NEVER)
 
     def __exit__(self, *_: object) -> None:
-        if self._threshold == _NEVER or not _is_paused():
+        if self._threshold == _NEVER or gc.get_threshold()[0] != _NEVER:
             return
+        if is_api_server and gc.get_count()[0] > _MANY:
+            freeze()
         if gc.get_count()[0] > _MANY and not gc.get_freeze_count():
             gc.freeze()  # these two move everything to the oldest generation, without a walk
             gc.unfreeze()

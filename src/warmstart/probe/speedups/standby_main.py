@@ -9,6 +9,8 @@ import signal
 import socket
 import sys
 
+from . import garbage
+
 # Longer than a model takes to download. One that has left is only a spawn as usual.
 _PATIENCE = 3600.0
 _MOST_DESCRIPTORS = 253  # in one message, on Linux
@@ -32,6 +34,7 @@ def _import_and_wait(channel: socket.socket) -> str:
     with channel.makefile("rb") as lines:
         module, sys.path[:], sys.argv[:] = json.loads(lines.readline())
     __import__(module)
+    garbage.freeze()
     channel.sendall(b"+")
     orders, received, _, _ = socket.recv_fds(channel, 1 << 16, _MOST_DESCRIPTORS)
     program, numbers, ignored = json.loads(orders)

@@ -17,6 +17,8 @@ from typing import Any
 from .. import caches, supervisor
 from ..compilers.torch.inductor import BUILD, CACHE, CHECK_BUILD
 from ..hooks import Call, Kind, hook
+from ..switches import is_on
+from . import footprint
 
 # A compiler that lacks an instruction set, as opposed to one that was killed or had no room.
 _is_rejection = re.compile(
@@ -37,6 +39,8 @@ def _keep_verdict(call: Call, self: Any, code: str) -> Any:
     """Every process (torch 2.13, 2.14) would load the test program in a subprocess, and build
     again one that failed. The compiler and the CPU are in the key, so here the verdict is kept.
     """
+    if not is_on("compiler-tests"):
+        return call()
     supervisor.await_restore()
     compiler = sys.modules["torch._inductor.config"].cpp.cxx
     test = hashlib.sha256(repr([compiler, self.build_arch_flags(), code]).encode()).hexdigest()
@@ -51,6 +55,14 @@ def _keep_verdict(call: Call, self: Any, code: str) -> Any:
             verdict.parent.mkdir(parents=True, exist_ok=True)
             verdict.with_suffix(f".{passed}").touch()
     return passed
+
+
+@hook(Kind.SPEEDUP, "torch._inductor.codecache", "build_code_hash(roots, prefix, hasher) -> None")
+def _note_hashed(call: Call, roots: list[str] | None) -> Any:
+    """`torch_key` reads all of torch's sources, one after another."""
+    for root in roots or ():
+        footprint.note_sources(root)
+    return call()
 
 
 class _DeferredHeader(str):
@@ -73,6 +85,8 @@ def _defer_header(call: Call) -> str:
     """`CppCodeCache.load_async` (torch 2.13, 2.14) precompiles 147 MB of headers, outside its
     cache, before it sees that the kernel is already built. Put that off until a build needs it.
     """
+    if not is_on("headers"):
+        return str(call())
     context = contextvars.copy_context()  # Inductor's configuration, for the building thread
 
     def build() -> str:

@@ -28,6 +28,7 @@ from .. import caches, supervisor
 from ..compilers.vllm import ROOT
 from ..hooks import Call, Kind, hook
 from ..secrets import may_be_secret
+from . import garbage
 
 _ENGINE, _WORKER = "vllm.v1.engine.core", "vllm.v1.executor.multiproc_executor"
 _PROGRAM = f"exec(__import__('{__package__}.standby_main', fromlist=['wait']).wait())"
@@ -200,6 +201,7 @@ def _spawn(call: Call, args: Sequence[str], passfds: Sequence[int]) -> Any:
     return call()
 
 
+garbage.is_api_server = _is_server and _is_first
 if _is_server and (_is_first or getattr(_in_standby, "module", "") == _ENGINE):
     threading.Thread(target=_start_standbys, daemon=True).start()
     atexit.register(_dismiss)
