@@ -1,11 +1,11 @@
 """Borrowed starts beside exact hits and stock, and how the store grows. It takes part names."""
 
-import statistics
 import sys
 import time
 
 from cluster import WARMSTART, WORKLOADS, Cluster, environment
 from filling import fill
+from timing import spread
 
 ROUNDS, RUNS, EDITS = 7, 100, 200
 TORCH = [environment("vllm") / "python", WORKLOADS / "compilers.py", "inductor"]
@@ -29,10 +29,6 @@ def start(cluster, argv, on=None, **options):
     if not on:
         host.close()
     return seconds, job.result["compiled"], job
-
-
-def spread(values):
-    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
 def starts():

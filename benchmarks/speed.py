@@ -18,7 +18,7 @@ from timing import spread
 from warmstart.probe import switches
 
 RIVAL, STOCK, OURS = "the rival", "stock", ""
-_OF_COLD_STARTS = "stack", "hold-back"
+_IN_OTHER_PARTS = "stack", "hold-back", "compiler-tests"
 # Each part's starts, by their options. Its ratios are to the first.
 PARTS = {
     "cold": [STOCK, OURS, "--without stack"],
@@ -28,9 +28,10 @@ PARTS = {
     "environment": [RIVAL, OURS, "--no-readahead"],
     "four": [STOCK, OURS, "--without hold-back"],
     "bytecode": [OURS, "--no-bytecode"],
+    "script": [RIVAL, OURS, "--without compiler-tests"],
     "switches": [
         *(OURS, "--no-standby"),
-        *(f"--without {name}" for name in switches.NAMES if name not in _OF_COLD_STARTS),
+        *(f"--without {name}" for name in switches.NAMES if name not in _IN_OTHER_PARTS),
     ],
 }
 CHARTED = {
@@ -62,6 +63,8 @@ class Bench:
         if "bytecode" in parts:  # in a store of its own, or every start would fetch that
             shutil.copytree(self._cluster.store, self._cluster.shared / "bare")
             self.time("bytecode", OURS)
+        for options in (RIVAL, OURS, OURS) if "script" in parts else ():
+            self.time("script", options)
 
     def time(self, part, options):
         slowfs, scratch = environment("slowfs") / "slowfs", self._cluster.shared / "scratch"
@@ -71,7 +74,10 @@ class Bench:
         prefix = [*self._images[False], *prefix] if part == "bytecode" else prefix
         env = self._prepare(part, options, scratch)
         self._hub.sent.clear()
-        start = timing.vllm(self._cluster, prefix, host, env, count=4 if part == "four" else 1)
+        if part == "script":
+            start = timing.workload(self._cluster, prefix, host, env)
+        else:
+            start = timing.vllm(self._cluster, prefix, host, env, count=4 if part == "four" else 1)
         assert self._hub.sent.count("model.safetensors") == (part == "hub")
         print(f"{part}, {options or 'warmstart'}: {start}", file=sys.stderr, flush=True)
         host.close()
@@ -130,7 +136,7 @@ def print_table(starts, download_seconds):
             part,
             options or "warmstart",
             spread([each.seconds for each in row], 1),
-            spread([each.cpu_seconds for each in row], 1),
+            spread([each.cpu_seconds for each in row], 1) if row[0].cpu_seconds else "",
             max(each.compiles for each in row),
             "" if row is against else spread(figures),
         ]

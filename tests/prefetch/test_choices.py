@@ -88,6 +88,16 @@ def test_reading_stops_when_the_room_is_used(cold, monkeypatch):
     assert [*map(is_cached, cold)] == [True, True, False]
 
 
+def test_a_directory_stands_for_its_python_sources(cold, tmp_path):
+    sources = [file.rename(file.with_suffix(".py")) for file in cold[:2]]
+    for name in "0123":
+        (tmp_path / f"{name}.py").mkdir()
+
+    reader._Reader([(f"{tmp_path}/", 0, 1 << 30)]).work()
+
+    assert [*map(is_cached, [*sources, cold[2]])] == [True, True, False]
+
+
 def test_what_is_no_file_is_passed_over(cold, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     odd = [tmp_path / "pipe", "/dev/zero", tmp_path, tmp_path / "gone", "a\0b"]

@@ -73,14 +73,3 @@ def test_the_probe_imports_only_the_standard_library(cluster, site):
 def test_a_deep_work_directory_still_has_a_channel(cluster, toy):
     deep = cluster.shared / ("deep directory " * 10)
     assert toy("--work-dir", deep).finish().report["outcome"] == "compiled"
-
-
-def test_the_collector_rests_only_while_a_framework_is_imported(cluster, site):
-    count = "sum(each['collections'] for each in gc.get_stats())"
-    module = f"import gc; n = {count}; kept = [[] for _ in range(99_000)]; n = {count} - n"
-    site({"jax/__init__.py": module, "other.py": module})
-    code = "import gc; gc.set_threshold(900); import jax, other"
-
-    job = python(cluster, f"{code}; print([jax.n, min(other.n, 1), gc.get_threshold()[0]])")
-
-    assert job.result == [0, 1, 900]

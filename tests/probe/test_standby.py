@@ -5,7 +5,7 @@ import sys
 import pytest
 
 SERVER = """
-import json, multiprocessing, os, resource, sys, time
+import gc, json, multiprocessing, os, resource, sys, time
 import vllm
 from vllm.v1.engine import core
 
@@ -14,10 +14,12 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     while os.environ.get("AWAIT") and not os.path.exists(os.environ["AWAIT"]):
         time.sleep(0.02)
+    print("frozen:", gc.get_freeze_count() > 0, flush=True)
     print(json.dumps(vllm.spawn(core.main)))
 """
 PACKAGE = """
-import multiprocessing, os, resource, time
+import gc, multiprocessing, os, resource, time
+kept = [[] for _ in range(99_000)]
 imported_at, imported_with = time.monotonic(), os.environ.get("SET_BY_SERVER")
 
 def spawn(target):
@@ -32,6 +34,7 @@ def spawn(target):
 
 def answer(writer, below):
     facts = {"saw": imported_with, "limit": resource.getrlimit(resource.RLIMIT_CORE)[1]}
+    print("frozen:", gc.get_freeze_count() > 0, flush=True)
     writer.send((imported_at, facts, below))
     raise SystemExit(7)
 """
@@ -89,6 +92,11 @@ def test_a_standby_with_another_environment_is_not_used(serve, go):
 def test_a_note_suits_a_host_with_a_longer_path(cluster, serve, go):
     path = f"/elsewhere:{cluster.env['PYTHONPATH']}"
     assert serve(AWAIT=str(go), PYTHONPATH=path).result == processes(early=True)
+
+
+@pytest.mark.parametrize(("options", "count"), [([], 3), (["--without=gc-freeze"], 0)])
+def test_what_each_process_has_imported_is_frozen(serve, go, options, count):
+    assert serve(*options, AWAIT=str(go)).out.count("frozen: True") == count
 
 
 def test_standbys_can_be_turned_off(serve):

@@ -78,7 +78,8 @@ class _Reader:
                 self._look_up_source(path)
             with contextlib.suppress(OSError, ValueError):
                 for file in _sources(path) if path.endswith("/") else [path]:
-                    self._read(file, start, length)
+                    with contextlib.suppress(OSError):
+                        self._read(file, start, length)
             if self._room < 0:
                 return
 
