@@ -67,6 +67,20 @@ def test_a_fresh_host_compiles_few_of_a_frameworks_dataclasses(cluster, package)
     assert python(cluster, COUNTING, "--no-bytecode").result == [stock, shown]
 
 
+def test_every_dataclass_is_as_stock_makes_it(cluster, package):
+    """Those from before the memos are asked for, those from the memos, and the program's own."""
+    package(DATACLASSES)
+    code = """
+import dataclasses, inspect, jax
+own = dataclasses.make_dataclass("Own", [("size", int, 1)])
+for each in jax.C0, jax.C399, own:
+    print(each(), each() == each(), inspect.signature(each), each.__init__.__code__.co_flags)
+"""
+    stock = cluster.start([sys.executable, "-c", code]).finish().out
+
+    assert [python(cluster, code).out for _ in range(2)] == [stock] * 2
+
+
 def test_an_edited_dataclass_is_never_the_old_one(cluster, package):
     file = package(DATACLASSES)
     fewest_compiles(cluster)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import marshal
+from types import CodeType
 from typing import Any
 
 from . import memos
@@ -30,26 +31,32 @@ def install() -> None:
 
 def _exec(text: Any, scope: Any = None, *more: Any, **named: Any) -> None:
     global _seen
-    if isinstance(text, str) and _is_installed_and_importing(scope):
-        _seen += 1
-        if _seen > _WORTH_ASKING and memos.are_kept():
-            text = marshal.loads(_compiled(text))
-    builtins.exec(text, vars(dataclasses) if scope is None else scope, *more, **named)
+    code = text
+    if isinstance(text, str):
+        _seen += (may_share := _is_installed_and_importing(scope))
+        has_memos = may_share and _seen > _WORTH_ASKING and memos.are_kept()
+        code = marshal.loads(_recalled(text)) if has_memos else _compile(text)
+    builtins.exec(code, vars(dataclasses) if scope is None else scope, *more, **named)
+
+
+def _compile(text: str) -> CodeType:
+    """Not by `exec`, which would pass on this file's `__future__` and so spoil annotations."""
+    return compile(text, "<string>", "exec", dont_inherit=True)
 
 
 def _is_installed_and_importing(scope: Any) -> bool:
     """A program's own classes are not shared, nor those that it makes up as it runs."""
     spec = dict.get(scope, "__spec__") if isinstance(scope, dict) else None
-    return getattr(spec, "_initializing", False) and "-packages/" in str(getattr(spec, "origin", 0))
+    is_installed = "-packages/" in str(getattr(spec, "origin", ""))
+    return is_installed and bool(getattr(spec, "_initializing", False))
 
 
-def _compiled(text: str) -> bytes:
+def _recalled(text: str) -> bytes:
     global _new
     if text not in _known:
         _known.update(memos.recall(text.encode()) or {})
     if text not in _known:
-        code = compile(text, "<string>", "exec", dont_inherit=True)
-        _known[text] = _new[text] = marshal.dumps(code)
+        _known[text] = _new[text] = marshal.dumps(_compile(text))
         if len(_new) >= _BATCH:
             batch, _new = _new.copy(), {}
             memos.keep(next(iter(batch), "").encode(), batch)
