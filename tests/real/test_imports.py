@@ -33,18 +33,18 @@ def test_transformers_has_the_same_names_and_sees_an_edit(cluster, python):
     installed = next(python.parents[1].glob("lib/*/site-packages/transformers"))
     copy = shutil.copytree(installed, cluster.shared / "site-packages/transformers")
     cluster.env["PYTHONPATH"] = str(copy.parent)
-    stock, host = cluster.start([python, "-c", SCAN]).result, cluster.host()
+    stock = cluster.start([python, "-c", SCAN]).result
 
-    ours = [cluster.run(python, "-c", SCAN, on=host).result for _ in range(3)]
+    ours = [cluster.run(python, "-c", SCAN).result for _ in range(4)]
 
-    assert [each["names"] for each in ours] == [stock["names"]] * 3
+    assert [each["names"] for each in ours] == [stock["names"]] * 4
     assert min(each["parsed"] for each in ours) < stock["parsed"] / 10
-    off = cluster.run("--without=transformers-scan", python, "-c", SCAN, on=host)
+    off = cluster.run("--without=transformers-scan", python, "-c", SCAN)
     assert off.result == stock
 
     file = copy / "models/bert/configuration_bert.py"
     file.write_text(file.read_text().replace('__all__ = ["BertConfig"', '__all__ = ["BertEdited"'))
-    assert "BertEdited" in cluster.run(python, "-c", SCAN, on=host).result["names"]
+    assert "BertEdited" in cluster.run(python, "-c", SCAN).result["names"]
 
 
 def test_the_sources_that_torch_hashes_are_in_the_footprint(cluster, framework):

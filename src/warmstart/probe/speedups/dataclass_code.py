@@ -1,6 +1,6 @@
 """Spares an import the compiling of its dataclasses' methods, which have no bytecode on disk.
 
-`dataclasses` (Python 3.9 to 3.14) writes them as text, for `exec`. vLLM's imports make 5,800 such
+`dataclasses` (Python 3.9 to 3.13) writes them as text, for `exec`. vLLM's imports make 5,800 such
 texts, always in the same order. So a memo holds a batch of them, and is named by its first.
 """
 
@@ -33,7 +33,8 @@ def _exec(text: Any, scope: Any = None, *more: Any, **named: Any) -> None:
     global _seen
     code = text
     if isinstance(text, str):
-        _seen += (may_share := _is_installed_and_importing(scope))
+        if may_share := _is_installed_and_importing(scope):
+            _seen += 1
         has_memos = may_share and _seen > _WORTH_ASKING and memos.are_kept()
         code = marshal.loads(_recalled(text)) if has_memos else _compile(text)
     builtins.exec(code, vars(dataclasses) if scope is None else scope, *more, **named)
