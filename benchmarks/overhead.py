@@ -1,5 +1,6 @@
 """What warmstart itself costs: before a command, in each compiled call, and in a large restore."""
 
+import argparse
 import os
 import sys
 import time
@@ -93,7 +94,8 @@ def restores(cluster):
     def run(gigabytes):
         """Its report, and the peak memory of its largest process in MB."""
         argv = [WARMSTART, "run", "--no-borrow", sys.executable, "-c", FILL, _library(), gigabytes]
-        job = cluster.start([sys.executable, "-c", PEAK, *argv], on=(host := cluster.host()))
+        host = cluster.host(setup='mount -o remount,size=16g "$0"')  # and room to pack it
+        job = cluster.start([sys.executable, "-c", PEAK, *argv], on=host)
         peak = job.result
         host.close()
         return job.report, peak
@@ -127,9 +129,12 @@ def _library():
 
 
 def main():
-    for measure in (empty_program, strict_subprocess, restart, calls, restores):
+    parts = {f.__name__: f for f in (empty_program, strict_subprocess, restart, calls, restores)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    for name in parser.parse_args().only or parts:
         with Cluster() as cluster:
-            measure(cluster)
+            parts[name](cluster)
 
 
 if __name__ == "__main__":
