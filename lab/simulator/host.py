@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from warmstart.snapshot.contents import digest_of
 from warmstart.snapshot.pack import Body
 from warmstart.workspace.files import File
 
@@ -87,6 +88,9 @@ class MemoryDisk:
 
     def read(self, name):
         return node.content if (node := self.node(name)) else b""
+
+    def digest(self, name):
+        return digest_of(self.read(name)) if self.node(name) else None
 
     def touch(self, name):
         self.put(name, self.read(name))

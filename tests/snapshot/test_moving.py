@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmstart.snapshot.contents import scan
+from warmstart.snapshot.contents import scan, stamp
 from warmstart.snapshot.moving import Move, replaced
 
 OLD, NEW = "/tmp/warmstart-old", "/a much longer/work-dir/warmstart-new"
@@ -43,14 +43,18 @@ def test_a_path_of_another_length_is_replaced_however_deep_it_lies(value, protoc
     assert pickle.loads(moved)[1] == with_path(value)
 
 
+def stamps(root):
+    return {path: stamp((root / path).lstat()) for path in scan(root)}
+
+
 @pytest.fixture
 def move(tmp_path):
     def apply(files, folders, without_cpu=()):
         for path, content in files.items():
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).write_bytes(content)
-        kept = Move(OLD, NEW, folders, without_cpu).apply(tmp_path, scan(tmp_path))
-        assert kept == scan(tmp_path)
+        kept = Move(OLD, NEW, folders, without_cpu).apply(tmp_path, stamps(tmp_path))
+        assert kept == stamps(tmp_path)
         return {path: (tmp_path / path).read_bytes() for path in kept}
 
     return apply

@@ -1,4 +1,6 @@
-"""What a check makes of a sealed file while a compiler on this host is writing."""
+"""What the ledger records, and what a check makes of a file while a compiler is writing."""
+
+import os
 
 import pytest
 
@@ -41,3 +43,28 @@ def test_a_file_caught_as_it_is_truncated_is_lost_only_if_it_stays_empty(ledger,
     writer.release()
     assert ledger.check(anything)
     assert ledger.read().lost == {"numba/index"}
+
+
+def test_what_a_reader_changes_is_seen_only_once_it_is_written(ledger):
+    before, contents = ledger.read(), ledger.read()
+    contents.files.clear()
+    contents.seals.clear()
+    contents.new_files.clear()
+    assert ledger.read() == before
+    assert before.files.keys() == before.seals.keys() == before.new_files == {"numba/index"}
+
+
+def test_a_neighbours_write_is_seen_whatever_its_size_and_time(ledger):
+    ledger.amend(store="one")
+    status = (file := ledger.workspace.path / "state.json").stat()
+    Ledger(ledger.workspace).amend(store="two")
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert file.stat().st_size == status.st_size
+    assert ledger.read().store == "two"
+
+
+def test_readers_share_what_is_recorded_of_each_file(ledger):
+    first, second = ledger.read(), ledger.read()
+    assert first.seals["numba/index"] is second.seals["numba/index"]
+    [recorded], [scanned] = first.files, ledger.workspace.files.paths()
+    assert recorded is scanned

@@ -5,6 +5,7 @@ import fnmatch
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -40,9 +41,12 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 _SQLITE_PAGE = 512  # a database is a whole number of pages, which spares opening most files
 
 
-def scan(root: Path) -> dict[str, Stamp]:
-    """The files and links under `root` that a snapshot takes, by relative path."""
-    return dict(_walk(str(root), ""))
+def scan(root: Path) -> set[str]:
+    """The files and links under `root` that a snapshot takes, by relative path.
+
+    Paths are interned, here and as they are unpacked, since several tables hold each for long.
+    """
+    return set(_walk(str(root), ""))
 
 
 def stamp(status: os.stat_result) -> Stamp:
@@ -62,6 +66,11 @@ def digest(path: str, *, is_link: bool) -> str:
     return hasher.hexdigest()
 
 
+def digest_of(content: bytes) -> str:
+    """The `digest` of a file that holds it."""
+    return xxhash.xxh3_64_hexdigest(content)
+
+
 def open_unseen(path: str | Path) -> BinaryIO:
     """To read a file and leave its access time, which tells whether a compiler has used it."""
     return open(path, "rb", opener=_open_unseen)
@@ -78,7 +87,7 @@ def is_sibling(target: str) -> bool:
     return target not in ("", ".", "..") and "/" not in target and "\0" not in target
 
 
-def _walk(folder: str, prefix: str) -> Iterator[tuple[str, Stamp]]:
+def _walk(folder: str, prefix: str) -> Iterator[str]:
     # Other runs on this host may be moving files as we look.
     with contextlib.suppress(FileNotFoundError), os.scandir(folder) as listing:
         entries = list(listing)
@@ -92,7 +101,7 @@ def _walk(folder: str, prefix: str) -> Iterator[tuple[str, Stamp]]:
                 if stat.S_ISDIR(status.st_mode):
                     yield from _walk(entry.path, f"{prefix}{entry.name}/")
                 elif _portable(entry.path, status):
-                    yield prefix + entry.name, stamp(status)
+                    yield sys.intern(prefix + entry.name)
 
 
 def _portable(path: str, status: os.stat_result) -> bool:

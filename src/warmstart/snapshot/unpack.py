@@ -7,6 +7,7 @@ only files and links, only plain relative names, only links to siblings, and lin
 import contextlib
 import errno
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -75,7 +76,7 @@ def _extract(archive: TarReader, manifest: Manifest, staging: Path | None) -> di
             made = folder
         if header.kind == FILE:
             _write(f"{staging}/{header.name}", header, archive.content())
-            files[header.name] = header.size, header.mtime
+            files[sys.intern(header.name)] = header.size, header.mtime
         else:
             links.append(header)
     if (count, size) != (manifest.files, manifest.size):

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from warmstart.probe import variables
+from warmstart.snapshot import contents
 
 
 class Lock:
@@ -64,6 +65,11 @@ class Disk:
         with contextlib.suppress(FileNotFoundError):
             return (self.root / name).read_bytes()
         return b""
+
+    def digest(self, name: str) -> str | None:
+        with contextlib.suppress(FileNotFoundError):
+            return contents.digest(str(self.root / name), is_link=False)
+        return None
 
     def write(self, name: str, content: bytes) -> None:
         """All at once, unless it is a lock, which must stay the same file."""

@@ -40,7 +40,7 @@ class Files:
 
     def paths(self) -> set[str]:
         """Of those that a snapshot would take."""
-        return set(contents.scan(self._root))
+        return contents.scan(self._root)
 
     def look(self, path: str, root: Path | None = None) -> File | None:
         """A run reads a file once, and again only when it has changed."""
@@ -87,6 +87,7 @@ class Files:
             files = {path: file for path in stamps if (file := self.look(path, staging))}
             if {path: file.stamp for path, file in files.items()} != stamps:
                 raise OSError(errno.EIO, "Files changed as they were unpacked")
+            del stamps  # or it would last through the install, which is a restore's peak
             yield staging, files
 
     def present(self, paths: Iterable[str]) -> set[str]:

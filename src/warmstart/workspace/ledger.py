@@ -22,6 +22,7 @@ from warmstart.workspace.directory import BUILDING, UNSEALED, Workspace
 from warmstart.workspace.files import File
 from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
 from warmstart.workspace.record import Contents, Work
+from warmstart.workspace.state_file import StateFile
 
 # A killed run's processes live a moment longer, and a live run's test of the C++ compiler ends.
 _ROLLBACK_PATIENCE = 2.0
@@ -37,7 +38,7 @@ class Ledger:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._disk, self._files = workspace.disk, workspace.files
-        self._last, self._reentered_at = b"", -math.inf
+        self._state, self._reentered_at = StateFile(workspace.disk), -math.inf
         self.in_use = False  # this run's command has read from the cache
 
     @property
@@ -46,12 +47,7 @@ class Ledger:
         return self._disk.read("version").decode(errors="replace")
 
     def read(self) -> Contents:
-        """If a cleaner has taken the record, this run still knows it."""
-        self._last = self._disk.read("state.json") or self._last
-        try:
-            return msgspec.json.decode(self._last, type=Contents)
-        except ValueError:
-            return Contents()
+        return self._state.read()
 
     def recover(self, *, keeps_part: bool) -> None:
         """Before a run's command starts. Since the last one, the host may have crashed."""
@@ -82,7 +78,7 @@ class Ledger:
                 self._taint()
                 self.workspace.flag(UNSEALED)
         contents = self.read()
-        has_record = not self._last or self._disk.modified("state.json")
+        has_record = not self._state.is_lost
         if has_record and not damage.changed(self.workspace, contents, contents.guarded):
             return False
         # A neighbour may have been moving files in.
@@ -133,12 +129,12 @@ class Ledger:
             # After a cleaner, neighbours that are compiling take a moment to show it again.
             if not is_quiet or self._disk.now() < self._reentered_at + SAVING:
                 return Outcome.LATER
-            before, contents = self.read(), self.read()
+            contents = self.read()
             damage.drop(workspace, contents, explains)
             is_mixed = any(UNSEALED in each.flags for each in neighbours)
             is_mixed |= self._disk.modified(UNSEALED) is not None
             is_news = record.note_seal(contents, self._files, work, is_mixed=is_mixed)
-            if contents != before:
+            if contents != self.read():
                 self._write(contents, is_news=is_news)
             workspace.flag(UNSEALED, False)
             self._disk.remove(UNSEALED)
@@ -198,8 +194,9 @@ class Ledger:
                 self._files.remove(self._files.paths())
             whole = contents.files.keys() & files.keys() if contents.snapshot == snapshot else set()
             self._files.move_in(staging, leaving=whole)
+            now = self._disk.now()
             for path in files.keys() - whole:
-                contents.seals[path] = files[path].digest, self._disk.now()
+                contents.seals[path] = files[path].digest, now
                 contents.files[path] = files[path].stamp
                 contents.secrets.pop(path, None)
             record.note_restore(contents, {*files}, manifest, snapshot)
@@ -262,7 +259,7 @@ class Ledger:
 
     def empty(self) -> None:
         """Call it `exclusively`, and alone."""
-        self._last = b""
+        self._state.forget()
         self.workspace.empty()
 
     def _accepts(self, manifest: Manifest, snapshot: str, contents: Contents) -> Outcome:
@@ -283,7 +280,6 @@ class Ledger:
         self._disk.touch(f"{WRITES}/killed")
 
     def _write(self, contents: Contents, *, is_news: bool = False) -> None:
-        self._disk.write("state.json", encoded := msgspec.json.encode(contents))
-        self._last = encoded
+        self._state.write(contents)
         if is_news:
             self._disk.write("version", os.urandom(8).hex().encode() * contents.has_code)

@@ -87,11 +87,11 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
     withheld = contents.unshared | contents.borrowed
     contents.unshared = {p for p in new if p in withheld or not work.is_shareable(p)}
     added, shared = new - contents.unshared, found.keys() - contents.unshared
-    fresh = {p: (file.digest, file.changed) for p, file in found.items()}
     seals = {p: seal for p, seal in contents.seals.items() if p in found}
-    rewritten = {p for p in seals if seals[p][0] != fresh[p][0]}
+    rewritten = {p for p in seals if seals[p][0] != found[p].digest}
     written = added | (rewritten & shared)
-    contents.seals = fresh | {p: seals[p] for p in seals.keys() - rewritten}
+    fresh = (p for p in found if p in rewritten or p not in seals)
+    contents.seals = seals | {p: (found[p].digest, found[p].changed) for p in fresh}
     contents.files = {path: found[path].stamp for path in sorted(shared)}
     contents.lost -= added
     contents.secrets = {

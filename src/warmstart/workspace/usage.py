@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class Usage:
         """Those of whose artifacts nothing was read or written. None, if the disk cannot tell."""
         if not (paths and self._notes_reads()):
             return set()
-        artifacts, used = {}, set()
+        unread, used = defaultdict(list), set()
         for path in paths:
             with contextlib.suppress(OSError):
                 status, name = os.stat(full := f"{self._root}/{path}"), path
@@ -42,8 +43,8 @@ class Usage:
                 if _was_read(status) or status.st_mtime >= self._began:
                     used.add(artifact_of(name))
                 elif status.st_size and stat.S_ISREG(status.st_mode):  # others serve unread
-                    artifacts[path] = artifact_of(name)
-        return {path for path, artifact in artifacts.items() if artifact not in used}
+                    unread[artifact_of(name)].append(path)
+        return {path for artifact in unread.keys() - used for path in unread[artifact]}
 
     def sizes(self, paths: Iterable[str], *, older_than: float) -> dict[str, int]:
         found = {}
