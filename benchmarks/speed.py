@@ -107,7 +107,10 @@ class Bench:
 
 
 def measure(bench, parts, rounds):
-    """The cold part goes first, since it fills the caches."""
+    """The cold part goes first, since it fills the caches.
+
+    Four servers go last, since they push the packages out of the page cache.
+    """
     starts = defaultdict(list)
 
     def take_turns(parts):
@@ -118,7 +121,8 @@ def measure(bench, parts, rounds):
 
     take_turns([part for part in parts if part == "cold"])
     bench.fill(parts)
-    take_turns([part for part in parts if part != "cold"])
+    take_turns([part for part in parts if part not in ("cold", "four")])
+    take_turns([part for part in parts if part == "four"])
     return starts
 
 
