@@ -28,6 +28,8 @@ def pair(cluster):
         for rank in range(2):
             env = launcher(rank) | {"TOY_HOLD_START": str(met), "TOY_SECONDS": "1"}
             env["GROUP"] = group.format(rank)
+            if subcommand == "compile":  # its later passes must meet too
+                env["ARRIVALS"] = f"{met}.arrivals"
             script = WORKLOADS / ("toy_rank.py" if group else "toy.py")
             argv = [WARMSTART, subcommand, *options, sys.executable, script, *args]
             runs.append(cluster.start(argv, env=env))
