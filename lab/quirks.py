@@ -93,7 +93,13 @@ def denying(methods, folder=""):
 @contextlib.contextmanager
 def serving(s3, quirk):
     """Yields the proxy, with its `memory`."""
-    memory, lock = Memory(), threading.Lock()
+    memory, lock, writers = Memory(), threading.Lock(), {}
+
+    def refuse(request, refusal):
+        """A name is in `written` before MinIO has it. No service refuses for what it lacks yet."""
+        if writer := writers.get(request.name):
+            writer.join()
+        _refuse(request, *refusal)
 
     def fault(request):
         request.name = urlsplit(request.path).path
@@ -102,10 +108,11 @@ def serving(s3, quirk):
             memory.tries[request.name] += is_write
             if refusal := quirk(request, memory):
                 memory.refused.append(request.name)
-                request.send_error = lambda _: _refuse(request, *refusal)
+                request.send_error = lambda _: refuse(request, refusal)
                 return refusal[0]
             if is_write and not (_is_create(request) and request.name in memory.written):
                 memory.written[request.name] = time.monotonic()
+                writers[request.name] = threading.current_thread()
             elif request.command == "DELETE":
                 memory.written.pop(request.name, None)
         return None
