@@ -37,6 +37,9 @@ compile:
   deadlineSeconds: 7200
 
 serve:
+  # What a compile leads to. With `error-until-ready` a replica that would compile to start is
+  # refused; once it is ready, a compile goes ahead and is logged. With `error` that one ends it too.
+  onCompile: error-until-ready
   startupSeconds: 1800
   strategy: {} # the Deployments'
   serviceType: ClusterIP

@@ -32,6 +32,8 @@ class Host:
         enter = ["nsenter", f"--target={self._holder.pid}", *self._namespaces]
         enter += ["--preserve-credentials", "env", f"--chdir={os.path.abspath(cwd)}"]
         local = {"TMPDIR": str(self.local / "tmp"), "WARMSTART_WORK_DIR": str(self.work_dir)}
+        # A run reads the caches that stock would, so these must not be the machine's.
+        local |= {"TRITON_HOME": str(self.local / "cache")}
         process = subprocess.Popen([*enter, *map(str, argv)], env=local | env, **options)
         self._started.append(process)
         return process

@@ -164,3 +164,11 @@ def test_a_mistake_in_the_values_is_named(helm, values, named):
     done = helm("template", values=values)
     assert done.returncode == 1
     assert named in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("serve", "mode"), [({}, "error-until-ready"), ({"onCompile": "error"}, "error")]
+)
+def test_by_default_no_request_takes_a_replica_down(render, serve, mode):
+    server = containers_of(render({"serve": serve})["app-gpu"])[-1]
+    assert server["command"][:4] == ["warmstart", "run", "--on-compile", mode]

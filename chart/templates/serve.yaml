@@ -1,11 +1,12 @@
 {{- $health := dict "path" .Values.healthPath "port" "http" | toJson }}
+{{- $mode := .Values.serve.onCompile | default "error-until-ready" }}
 {{- $names := list }}
 {{- range .Values.nodeKinds }}
 {{- if has .name $names }}{{ fail (printf "nodeKinds has %s twice" .name) }}{{ end }}
 {{- $names = append $names .name }}
 {{- $pod := dict "root" $ "role" "serve" "kind" . }}
 ---
-# Replicas that only read. One that would have to compile exits with status 123.
+# Replicas that only read. By default, one that would have to compile to start exits with status 123.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,7 +30,7 @@ spec:
       {{- end }}
       containers:
         - name: server
-          command: [warmstart, run, --error-on-compile, --offline, --read-only, --]
+          command: [warmstart, run, --on-compile, {{ $mode }}, --offline, --read-only, --]
           {{- include "warmstart.container" $pod | nindent 10 }}
           ports: [{name: http, containerPort: {{ int $.Values.port }}}]
           startupProbe:

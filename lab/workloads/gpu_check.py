@@ -11,47 +11,43 @@ from triton import language as tl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("workload", choices=["model", "kernel", "versions"])
-parser.add_argument("device")
+parser.add_argument("device", choices=["real", "stand-in"])
 parser.add_argument("--width", type=int, default=256)
 parser.add_argument("--lr", help="changes the command, and no code")
 parser.add_argument("--save", type=Path, help="by `save_cache_artifacts`")
 parser.add_argument("--load", type=Path)
 args = parser.parse_args()
-is_gpu, hits, searches = args.device == "cuda", [], []
+is_real, hits, searches = args.device == "real", [], []
+
+
+def check(result, expected, tolerance):
+    if is_real:
+        torch.testing.assert_close(result, expected, atol=tolerance, rtol=tolerance)
 
 
 def model():
-    """On a GPU, max-autotune also records CUDA graphs, and the third call replays one."""
+    """max-autotune also records CUDA graphs, and the third call replays one."""
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner as Tuner
 
     time_all = Tuner.benchmark_all_configs
     Tuner.benchmark_all_configs = lambda *a, **k: searches.append(a[0]) or time_all(*a, **k)
     wide = 4 * args.width
     layers = [torch.nn.Linear(args.width, wide), torch.nn.GELU(), torch.nn.Linear(wide, args.width)]
-    block = torch.nn.Sequential(torch.nn.RMSNorm(args.width), *(layers if is_gpu else layers[:1]))
-    dtype = torch.float16 if is_gpu else torch.float32
-    block, tokens = (
-        block.to(args.device, dtype),
-        torch.randn(512, args.width).to(args.device, dtype),
-    )
+    block = torch.nn.Sequential(torch.nn.RMSNorm(args.width), *(layers if is_real else layers[:1]))
+    block, tokens = block.half().cuda(), torch.randn(512, args.width).half().cuda()
     compiled = torch.compile(block, mode="max-autotune")
     with torch.no_grad():
         for _ in range(3):
-            torch.testing.assert_close(compiled(tokens), block(tokens), atol=2e-2, rtol=2e-2)
-    assert not (is_gpu and counters["inductor"]["cudagraph_skips"]), "there was no CUDA graph"
+            check(compiled(tokens), block(tokens), 2e-2)
+    assert not counters["inductor"]["cudagraph_skips"], "there was no CUDA graph"
     if counters["inductor"]["fxgraph_cache_miss"]:  # a hit replays the counts of its compile
         searches.extend(range(counters["inductor"]["select_algorithm_autotune"]))
 
 
 def kernel():
-    if not is_gpu:
-        import h100
-
-        h100.stand_in_for_triton()
-
     def measure(call, quantiles):
         searches[:] = [call]
-        return triton.testing.do_bench(call, quantiles=quantiles) if is_gpu else [call() and 1.0]
+        return triton.testing.do_bench(call, quantiles=quantiles)
 
     configs = [triton.Config({"BLOCK": 1 << n}, num_warps=w) for n in (7, 9) for w in (2, 4)]
 
@@ -64,14 +60,13 @@ def kernel():
             total += tl.load(rows + tl.program_id(0) * width + columns, columns < width, 0.0)
         tl.store(sums + tl.program_id(0), tl.sum(total))
 
-    rows, sums = torch.rand(512, args.width).to(args.device), torch.zeros(512).to(args.device)
+    rows, sums = torch.rand(512, args.width).cuda(), torch.zeros(512).cuda()
     row_sums[(len(rows),)](rows, sums, args.width)
-    if is_gpu:
-        torch.testing.assert_close(sums, rows.sum(1), atol=1e-3, rtol=1e-3)
+    check(sums, rows.sum(1), 1e-3)
 
 
 if args.workload == "versions":
-    name = torch.cuda.get_device_name() if is_gpu else "The CPU, with no GPU"
+    name = torch.cuda.get_device_name() + ("" if is_real else ", a stand-in")
     print(f"{name}; torch {torch.__version__}, Triton {triton.__version__}.\n", flush=True)
     raise SystemExit
 triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)

@@ -1,9 +1,11 @@
-"""One small kernel for an H100, by the real compiler that is named, on a machine with no GPU.
+"""One small kernel, by the real compiler that is named, on the stand-in GPU.
 
-It prints how often that compiler says that it compiled. $SIZE makes it another kernel.
+It prints how often that compiler says that it compiled, or how often nvcc ran. $SIZE makes it
+another kernel.
 """
 
 import hashlib
+import importlib.util
 import json
 import logging
 import os
@@ -14,27 +16,25 @@ import time
 from pathlib import Path
 
 SIZE = int(os.environ.get("SIZE", "128"))
-os.environ |= {"FLASHINFER_CUDA_ARCH_LIST": "9.0a", "CUTE_DSL_ARCH": "sm_90a"}
-os.environ["CUDA_HOME"] = f"{sys.prefix}/cuda"
 
 
 def _inductor(function, *shapes):
-    import h100
+    import torch
     import triton
-    from torch._inductor import async_compile, config
+    from torch._inductor import config
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner as Tuner
 
-    hits, config.compile_threads = [], 1
-    h100.stand_in_for_the_device()
-    h100.stand_in_for_launches()
+    hits, searches, config.compile_threads = [], [], 1
     triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
-    for name, source in h100.kernels(function, *shapes):
-        async_compile.AsyncCompile().triton(name, source, device_str="cuda").run(stream=0)
-    assert hits
-    return {"compiled": hits.count(False), "searches": len(h100.searches)}
+    time_all = Tuner.benchmark_all_configs
+    Tuner.benchmark_all_configs = lambda *a, **k: searches.append(a[0]) or time_all(*a, **k)
+    inputs = [torch.empty(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
+    torch.compile(function)(*inputs)
+    return {"compiled": hits.count(False), "searches": len(searches)}
 
 
 def inductor():
-    return _inductor(lambda x: (x.sin(),), [SIZE << 13])
+    return _inductor(lambda x: x.sin(), [SIZE << 13])
 
 
 def norm():
@@ -88,21 +88,63 @@ def flashinfer_module(name, header="/dev/null"):
 
 
 def prepare_nvcc():
-    """Returns a function that counts its runs. The linker wants a driver, if only an empty one."""
-    folder = Path(tempfile.gettempdir(), "nvcc")
-    folder.mkdir(exist_ok=True)
-    log, own = folder / f"{os.getpid()}.log", Path(tempfile.mkdtemp())
-    (own / "nvcc").write_text(
-        '#!/bin/sh\necho >>"$RUNS"\n"$CUDA_HOME/bin/nvcc" "$@" && eval "$AFTER_NVCC"\n'
+    """Returns a function that counts its compiles. FlashInfer's are followed by $AFTER_NVCC."""
+    _, log = tempfile.mkstemp()
+    os.environ["NULL_GPU_LOG"] = log
+    if "WRAP_NVCC" in os.environ:
+        wrapper = Path(tempfile.gettempdir(), "nvcc-and-more")
+        wrapper.write_text('#!/bin/sh\n"$CUDA_HOME/bin/nvcc" "$@" && eval "$AFTER_NVCC"\n')
+        wrapper.chmod(0o755)
+        os.environ["FLASHINFER_NVCC"] = str(wrapper)
+
+    def count():
+        commands = [line.split() for line in Path(log).read_text().splitlines()]
+        return sum(words[0].endswith("nvcc") and "--version" not in words for words in commands)
+
+    return count
+
+
+def _of_vllm(name):
+    """A package that vLLM bundles, without the seconds that vLLM takes to import."""
+    sys.path.append(f"{importlib.util.find_spec('vllm').submodule_search_locations[0]}/third_party")
+    return importlib.import_module(name)
+
+
+def deep_gemm():
+    """Its smallest kernel, a transpose."""
+    import torch
+
+    runs, library = prepare_nvcc(), _of_vllm("deep_gemm")
+    library.get_mn_major_tma_aligned_tensor(torch.empty(130, SIZE // 16, device="cuda"))
+    return {"compiled": runs()}
+
+
+def humming():
+    from humming.jit.compiler import NVRTCCompiler
+
+    runs, real = [], subprocess.run
+    subprocess.run = lambda words, **more: runs.append(words) or real(words, **more)
+    code = f'extern "C" __global__ void fill(float *out) {{ out[threadIdx.x] = {SIZE}; }}'
+    assert Path(NVRTCCompiler.compile(code, "90a", "")).stat().st_size
+    return {"compiled": sum("--nvrtc-path" in words for words in runs)}
+
+
+def minfer():
+    """The cache of vLLM's kernels for MiniMax, with a recipe of one line."""
+    from vllm.third_party.fmha_sm100 import _jit_cache as cache
+
+    def build(folder):
+        (folder / "fill.cu").write_text(f"__global__ void fill(float *out) {{ *out = {SIZE}; }}")
+        plan = "rule nvcc\n  command = nvcc -c $in -o $out\nbuild fill.so: nvcc fill.cu\n"
+        (folder / "build.ninja").write_text(plan)
+        cache.run_ninja(folder, "fill")
+        return folder / "fill.so"
+
+    runs, root = prepare_nvcc(), os.environ["MINFER_FMHA_CACHE_DIR"]
+    cache.Recipe(cache.Namespace(root, os.environ["CUDA_HOME"]), "fill", {"size": SIZE}).build(
+        build
     )
-    (own / "nvcc").chmod(0o755)
-    subprocess.run(["gcc", "-shared", "-xc", os.devnull, "-o", own / "libcuda.so"], check=True)
-    for file in own.iterdir():
-        file.replace(folder / file.name)
-    log.touch()
-    os.environ |= {"RUNS": str(log), "LIBRARY_PATH": str(folder)}
-    os.environ["FLASHINFER_NVCC"] = str(folder / "nvcc")
-    return lambda: len(log.read_text())
+    return {"compiled": runs()}
 
 
 def flashinfer():
@@ -157,8 +199,7 @@ def flashinfer_cubins():
 
 
 def flashinfer_tuning():
-    """With no file for the timings, as in vLLM up to 0.24. Only the stopwatch is a stand-in."""
-    import h100
+    """With no file for the timings, as in vLLM up to 0.24."""
     import torch
     from flashinfer import autotuner
 
@@ -170,11 +211,12 @@ def flashinfer_tuning():
             tried.add(tactic)
 
     tried, tuner = set(), autotuner.AutoTuner.get()
-    h100.stand_in_for_the_device()
-    h100.stand_in_for_the_stopwatch()
+    # nvcc would take minutes to build the module that has its kernel for a pause.
     autotuner.autotuner.delay_kernel = autotuner.autotuner.get_trtllm_utils_module = bool
     with autotuner.autotune():
-        tuner.choose_one("lab", [Runner()], autotuner.TuningConfig(), [torch.ones(SIZE)])
+        tuner.choose_one(
+            "lab", [Runner()], autotuner.TuningConfig(), [torch.ones(SIZE, device="cuda")]
+        )
     return {"compiled": int(tried >= {0, 1})}
 
 
@@ -202,17 +244,22 @@ def _cute_function():
 
 
 def _count_cute():
-    from cutlass.base_dsl.utils.logger import log
+    """Runs of its passes, of which one with none does nothing."""
+    from cutlass._mlir import passmanager
 
-    log().setLevel(logging.INFO)
-    return _count_lines(log(), "JIT cache miss")
+    pipelines, real = [], passmanager.PassManager
+
+    class Counted:
+        def parse(pipeline):
+            pipelines.append(pipeline)
+            return real.parse(pipeline)
+
+    passmanager.PassManager = Counted
+    return lambda: {"compiled": sum("cute-to-nvvm" in each for each in pipelines)}
 
 
 def cutedsl():
-    from cutlass.base_dsl.jit_executor import JitCompiledFunction
-
     (function, argument), count = _cute_function(), _count_cute()
-    JitCompiledFunction.run_compiled_program = lambda *_: None  # the launch
     function(argument)
     return count()
 
@@ -221,7 +268,10 @@ def cute_compile():
     from cutlass import cute
 
     kernel, count = _cute_function(), _count_cute()
-    cute.compile(*kernel, options="--enable-tvm-ffi")
+    compiled = cute.compile(*kernel, options="--enable-tvm-ffi")
+    compiled(1)
+    if path := os.environ.get("EXPORT"):
+        compiled.export_to_c(path, "launch")
     return count()
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from warmstart.engines import hub, recognise
 from warmstart.engines.command import Model
-from warmstart.engines.hub_download import wanted
+from warmstart.engines.hub_download import in_form, wanted
 from warmstart.engines.models import as_recorded
 from warmstart.snapshot.checkouts import Checkout
 
@@ -21,7 +21,7 @@ def test_the_tokenizer_draft_model_and_adapters_are_found(tmp_path):
         --lora-modules sql=org/sql local={tmp_path} '{{"name": "chat", "path": "org/chat"}}'"""
     )
 
-    assert found == [
+    assert [replace(each, form="") for each in found] == [
         Model("org/big", "v2"),
         Model("org/words", weights=False),
         *map(Model, ["org/small", "org/sql", "org/chat"]),
@@ -121,3 +121,18 @@ def test_a_diffusion_pipeline_has_its_weights_in_folders(tmp_path):
         assert not hub.is_here(Model("org/art", "abc"), {"HF_HOME": str(tmp_path)})
         (folder / name).touch()
     assert hub.is_here(Model("org/art", "abc"), {"HF_HOME": str(tmp_path)})
+
+
+@pytest.mark.parametrize(
+    ("options", "form"), [("", "consolidated"), ("--load-format safetensors", "model")]
+)
+def test_of_a_model_in_two_forms_only_the_one_that_vllm_loads_is_downloaded(options, form):
+    files = {
+        "consolidated": ["consolidated.safetensors"],
+        "model": ["model-1-of-1.safetensors", "model.safetensors.index.json"],
+    }
+    [model] = models(f"org/m {options}")
+    both = ["params.json", *files["consolidated"], *files["model"]]
+
+    assert in_form(both, model.form) == ["params.json", *files[form]]
+    assert [in_form(alone, model.form) for alone in files.values()] == [*files.values()]

@@ -91,3 +91,31 @@ def test_the_devices_that_code_is_generated_for_always_count():
     command = recognise(["vllm", "serve", "a/b", "--device-ids", "4,5"], {})
 
     assert "option:--device-ids" in command.factors.keys() - command.harmless
+
+
+@pytest.mark.parametrize(
+    "before", ["--trust-remote-code", "--enable-lora", "--dtype half", "--seed=1", "-cc.mode 0"]
+)
+def test_the_model_may_come_after_any_option(before):
+    command = describe(f"vllm serve {before} org/model")
+
+    assert command.factors == describe(f"vllm serve org/model {before}").factors
+    assert [each.name for each in command.models] == ["org/model"]
+
+
+def test_an_abbreviation_is_its_option():
+    short = "vllm serve org/model --max-model-len 256 --tensor-parallel 2 --gpu-memory-util 0.5"
+    assert describe(short).factors == describe(BASE).factors
+
+
+@pytest.mark.parametrize("text", ['{{"org/model": "{}"}}', "other place\r\norg/model {}\r\n"])
+def test_a_redirected_model_is_its_folder(tmp_path, text):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "redirects").write_text(text.format(tmp_path))
+    environ = {"VLLM_MODEL_REDIRECT_PATH": str(tmp_path / "redirects")}
+
+    command = recognise(shlex.split(BASE), environ)
+
+    assert command.models == []
+    assert "model:config.json" in command.factors
+    assert [each.name for each in command.weights] == [str(tmp_path)]

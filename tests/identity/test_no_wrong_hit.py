@@ -1,13 +1,13 @@
 """Each test builds, changes one thing, and sees whether the next run has the same key."""
 
 import shutil
-import subprocess
 import sys
 import venv
 from pathlib import Path
 
 import pytest
 
+import null_gpu
 from cluster import WARMSTART, WORKLOADS
 from warmstart.identity.hardware import other_accelerators
 
@@ -109,14 +109,10 @@ def test_the_number_of_threads(hits):
 
 @pytest.mark.needs("gcc")
 def test_the_gpu_but_not_its_index(cluster, hits):
-    library = cluster.shared / "libnvidia-ml.so.1"
-    subprocess.run(
-        ["gcc", "-shared", "-o", library, Path(__file__).with_name("nvml.c")], check=True
-    )
+    gpu = null_gpu.driver_only(cluster.shared / "driver")
 
     def on(gpus, index, driver="580"):
-        fake = {"LD_LIBRARY_PATH": str(cluster.shared), "FAKE_GPUS": gpus, "FAKE_DRIVER": driver}
-        return hits(CUDA_VISIBLE_DEVICES=index, **fake)
+        return hits(**gpu | {"NULL_GPUS": gpus}, CUDA_VISIBLE_DEVICES=index, NULL_GPU_DRIVER=driver)
 
     on("H100 H100", "0")
     assert on("H100 H100", "1")
@@ -127,37 +123,40 @@ def test_the_gpu_but_not_its_index(cluster, hits):
     assert not on("H100 H100", "")
 
 
-@pytest.fixture
-def driver(cluster):
-    """Makes those of NVIDIA's libraries that are named, and gives the variables for a GPU."""
-
-    def make(*libraries):
-        for name in libraries:
-            source, library = Path(__file__).with_name("nvml.c"), cluster.shared / name
-            subprocess.run(["gcc", "-shared", "-o", library, source], check=True)
-        return {"LD_LIBRARY_PATH": str(cluster.shared), "FAKE_GPUS": "H100", "FAKE_DRIVER": "580"}
-
-    return make
-
-
 @pytest.mark.needs("gcc")
-def test_a_mig_slice_that_no_variable_names(hits, driver):
-    gpu = driver("libnvidia-ml.so.1")
+def test_a_mig_slice_that_no_variable_names(cluster, hits):
+    gpu = null_gpu.driver_only(cluster.shared / "driver")
 
-    hits(**gpu, FAKE_SLICE="1g")
-    assert hits(**gpu, FAKE_SLICE="1g")
-    assert not hits(**gpu, FAKE_SLICE="3g")
+    hits(**gpu, NULL_GPU_SLICE="1g")
+    assert hits(**gpu, NULL_GPU_SLICE="1g")
+    assert not hits(**gpu, NULL_GPU_SLICE="3g")
     assert not hits(**gpu)
 
 
 @pytest.mark.needs("gcc")
-@pytest.mark.parametrize("more", [[], ["libnvidia-ml.so.1"]], ids=["no NVML", "a short UUID"])
-def test_a_gpu_that_only_cuda_can_name(hits, driver, more):
-    gpu = driver("libcuda.so.1", *more)
+@pytest.mark.parametrize("has_nvml", [False, True], ids=["no NVML", "a short UUID"])
+def test_a_gpu_that_only_cuda_can_name(cluster, hits, has_nvml):
+    gpu = null_gpu.driver_only(cluster.shared / "driver", has_nvml=has_nvml)
 
     hits(**gpu, CUDA_VISIBLE_DEVICES="GPU-1a")
     assert hits(**gpu, CUDA_VISIBLE_DEVICES="GPU-2b")
-    assert not hits(**gpu | {"FAKE_GPUS": "A100"}, CUDA_VISIBLE_DEVICES="GPU-1a")
+    assert not hits(**gpu | {"NULL_GPUS": "A100"}, CUDA_VISIBLE_DEVICES="GPU-1a")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("CUDA_DEVICE_MEMORY_SHARED_CACHE", "/usr/local/vgpu/{}.cache"),
+        ("CUDA_DEVICE_MEMORY_LIMIT_0", "{}000m"),
+        ("TORCHFT_LIGHTHOUSE", "lighthouse:2951{}"),
+        ("TRITON_HOME", "/scratch/job-{}"),
+        ("VLLM_SOME_PEER", "tcp://10.0.0.{}:5600"),
+    ],
+)
+def test_no_variable_that_reaches_no_code(hits, name, value):
+    hits(**{name: value.format(1)})
+    assert hits(**{name: value.format(2)})
+    assert hits()
 
 
 def test_rocms_variables_but_not_those_of_its_logs(hits):

@@ -18,12 +18,13 @@ if __name__ == "__main__":
     print(json.dumps(vllm.spawn(core.main)))
 """
 PACKAGE = """
-import gc, multiprocessing, os, resource, time
+import gc, multiprocessing, os, resource, sys, time
 kept = [[] for _ in range(99_000)]
 imported_at, imported_with = time.monotonic(), os.environ.get("SET_BY_SERVER")
 
 def spawn(target):
     context = multiprocessing.get_context("spawn")
+    context.set_executable(os.environ.get("WRAPPER", sys.executable))
     reader, writer = context.Pipe(duplex=False)
     process = context.Process(target=target, args=(writer,))
     spawned_at = time.monotonic()
@@ -35,6 +36,7 @@ def spawn(target):
 def answer(writer, below):
     facts = {"saw": imported_with, "limit": resource.getrlimit(resource.RLIMIT_CORE)[1]}
     print("frozen:", gc.get_freeze_count() > 0, flush=True)
+    print(f"engines have {os.environ.get('VLLM_ENGINE_READY_TIMEOUT_S')} s", flush=True)
     writer.send((imported_at, facts, below))
     raise SystemExit(7)
 """
@@ -64,10 +66,10 @@ def serve(cluster, site):
         }
     )
 
-    def serve(*options, **env):
+    def serve(*options, on=None, **env):
         script = cluster.shared / "site/bin/vllm"
         return cluster.run(
-            *options, sys.executable, script, "serve", "--headless", env=env
+            *options, sys.executable, script, "serve", "--headless", on=on, env=env
         ).finish()
 
     assert serve().result == processes(early=False)
@@ -101,3 +103,42 @@ def test_what_each_process_has_imported_is_frozen(serve, go, options, count):
 
 def test_standbys_can_be_turned_off(serve):
     assert serve("--no-standby").result == processes(early=False)
+
+
+def test_a_note_that_no_longer_suits_the_host_is_taken_anew(cluster, serve, go):
+    host = cluster.host()
+    serve(on=host, AWAIT=str(go), SURPRISE="other")
+    go.unlink()
+
+    job = serve(on=host, AWAIT=str(go), SURPRISE="other")
+
+    assert job.result == processes(early=True, saw="other")
+
+
+def test_a_pod_with_another_cpu_limit_starts_no_standby_from_the_builders_note(cluster, serve):
+    limit = "mount -t tmpfs tmpfs /sys/fs/cgroup && echo 100000 100000 >/sys/fs/cgroup/cpu.max"
+
+    job = serve(on=cluster.host(setup=limit), SURPRISE="fewer threads")
+
+    assert job.result == processes(early=False, saw="fewer threads")
+    assert "differs from its standby" not in job.err
+
+
+def test_a_spawn_through_a_wrapper_has_a_standby_through_it(cluster, serve, go):
+    """As on a host with several NUMA nodes, where vLLM starts its processes through numactl."""
+    wrapper = cluster.shared / "numa_wrapper.sh"
+    wrapper.write_text(f'#!/bin/sh\nSET_BY_SERVER=bound exec {sys.executable} "$@"\n')
+    wrapper.chmod(0o755)
+    serve("--key=host=numa", WRAPPER=str(wrapper))
+
+    job = serve("--key=host=numa", WRAPPER=str(wrapper), AWAIT=str(go))
+
+    assert job.result == processes(early=True, saw="bound")
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "seconds"),
+    [([], {}, 2400), (["--wait=100"], {"VLLM_ENGINE_READY_TIMEOUT_S": "50"}, 150)],
+)
+def test_a_wait_does_not_use_up_the_time_that_engines_have_to_start(serve, options, env, seconds):
+    assert serve(*options, **env).out.count(f"engines have {seconds} s") == 2

@@ -2,12 +2,12 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from cluster import ROOT, WARMSTART, WORKLOADS
+import null_gpu
+from cluster import WARMSTART, WORKLOADS
 from warmstart.engines import recognise, vllm
 
 STRICT = "--error-on-compile"
@@ -35,15 +35,12 @@ def other_cpu(cluster):
 
 
 @pytest.fixture
-def gpu(cluster):
-    """Variables with which NVIDIA's library, a stand-in, reports a GPU."""
-    source, library = ROOT / "tests/identity/nvml.c", cluster.shared / "libnvidia-ml.so.1"
-    subprocess.run(["gcc", "-shared", "-o", library, source], check=True)
-    return lambda model, driver: {
-        "LD_LIBRARY_PATH": str(cluster.shared),
-        "FAKE_GPUS": model,
-        "FAKE_DRIVER": driver,
-    }
+def gpu(framework):
+    """The variables of a stand-in GPU."""
+    framework("gpu")
+    return lambda model, driver: (
+        null_gpu.variables() | {"NULL_GPUS": model, "NULL_GPU_DRIVER": driver}
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +105,7 @@ def test_a_sweep_of_six_on_three_hosts_compiles_once(cluster, newest):
     assert len(cluster.snapshots()) == 1
 
 
-def test_gpu_kernels_cross_cpus_and_driver_patches_but_not_gpus(cluster, newest, gpu, other_cpu):
+def test_gpu_kernels_cross_cpus_and_driver_patches_but_not_gpus(cluster, gpu, other_cpu):
     def run(*options, env, prefix=(), **more):
         command = "python", WORKLOADS / "gpu_compilers.py", "inductor"
         argv = [*prefix, WARMSTART, "run", *options, *command]
@@ -124,8 +121,8 @@ def test_gpu_kernels_cross_cpus_and_driver_patches_but_not_gpus(cluster, newest,
 
 
 @pytest.mark.parametrize("has_gpu", [False, pytest.param(True, marks=pytest.mark.long)])
-def test_cpp_kernels_never_cross_instruction_sets(cluster, newest, gpu, other_cpu, has_gpu):
-    cluster.env |= gpu("H100", "580") if has_gpu else {}
+def test_cpp_kernels_never_cross_instruction_sets(cluster, newest, other_cpu, has_gpu):
+    cluster.env |= null_gpu.driver_only(cluster.shared / "driver") if has_gpu else {}
     command = "python", WORKLOADS / "compilers.py", "inductor"
     cluster.run(*command).finish()
 

@@ -58,3 +58,25 @@ def test_hooks_that_need_a_gpu_or_are_optional_are_installed(cluster, framework,
 
     assert job.out.split() == ["replacement"] * len(HOOKED)
     assert job.report["warnings"] == []
+
+
+OWN_MANAGER = """
+import os
+from triton.runtime.cache import FileCacheManager
+class Elsewhere(FileCacheManager):
+    def __init__(self, key):
+        self.key, self.cache_dir = key, os.path.join(os.environ["TMPDIR"], key)
+        self.lock_path = os.path.join(self.cache_dir, "lock")
+        os.makedirs(self.cache_dir, exist_ok=True)
+"""
+
+
+def test_kernels_that_a_programs_own_manager_keeps_are_no_proof(cluster, framework, site):
+    site({"manager.py": OWN_MANAGER})
+    command = framework("newest") / "python", WORKLOADS / "compilers.py", "triton"
+    env = {"TRITON_CACHE_MANAGER": "manager:Elsewhere"}
+
+    job = cluster.start([WARMSTART, "compile", *command], env=env).finish(125)
+
+    assert "triton uses a cache outside the workspace" in job.err
+    assert "TRITON_CACHE_MANAGER" in job.err

@@ -1,9 +1,10 @@
-"""The real GPU compilers, with a stand-in for the device: see `workloads/gpu_compilers.py`."""
+"""The real GPU compilers, on the stand-in GPU: see `workloads/gpu_compilers.py`."""
 
 import os
 
 import pytest
 
+import null_gpu
 from cluster import ROOT, WARMSTART, WORKLOADS
 
 STRICT, NEW = "--error-on-compile", {"SIZE": "256"}
@@ -11,31 +12,35 @@ STRICT, NEW = "--error-on-compile", {"SIZE": "256"}
 
 @pytest.fixture
 def start(cluster, framework):
-    def start(compiler, *options, subcommand="run", args=(), environment="gpu", **more):
-        cluster.env["PATH"] = f"{framework('newest')}:{os.environ['PATH']}"  # for ninja
-        command = framework(environment) / "python", WORKLOADS / "gpu_compilers.py", compiler
+    python = framework("gpu") / "python"
+    cluster.env |= null_gpu.variables() | {"HOME": str(cluster.shared / "local/cache")}
+
+    def start(compiler, *options, subcommand="run", args=(), **more):
         prefix = [WARMSTART, subcommand, *options] if subcommand else []
+        command = python, WORKLOADS / "gpu_compilers.py", compiler
         return cluster.start([*prefix, *command, *args], **more)
 
     return start
 
 
 @pytest.mark.parametrize(
-    ("compiler", "environment", "named"),
+    ("compiler", "named"),
     [
-        ("norm", "vllm", "triton kernel"),
-        ("pool", "newest", "triton kernel fill"),
-        ("flashinfer", "gpu", "flashinfer module fill_256"),
-        ("cutedsl", "gpu", "cutedsl kernel"),
-        ("tilelang", "gpu", "tilelang kernel fill"),
-        pytest.param("inductor", "newest", "triton kernel", marks=pytest.mark.long),
-        pytest.param("inductor", "old-vllm", "triton kernel", marks=pytest.mark.long),
-        pytest.param("flashinfer_cutedsl", "gpu", "cutedsl kernel", marks=pytest.mark.long),
+        ("norm", "inductor graph"),
+        ("pool", "triton kernel fill"),
+        ("flashinfer", "flashinfer module fill_256"),
+        ("deep_gemm", "deep-gemm kernel transpose_fp32"),
+        ("cute_compile", "cutedsl kernel launch_"),
+        ("tilelang", "tilelang kernel fill"),
+        pytest.param("cutedsl", "cutedsl kernel", marks=pytest.mark.long),
+        pytest.param("flashinfer_cutedsl", "cutedsl kernel", marks=pytest.mark.long),
+        pytest.param("humming", "humming kernel", marks=pytest.mark.long),
+        pytest.param("minfer", "minfer module fill", marks=pytest.mark.long),
     ],
 )
-def test_one_compiles_and_all_others_start_warm(cluster, start, compiler, environment, named):
+def test_one_compiles_and_all_others_start_warm(cluster, start, compiler, named):
     def run(*options, **more):
-        return start(compiler, *options, environment=environment, **more)
+        return start(compiler, *options, **more)
 
     host = cluster.host()
     herd = [run(on=host), run(on=host)]
@@ -51,24 +56,36 @@ def test_one_compiles_and_all_others_start_warm(cluster, start, compiler, enviro
     assert borrower.report["borrowed"]
 
 
-@pytest.mark.long
-def test_stock_inductor_times_that_norm_at_every_start(cluster, start):
+def test_a_strict_run_stops_before_deep_gemm_starts_nvcc(cluster, start):
+    start("deep_gemm", subcommand="compile").finish()
     host = cluster.host()
-    options = {"subcommand": None, "environment": "vllm", "on": host}
-    cluster.env["TRITON_CACHE_DIR"] = str(host.local / "cache")
 
-    assert start("norm", **options).result == {"compiled": 2, "searches": 1}
-    assert start("norm", **options).result == {"compiled": 0, "searches": 1}
+    start("deep_gemm", STRICT, env=NEW, on=host).finish(123)
+
+    [log] = host.path(host.local / "tmp").glob("tmp*")  # the workload's, of each nvcc and ptxas
+    assert "--version" in log.read_text()
+    assert "kernel.cu" not in log.read_text()
+
+
+def test_cute_compile_gives_the_same_code_from_what_was_kept(cluster, start):
+    def export(name, **options):
+        job = start("cute_compile", env={"EXPORT": str(file := cluster.shared / name)}, **options)
+        return job.result["compiled"], file.read_bytes()
+
+    _, of_stock = export("stock.o", subcommand=None)
+
+    assert [export("cold.o"), export("warm.o")] == [(1, of_stock), (0, of_stock)]
 
 
 @pytest.mark.parametrize(
-    ("compiler", "named"),
+    ("compiler", "named", "env"),
     [
-        ("cute_compile", "cutedsl kernel cutlass_launch_"),
-        pytest.param("flashinfer_tuning", "autotuning trial Runner", marks=pytest.mark.long),
+        ("cute_compile", "cutedsl kernel launch_", {"CUTE_DSL_DISABLE_FILE_CACHING": "1"}),
+        pytest.param("flashinfer_tuning", "autotuning trial Runner", {}, marks=pytest.mark.long),
     ],
 )
-def test_a_proof_allows_exactly_what_every_start_redoes(start, compiler, named):
+def test_a_proof_allows_exactly_what_every_start_redoes(cluster, start, compiler, named, env):
+    cluster.env |= env
     proof = start(compiler, subcommand="compile").finish()
     assert f"no compiler caches {named}, so every start takes" in proof.err
 
@@ -80,10 +97,21 @@ def test_a_proof_allows_exactly_what_every_start_redoes(start, compiler, named):
 
 
 @pytest.mark.long
-def test_work_that_a_lender_redoes_is_kept_by_a_caller_that_caches_it(start):
+def test_a_caller_with_a_cache_of_its_own_fills_it_from_a_lenders_module(start):
     start("cute_compile", subcommand="compile").finish()
 
     assert start("flashinfer_cutedsl", subcommand="compile").result == {"compiled": 0}
+
+
+def test_one_toolkit_by_another_name(cluster, start):
+    for name in ("cuda", "cuda-13"):
+        (cluster.shared / name).symlink_to(cluster.env["CUDA_HOME"])
+    start("flashinfer", env={"CUDA_HOME": str(cluster.shared / "cuda")}).finish()
+    (cluster.shared / "cuda").unlink()
+
+    job = start("flashinfer", STRICT, env={"CUDA_HOME": str(cluster.shared / "cuda-13")})
+
+    assert job.result == {"compiled": 0}
 
 
 def test_a_replica_never_waits_with_a_lock_that_the_builder_needs(cluster, start):
@@ -101,7 +129,7 @@ def test_a_replica_never_waits_with_a_lock_that_the_builder_needs(cluster, start
 
 @pytest.mark.long
 def test_flashinfer_builds_again_for_an_edited_header_whatever_its_time(cluster, start):
-    header = cluster.shared / "size.h"
+    header, cluster.env["WRAP_NVCC"] = cluster.shared / "size.h", "1"
 
     def run(size, **env):
         header.write_text(f"#define OTHER {size}")
@@ -141,7 +169,7 @@ def cubins(cluster):
 
 def test_flashinfer_looks_in_its_package_and_in_the_users_folder(cluster, start, site, cubins):
     own, packaged = cubins("own"), cubins("site/flashinfer_cubin/cubins")
-    package = f"__version__ = '0.7.8'\ndef get_cubin_dir(): return {packaged!r}"
+    package = f"__version__ = '0.7.6.post1'\ndef get_cubin_dir(): return {packaged!r}"
     site({"flashinfer_cubin/__init__.py": package})
 
     for folder, env in ((packaged, {}), (own, {"FLASHINFER_CUBIN_DIR": own})):
@@ -173,8 +201,10 @@ def test_a_snapshot_has_the_cubins_that_a_package_or_a_folder_does_not(
     assert start("flashinfer_cubins", env=own).result["found"] == "cubin"
 
 
-def test_the_check_for_gpu_machines_passes_on_the_cpu(cluster, framework):
-    job = cluster.start([framework("vllm") / "python", ROOT / "lab/gpu", "--device", "cpu"])
+@pytest.mark.long
+def test_the_check_for_gpu_machines_passes_on_the_stand_in(cluster, framework):
+    argv = [framework("gpu") / "python", ROOT / "lab/gpu", "--stand-in"]
+    job = cluster.start(argv, env=null_gpu.variables())
 
     rows = {line.split(" | ")[0]: line for line in job.finish().out.splitlines()}
     assert rows["| Strict, fresh host"].count("0 / 0 / 0") == 2

@@ -13,6 +13,9 @@ COMPILERS = ["inductor", "triton", "triton_launcher", "autotuning", "extension",
 NEVER_CALLED = {
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner._coordinate_descent_tuning",
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner.autotune_to_one_config",
+    "torch._inductor.runtime.triton_heuristics.CachingAutotuner.bench",
+    "triton.runtime.build._compile_so",
+    "triton.runtime.build.compile_module_from_src",
     "torch._inductor.select_algorithm.AlgorithmSelectorCache.benchmark",
     "vllm.compilation.backends.VllmBackend.__call__",
 }
@@ -34,7 +37,7 @@ def findings(cluster, programs):
     return [each for each in json.loads(job.out) if each["check"] == "probe"]
 
 
-@pytest.mark.parametrize("environment", ["vllm", "newest"])
+@pytest.mark.parametrize("environment", ["vllm", "newest", "gpu"])
 def test_every_hook_fits_the_versions_that_are_tested(cluster, framework, environment):
     assert [each["status"] for each in findings(cluster, framework(environment))] == ["ok"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cluster import WARMSTART, WORKLOADS
+from cluster import WARMSTART
 
 # $SIZE makes each another piece of work, under the same name.
 SCRIPTS = {
@@ -16,16 +16,6 @@ def show(x):
     jax.debug.print("{}", x * SIZE)
 jax.jit(show)(numpy.ones(2))
 """,
-    "autotuning trial nothing": """
-import h100, triton
-h100.stand_in_for_triton()
-configs = [triton.Config({}, num_warps=n, pre_hook=bool) for n in (2, 4)]
-@triton.autotune(configs, key=["size"], do_bench=lambda call, quantiles: [1.0])
-@triton.jit(do_not_specialize=["size"])
-def nothing(size):
-    pass
-nothing[(1,)](SIZE)
-""",
     "inductor graph uncached with inputs [2]": """
 import torch
 ones = torch.ones(2, dtype=torch.float32 if SIZE == 2 else torch.float64)
@@ -38,7 +28,7 @@ torch.compile(torch.dot, options={"fx_graph_cache": False})(ones, ones)
 def test_it_is_allowed_and_no_other(cluster, framework, name):
     script = cluster.shared / "script.py"
     script.write_text(f"import os\nSIZE = int(os.environ.get('SIZE', 2))\n{SCRIPTS[name]}")
-    cluster.env |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(WORKLOADS)}
+    cluster.env |= {"JAX_PLATFORMS": "cpu"}
     command = framework("newest") / "python", script
 
     proof = cluster.start([WARMSTART, "compile", *command]).finish()

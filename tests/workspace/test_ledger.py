@@ -1,13 +1,15 @@
 """What the ledger records, and what a check makes of a file while a compiler is writing."""
 
 import os
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from warmstart.identity.key import Key
 from warmstart.probe.supervisor import WRITERS
 from warmstart.workspace.directory import Workspace
-from warmstart.workspace.ledger import Ledger
+from warmstart.workspace.ledger import Ledger, Outcome
 from warmstart.workspace.record import Work
 
 
@@ -68,3 +70,22 @@ def test_readers_share_what_is_recorded_of_each_file(ledger):
     assert first.seals["numba/index"] is second.seals["numba/index"]
     [recorded], [scanned] = first.files, ledger.workspace.files.paths()
     assert recorded is scanned
+
+
+def test_a_repair_beside_a_live_builder_leaves_its_work_to_be_sealed(ledger, tmp_path):
+    workspace, sealed = ledger.workspace, ledger.read()
+    ledger.settle(sealed, "1-snapshot", "store")
+    builder = Ledger(Workspace.open(tmp_path, Key.of({}), frozenset()))
+    assert builder.begin_build(builder.version)
+    (staging := tmp_path / "staging/numba").mkdir(parents=True)
+    (workspace.cache / "numba/index").rename(staging / "index")
+    assert ledger.check(anything)
+
+    files = {"numba/index": workspace.files.look("numba/index", staging.parent)}
+    manifest = SimpleNamespace(**msgspec.structs.asdict(sealed) | {"checkouts": []})
+    assert ledger.install(staging.parent, files, manifest, "1-snapshot", "store") is Outcome.DONE
+
+    (workspace.cache / "numba/new").write_text("code")
+    assert builder.seal(Work(), anything) is Outcome.DONE
+    assert builder.read().files.keys() == {"numba/index", "numba/new"}
+    builder.workspace.close()

@@ -70,8 +70,9 @@ def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
         report.outcome, report.exit_status = "proven", 0
         for each in checkouts:
             say(f"the proof is of commit {each.commit[:12]} of {each.name}")
-        for name, seconds in report.redone.items():
-            say(f"no compiler caches {name}, so every start takes {seconds:.1f} s to redo it")
+        if report.redone:
+            work, seconds = _listed([*report.redone]), sum(report.redone.values())
+            say(f"no compiler caches {work}, so every start takes {seconds:.1f} s to redo it")
         nothing = "nothing else" if report.redone else "nothing"
         say(f"proven: pass {number} compiled {nothing}; key {(report.key or '')[:12]} is ready")
 
@@ -89,7 +90,13 @@ class _Pass(Spawned):
 
         assert server.health
         try:
-            warm_up(server.health, server.command.api_key, self._requests)
+            warm_up(
+                server.health,
+                server.command.api_key,
+                self._requests,
+                has_gpu=server.program.has_gpu,
+                most_requests=server.command.most_requests,
+            )
         except Exception as error:  # or the server would run for ever
             return WarmstartError(debug.describe(error))
         self._is_stopped = True
@@ -154,8 +161,12 @@ def _check_writable(store: Store) -> None:
 
 def _unsettled(compiles: list[Compile]) -> str:
     names = list(dict.fromkeys(map(str, compiles))) or ["something in another member"]
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return (
-        f"not proven: pass {PASSES} still compiled {', '.join(names[:_MOST_NAMED])}{more}; "
+        f"not proven: pass {PASSES} still compiled {_listed(names)}; "
         "if its compiler never caches that, exempt it with --allow-compile"
     )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -66,7 +66,7 @@ def pull_models(plan: Plan, models: Iterable[Model]) -> None:
     for model, stock in with_stock:
         if model.commit and stock not in ("", model.commit):
             say(f"runs that are not strict stay on commit {stock[:12]} of {model.name}")
-            theirs = Model(model.name, model.revision, model.weights, model.folder, stock)
+            theirs = replace(model, commit=stock, files=(), absent=(), listed=False)
             try:
                 if not hub.is_here(theirs, plan.environ):
                     _fetch(plan, theirs)

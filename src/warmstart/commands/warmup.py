@@ -1,27 +1,39 @@
 """Sends warm-up traffic to a server that `compile` has started."""
 
+import contextlib
 import http.client
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from warmstart.console import say
 from warmstart.engines import openai
 from warmstart.engines.command import Endpoint
 from warmstart.engines.requests_file import Request
+from warmstart.engines.sweep import Body, Sweep
 from warmstart.errors import WarmstartError, cause
 from warmstart.supervisor.readiness import connect
 
 # One request may wait for several kernels to be built by nvcc.
 _PATIENCE = 1800.0
 _ASSUMED_CONTEXT = 2048  # if the server does not say
+_COMPLETIONS = "/v1/completions"
+# With data parallelism, requests that must meet in one step would go to different engines.
+_FIRST_ENGINE = {"X-data-parallel-rank": "0"}
 _ONLY_A_WORKER = (
     "this worker takes no requests itself; "
     "start its front end in the same command, and give that one's URL in --ready"
 )
 
 
-def warm_up(server: Endpoint, api_key: str | None, own: Sequence[Request]) -> None:
+def warm_up(
+    server: Endpoint,
+    api_key: str | None,
+    own: Sequence[Request],
+    *,
+    has_gpu: bool = False,
+    most_requests: int | None = None,
+) -> None:
     """A built-in request that the model does not support is skipped. The user's own must work."""
     if not server.takes_requests:
         if own:
@@ -37,6 +49,8 @@ def warm_up(server: Endpoint, api_key: str | None, own: Sequence[Request]) -> No
         answered = [client.send(request, optional=True) for request in built_in]
         if not any(answered) and not client.send(openai.EMBEDDINGS, optional=True) and not own:
             raise WarmstartError("the server took no warm-up request; give some with --requests")
+        if has_gpu:
+            Sweep(client, context, most_requests).run(model.get("owned_by"))
     elif not own:
         say("no warm-up, as the server has no /v1/models; give requests with --requests")
     for request in own:
@@ -52,7 +66,8 @@ class _Client:
         self.defaults: dict[str, Any] = {}
 
     def first_model(self) -> dict[str, Any] | None:
-        status, answer = self._exchange("the list of models", "GET", "/v1/models", None)
+        with self._request("the list of models", "GET", "/v1/models") as reply:
+            status, answer = reply.status, reply.read()
         if status in (401, 403):
             raise WarmstartError("the server wants an API key; pass it to the command as --api-key")
         try:
@@ -62,21 +77,50 @@ class _Client:
 
     def send(self, request: Request, *, optional: bool) -> bool:
         say(f"warming up: {request.name}")
-        body = json.dumps(self.defaults | request.body).encode()
-        status, answer = self._exchange(request.name, "POST", request.path, body)
+        if refusal := self._post(request):
+            if not optional:
+                raise WarmstartError(f"warm-up failed at {request.name}: {refusal}")
+            say(f"skipped {request.name}: {refusal}")
+        return not refusal
+
+    def completes(self, body: Body) -> bool:
+        name = f"a completion with {', '.join(body)}"
+        return not self._post(Request(name, _COMPLETIONS, body), _FIRST_ENGINE)
+
+    @contextlib.contextmanager
+    def busy_with(self, body: Body) -> Iterator[None]:
+        """From its first token. To close the connection ends it."""
+        streamed = self.defaults | body | {"stream": True}
+        with self._request("a long answer", "POST", _COMPLETIONS, streamed, _FIRST_ENGINE) as reply:
+            reply.readline()
+            yield
+
+    def _post(self, request: Request, headers: Mapping[str, str] = {}) -> str:
+        """Why the server refuses it, if it does. A failure of the server's own is an error."""
+        body = self.defaults | request.body
+        with self._request(request.name, "POST", request.path, body, headers) as reply:
+            status, answer = reply.status, reply.read()
         if status < 300:
-            return True
+            return ""
         complaint = f"the server answered {status}: {answer[:300].decode(errors='replace').strip()}"
-        if optional and (status < 500 or status == 501):
-            say(f"skipped {request.name}: {complaint}")
-            return False
+        if status < 500 or status == 501:
+            return complaint
         raise WarmstartError(f"warm-up failed at {request.name}: {complaint}")
 
-    def _exchange(self, name: str, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+    @contextlib.contextmanager
+    def _request(
+        self,
+        name: str,
+        method: str,
+        path: str,
+        body: Body | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> Iterator[http.client.HTTPResponse]:
+        content = None if body is None else json.dumps(body).encode()
         try:
             with connect(self._server, _PATIENCE) as connection:
-                connection.request(method, path, body, self._headers)
-                response = connection.getresponse()
-                return response.status, response.read()
+                connection.request(method, path, content, {**self._headers, **headers})
+                with connection.getresponse() as reply:
+                    yield reply
         except (OSError, http.client.HTTPException) as error:
             raise WarmstartError(f"warm-up failed at {name}: {cause(error)}") from error

@@ -36,6 +36,8 @@ class Model(msgspec.Struct, frozen=True):
     files: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     listed: bool = False
+    # Which its engine loads, if it has its weights twice: see `hub_download.py`. Empty if unknown.
+    form: str = ""
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -67,6 +69,7 @@ class Command(msgspec.Struct, frozen=True):
     name: str = ""  # of what it runs, as opposed to how
     harmless: frozenset[str] = frozenset()  # those of its factors that reach no generated code
     model_cache: str = ""  # for an engine, where it keeps the code of its model
+    most_requests: int | None = None  # in one step, if its options say
     weights: Sequence[Model] = ()  # those that it is sure to read whole; a name may be a folder
 
     def __repr__(self) -> str:

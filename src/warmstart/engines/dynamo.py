@@ -35,7 +35,8 @@ _steers = re.compile(
 def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
     if (start := start_of(argv, [("-m", "dynamo.vllm")])) is None:
         return None
-    options = {"--model": [_DEFAULT_MODEL]} | vllm_options.parse(argv[start:])
+    known = vllm.KNOWN | IRRELEVANT | HARMLESS
+    options = {"--model": [_DEFAULT_MODEL]} | vllm_options.parse(argv[start:], known)
     ignored = {name: values for name, values in options.items() if _is_irrelevant(positive(name))}
     rest = {name: values for name, values in options.items() if name not in ignored}
     command = vllm.of_options(argv[:start], rest, environ)

@@ -21,6 +21,8 @@ from typing import Any
 # Of the same weights in several of these formats, the first is the one that gets loaded.
 LOADED = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
 EXPORTED = (".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".mlmodel", ".ckpt")
+# Mistral's models have the same weights in two forms, which are told by how their names begin.
+MISTRAL, TRANSFORMERS = "consolidated", "model"
 SHARD = re.compile(r"-(\d+)-of-(\d+)(?=\.[^/]*$)")
 _is_for_others = re.compile(r"(?:onnx|openvino|coreml|original|metal|runs|checkpoint-\d+)/").match
 _is_training_state = re.compile(r"(?:optimizer|scheduler|rng_state|training_args)\b").match
@@ -33,6 +35,17 @@ def format_of(name: str) -> "str | None":
     """Of a file of weights, or of the index of their shards."""
     ending = os.path.splitext(re.sub(r"\.index(\.\w+)?\.json$", "", name))[1]
     return ending if ending in LOADED else None
+
+
+def in_form(files: "Collection[str]", form: str) -> "list[str]":
+    """Without the other form of the weights, if there are both."""
+
+    def is_in(name: str, form: str) -> bool:
+        return name.startswith(form) and format_of(name) == ".safetensors"
+
+    if not (form and any(is_in(name, form) and is_weights(name) for name in files)):
+        return list(files)
+    return [name for name in files if not is_in(name, TRANSFORMERS if form == MISTRAL else MISTRAL)]
 
 
 def wanted(files: "list[str]", weights: bool, held: "Collection[str]" = ()) -> "list[str]":
@@ -82,9 +95,9 @@ def download(model: "dict[str, Any]", held: "dict[str, list[str]]") -> str:
     hub, name, cache = importlib.import_module("huggingface_hub"), model["name"], model["folder"]
     commit: str = model["commit"] or hub.model_info(name, revision=model["revision"]).sha
     where = {"revision": commit, "cache_dir": cache or None}
-    files = model["files"] or wanted(
-        hub.list_repo_files(name, revision=commit), model["weights"], held.get(commit, ())
-    )
+    if not (files := model["files"]):
+        listed = in_form(hub.list_repo_files(name, revision=commit), model["form"])
+        files = wanted(listed, model["weights"], held.get(commit, ()))
     indexes = {file for file in files if file.endswith(".json") and format_of(file)}
 
     def fetch(file: str) -> None:
@@ -121,7 +134,7 @@ def download_early(model: "dict[str, Any]") -> None:
     info = hub.model_info(name, revision=model["revision"])
     present = [each.rfilename for each in info.siblings]
     files = [file for file in model["files"] if file in present]
-    files = files or (certain(present) if model["weights"] else [])
+    files = files or (certain(in_form(present, model["form"])) if model["weights"] else [])
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for each in files:
             pool.submit(hub.hf_hub_download, name, each, revision=info.sha, cache_dir=cache)

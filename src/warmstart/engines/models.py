@@ -84,7 +84,7 @@ def as_recorded(named: Sequence[Model], checkouts: Iterable[Checkout]) -> list[M
     def complete(model: Model) -> Model:
         if not (checkout := known.get(key := (model.name, model.revision))):
             return model
-        used = replace(of_checkout(checkout), folder=model.folder)
+        used = replace(of_checkout(checkout), folder=model.folder, form=model.form)
         if model.weights > used.weights:  # its builder needed less of it
             return replace(model, commit=used.commit)
         files = used.files

@@ -35,6 +35,14 @@ def positive(name: str) -> str:
     return name.replace("--no-", "--", 1)
 
 
+def spelled_out(name: str, known: Collection[str]) -> str:
+    """If it could also be short for an option that we do not know, argparse refuses to start."""
+    if name in known or not name.startswith("--"):
+        return name
+    longer = [each for each in known if each.startswith(name)]
+    return longer[0] if len(longer) == 1 else name
+
+
 def merge(earlier: Options, later: Options) -> Options:
     """The last mention wins, also between `--x` and `--no-x`."""
     undone = set(map(positive, later))

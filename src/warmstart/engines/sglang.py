@@ -50,6 +50,7 @@ HARMLESS = names(
 # The others that are read below, so that their abbreviations are too.
 READ = names(
     "model-path revision load-format lora-paths nnodes node-rank use-ray grpc-mode",
+    "max-running-requests",
     "speculative-draft-model-path speculative-draft-model-revision speculative-draft-load-format",
 )
 
@@ -75,6 +76,7 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
             [*launcher.factors, *(f"option:{n}" for n in options.keys() & HARMLESS)]
         ),
         model_cache="sglang",
+        most_requests=number(first(options, "--max-running-requests"), 0) or None,
         weights=models.read_whole(wanted, options),
     )
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Sequence
 
 from warmstart.engines.generic import is_option
-from warmstart.engines.options import Options, merge, read_config
+from warmstart.engines.options import Options, merge, read_config, spelled_out
 
 # Second names, and the names that SGLang 1.0.1 has replaced but still takes.
 ALIASES = {
@@ -35,7 +35,8 @@ _WHOLE = {"--device"}
 
 def parse(words: Sequence[str], known: Collection[str]) -> Options:
     """An abbreviation is spelled out if it is of a `known` option. Any other stays as it is."""
-    parse_words = functools.partial(_parse_words, known={*known, *ALIASES, *ALIASES.values()})
+    known = {*known, *ALIASES, *ALIASES.values(), *_WHOLE}
+    parse_words = functools.partial(_parse_words, known=known)
     if "--config" not in words[:-1]:  # SGLang takes no other spelling of it
         return parse_words(words)
     at = words.index("--config")
@@ -50,16 +51,9 @@ def _parse_words(words: Sequence[str], known: Collection[str]) -> Options:
     for word in words:
         if is_option(word):
             typed, equals, value = word.partition("=")
-            name = _spelled_out(typed, known)
+            name = spelled_out(typed, known)
+            name = ALIASES.get(name, name)
             options = merge(options, {name: [value] * bool(equals)})
         else:
             options.setdefault(name, []).append(word)
     return options
-
-
-def _spelled_out(name: str, known: Collection[str]) -> str:
-    """If it could also be short for an option that we do not know, SGLang refuses to start."""
-    if name not in known and name not in _WHOLE:
-        longer = [each for each in known if each.startswith(name)]
-        name = longer[0] if len(longer) == 1 else name
-    return ALIASES.get(name, name)

@@ -2,9 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from warmstart.engines import generic, models, vllm_options
 from warmstart.engines.command import ALONE, Command, Endpoint, Member, Model
+from warmstart.engines.hub_download import MISTRAL, TRANSFORMERS
 from warmstart.engines.members import meeting_at, number
 from warmstart.engines.options import (
     Options,
@@ -13,7 +17,6 @@ from warmstart.engines.options import (
     as_settings,
     first,
     names,
-    positive,
     start_of,
 )
 
@@ -22,7 +25,7 @@ _PROGRAMS = (
     ("vllm.entrypoints.cli.main", "serve"),
     ("-m", "vllm.entrypoints.openai.api_server"),
 )
-# Checked against vLLM 0.32. An option that is not listed counts.
+# Checked against vLLM 0.36. An option that is not listed counts.
 _IRRELEVANT = generic.IRRELEVANT | names(
     "uds grpc-port root-path served-model-name",
     "ssl-keyfile ssl-certfile ssl-ca-certs ssl-cert-reqs ssl-ciphers enable-ssl-refresh",
@@ -55,6 +58,10 @@ _HARMLESS = names(
     "allowed-media-domains kv-events-config prefix-caching-hash-algo kv-cache-memory-bytes",
     "scheduling-policy collect-detailed-traces show-hidden-metrics-for-version",
 )
+# All that are read by name, and so must be recognised in an abbreviation.
+KNOWN = {*_IRRELEVANT, *_HARMLESS} | names(
+    "distributed-executor-backend hf-config-path load-format max-num-seqs revision spec-model"
+)
 # Given in place of a draft model's name.
 _DRAFT_METHODS = ("ngram", "ngram_gpu", "suffix")
 
@@ -62,23 +69,24 @@ _DRAFT_METHODS = ("ngram", "ngram_gpu", "suffix")
 def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command | None:
     if (start := start_of(argv, _PROGRAMS)) is None:
         return None
-    return of_options(argv[:start], vllm_options.parse(argv[start:]), environ)
+    return of_options(argv[:start], vllm_options.parse(argv[start:], KNOWN), environ)
 
 
 def of_options(program: Sequence[str], options: Options, environ: Mapping[str, str]) -> Command:
     launcher = generic.describe(program, environ)
-    factors = dict(launcher.factors)
+    factors, redirects = dict(launcher.factors), _redirects(environ)
     for name in ("model", "hf-config-path"):
-        factors |= models.local_factors(f"{name}:", options.get(f"--{name}", []))
+        folders = [redirects.get(each, each) for each in options.get(f"--{name}", [])]
+        factors |= models.local_factors(f"{name}:", folders)
     for name, values in options.items():
-        if positive(name) not in _IRRELEVANT and (text := _canonical(name, values)):
+        if not _is_among(name, _IRRELEVANT) and (text := _canonical(name, values)):
             factors[f"option:{name}"] = text
     api_key = first(options, "--api-key") or environ.get("VLLM_API_KEY")
     on_modelscope = environ.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
-    wanted = [] if on_modelscope else _models(options)
+    wanted = [] if on_modelscope else _models(options, redirects)
     is_launched = first(options, "--distributed-executor-backend") == "external_launcher"
     member = launcher.member if is_launched else _member(options)
-    harmless = {f"option:{n}" for n in options if positive(n.partition(".")[0]) in _HARMLESS}
+    harmless = {f"option:{n}" for n in options if _is_among(n, _HARMLESS)}
     return Command(
         factors,
         launcher.settings + as_settings(options),
@@ -89,8 +97,24 @@ def of_options(program: Sequence[str], options: Options, environ: Mapping[str, s
         name="vllm serve",
         harmless=frozenset(harmless | launcher.factors.keys()),
         model_cache="vllm",
+        most_requests=number(first(options, "--max-num-seqs"), 0) or None,
         weights=models.read_whole(wanted, options),
     )
+
+
+def _is_among(name: str, table: set[str]) -> bool:
+    return vllm_options.setting_of(name) in map(vllm_options.setting_of, table)
+
+
+def _redirects(environ: Mapping[str, str]) -> dict[str, str]:
+    """By a model's name, what vLLM loads in its place: from JSON, or from lines of two words."""
+    try:
+        text = Path(environ["VLLM_MODEL_REDIRECT_PATH"]).read_text()
+    except (LookupError, OSError, ValueError):  # if that is a fault, vLLM will say so
+        return {}
+    lines = [line.split() for line in text.splitlines()]
+    found = as_object([text]) or {words[0]: words[1] for words in lines if len(words) == 2}
+    return {name: str(target) for name, target in found.items() if target}
 
 
 def _canonical(name: str, values: list[str]) -> str:
@@ -104,13 +128,14 @@ def _canonical(name: str, values: list[str]) -> str:
     return json.dumps(config, sort_keys=True) if config else ""
 
 
-def _models(options: Options) -> list[Model]:
+def _models(options: Options, redirects: Mapping[str, str]) -> list[Model]:
     """What the server loads: the model, its tokenizer, a draft model and adapters."""
     model, revision = first(options, "--model"), first(options, "--revision")
     tokenizer = first(options, "--tokenizer") or model
     tokenizer_revision = first(options, "--tokenizer-revision") or (tokenizer == model and revision)
     draft = as_object(options.get("--speculative-config", [])) or {}
-    draft_name = first(options, "--speculative-config.model") or draft.get("model")
+    draft_name = first(options, "--speculative-config.model") or first(options, "--spec-model")
+    draft_name = draft_name or draft.get("model")
     draft_revision = first(options, "--speculative-config.revision") or draft.get("revision")
     adapters = [
         (as_object([value]) or {}).get("path") or value.partition("=")[2]
@@ -122,9 +147,17 @@ def _models(options: Options) -> list[Model]:
         models.named(tokenizer, tokenizer_revision, weights=False),
         models.named(first(options, "--hf-config-path"), revision, weights=False),
         *models.loaded(draft_name, draft_revision, *loading),
+    ]
+    # Of a model that has both forms of its weights, vLLM takes Mistral's unless told otherwise.
+    form = MISTRAL if loading[0] in (None, "auto", "mistral") else TRANSFORMERS
+    return [
+        *(
+            replace(each, name=redirects.get(each.name, each.name), form=form)
+            for each in wanted
+            if each.name not in _DRAFT_METHODS
+        ),
         *map(models.named, adapters),
     ]
-    return [each for each in wanted if each.name not in _DRAFT_METHODS]
 
 
 def _member(options: Options) -> Member:

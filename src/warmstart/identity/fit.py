@@ -8,6 +8,7 @@ import msgspec
 from blake3 import blake3
 
 from warmstart.identity.key import Factors
+from warmstart.identity.variables import reaches_no_code
 from warmstart.probe.catalogue import COMPILERS, DEFAULTS
 from warmstart.probe.records import COMMAND, INDUCTOR_CPU, Cache
 
@@ -22,13 +23,17 @@ _OF_ALL_CODE = ("key:.*", "probe", "member", "machine", "libc", "python", "env:P
 _OFTEN_UPGRADED = "package:torch", "package:triton", "package:vllm"
 _FRAMEWORKS = *_OFTEN_UPGRADED, "package:numba", "package:numpy", "package:scipy"
 # These stay in the key, which format v1 has fixed, but reach no generated code.
-_is_noise = re.compile(
+_is_noise_in_key = re.compile(
     r"""work-dir | user | trust | apart | beside | env:(?:
       TORCH_(?:NCCL|FR|GLOO|UCC|DISTRIBUTED)_.* | TORCHINDUCTOR_COMPILE_THREADS | .*_ALLOC_CONF
     | CUDA_(?:MPS_.*_DIRECTORY|COREDUMP_.*|LAUNCH_BLOCKING|MODULE_LOADING|CACHE_MAXSIZE|HOME|PATH)
     | .*_(?:TEMP|LOG|DUMP|DEBUG|TRACE|PROFILER?)_(?:FILE|DIR|DIRECTORY|FOLDER|PATH) | .*_JOB_ID
     | JAX_(?:COORDINATOR_ADDRESS|PROCESS_ID) | XLA_PYTHON_CLIENT_.* | NUMBA_NUM_THREADS
-    | SGLANG_LOG(?:GING)?_.*
+    | SGLANG_LOG(?:GING)?_.* | TRITON_(?:CACHE|PRINT)_AUTOTUNING
+    # Limits of vLLM's front end, which its own key leaves out too.
+    | VLLM_(?:MEDIA_.*|MAX_(?:MEDIA|AUDIO)_.*|(?:IMAGE|VIDEO|AUDIO)_FETCH_TIMEOUT|HTTP_MAX_.*)
+    | VLLM_(?:(?:EXECUTE_MODEL|WORKER_SHUTDOWN)_TIMEOUT_SECONDS|KEEP_ALIVE_ON_ENGINE_DEATH)
+    | VLLM_(?:SERVER_DEV_MODE|MODEL_REDIRECT_PATH|RAY_BUNDLE_INDICES)
     )""",
     re.VERBOSE,
 ).fullmatch
@@ -54,7 +59,7 @@ class Program(msgspec.Struct, frozen=True):
         kept = {
             name: value
             for name, value in factors.items()
-            if not _is_noise(name) and DEFAULTS.get(name.removeprefix("env:")) != value
+            if not _is_noise(name, value) and DEFAULTS.get(name.removeprefix("env:")) != value
         }
         if "cpu" in kept:
             kept["machine"] = kept["cpu"].partition(" ")[0]
@@ -88,6 +93,10 @@ class Program(msgspec.Struct, frozen=True):
         agreed = {name: value for name, value in other.items() if value != SEVERAL}
         rest = {name: value for name, value in self.factors.items() if other.get(name) == SEVERAL}
         return self.fits(cache, agreed | rest)
+
+    @property
+    def has_gpu(self) -> bool:
+        return _has_gpu(self.factors)
 
     def has_cpu_of(self, other: Mapping[str, str]) -> bool:
         """As far as Inductor's C++ kernels go."""
@@ -181,7 +190,13 @@ def _has_gpu(factors: Mapping[str, str]) -> bool:
 
 def _among(factors: Mapping[str, str], needs: tuple[str, ...]) -> Factors:
     matches = _matcher(needs)
-    return {name: value for name, value in factors.items() if matches(name)}
+    return {n: value for n, value in factors.items() if matches(n) and not _is_noise(n, value)}
+
+
+def _is_noise(factor: str, value: str) -> bool:
+    """A manifest may hold a factor that has since been found to be noise."""
+    kind, _, name = factor.partition(":")
+    return bool(_is_noise_in_key(factor)) or (kind == "env" and reaches_no_code(name, value))
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from warmstart.identity.key import Factors
 from warmstart.probe.catalogue import FOLDERS, of_all
+from warmstart.probe.nvcc import as_the_user_set
 from warmstart.probe.replicas import is_per_replica
 
 # Those of the C++ compiler, of ROCm and of Python. Each compiler's record has its own.
@@ -21,15 +22,27 @@ _noise = re.compile(
     | VLLM_(?:CONFIG_ROOT|ASSETS_CACHE|RPC_BASE_PATH)
     | VLLM_(?:NO_USAGE_STATS|DO_NOT_TRACK|USAGE_.*|HTTP_TIMEOUT_KEEP_ALIVE|CPU_KVCACHE_SPACE)
     | FLASHINFER_(?:NO_DOWNLOAD|LOGGING_LEVEL)
+    # Other products that share a compiler's prefix: PyTorch's kin, and Triton Inference Server.
+    | TORCH(?:FT|X|RUN|SERVE|TITAN|DATA|SNAPSHOT|COMMS?)_.* | TRITON_SERVER_.* | TRITON_HOME
+    # What the device plugins that share a GPU between pods give each pod.
+    | CUDA_(?:DEVICE_(?:MEMORY|SM)_.*|OVERSUBSCRIBE|DISABLE_CONTROL|TASK_PRIORITY)
     | (?:AITER|MIOPEN|HIPBLASLT)_.*LOG(?:GING)?(?:_.*)? | MIOPEN_(?:USER_DB_PATH|CUSTOM_CACHE_DIR)
     """,
     re.VERBOSE,
 ).fullmatch
+# A place to connect to, whatever the variable is called.
+_is_address = re.compile(
+    r"(?:https?|tcp|grpc|redis|etcd|ipc)://\S+|(?:localhost|[\w-]+(?:\.[\w-]+){2,}):\d+"
+).fullmatch
+
+
+def reaches_no_code(name: str, value: str) -> bool:
+    return bool(_noise(name) or _is_address(value)) or is_per_replica(name) or name in FOLDERS
 
 
 def variable_factors(environ: Mapping[str, str]) -> Factors:
     return {
         f"env:{name}": value
-        for name, value in environ.items()
-        if _steers(name) and not (_noise(name) or is_per_replica(name) or name in FOLDERS)
+        for name, value in as_the_user_set(environ).items()
+        if _steers(name) and not reaches_no_code(name, value)
     }

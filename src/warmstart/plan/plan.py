@@ -33,6 +33,10 @@ from warmstart.snapshot.checkouts import Checkout
 
 # Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
 _AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
+_OF_AN_OUTER_RUN = (
+    *(variables.BYTECODE, variables.NO_DIGESTS, variables.NO_STOCK),
+    *(variables.WAIT, variables.WITHOUT),
+)
 
 
 _directory_lock = threading.RLock()
@@ -191,8 +195,12 @@ class Plan(msgspec.Struct, frozen=True):
             environ["TMPDIR"] = str(self.settings.work_dir)  # compilers cannot do without one
         if self.settings.plain:
             environ |= _AS_SOURCE
-        for name in (variables.BYTECODE, variables.NO_DIGESTS, variables.WITHOUT):  # an outer run's
+        for name in _OF_AN_OUTER_RUN:
             environ.pop(name, None)
+        if self.settings.proving or self.settings.plain:  # an edit would go through a link
+            environ[variables.NO_STOCK] = "1"
+        if not self.settings.strict:
+            environ[variables.WAIT] = str(self.settings.wait)
         if self.interpreter and not (self.settings.no_bytecode or self.settings.plain):
             environ[variables.BYTECODE] = str(channel.with_name("bytecode"))
         if self.settings.without:

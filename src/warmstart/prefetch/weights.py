@@ -54,7 +54,8 @@ def pieces(model: Model, environ: Mapping[str, str]) -> Iterator[Piece]:
         commit = model.commit or hub.stock_commit(model, environ)
         folder = hub.repository(model, environ) / "snapshots" / commit
     with contextlib.suppress(OSError):
-        for name in model.files or hub_download.certain(os.listdir(folder)):
+        present = hub_download.in_form(os.listdir(folder), model.form)
+        for name in model.files or hub_download.certain(present):
             for start in range(0, (folder / name).stat().st_size, _PIECE):
                 yield str(folder / name), start, _PIECE
 

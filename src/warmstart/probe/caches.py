@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from pathlib import Path
 
 from . import program, supervisor, variables
 from .records import Cache
@@ -43,6 +44,13 @@ def folder(cache: Cache) -> str:
 def as_in_stock(cache: Cache, default: str) -> str:
     """Where its variable would point without warmstart."""
     return os.path.expanduser(os.environ.get(variables.REPLACED + cache.variable, default))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Under a name that no snapshot takes, and then renamed."""
+    draft = path.with_name(f"{os.urandom(8).hex()}.tmp")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 @functools.lru_cache(maxsize=64)

@@ -67,6 +67,7 @@ def _wrap(module: Any) -> None:
             address, rank, size = described(arguments, os.environ)
             if size != 1 and arguments.get("backend") != "fake":
                 announce(address, rank, size)
+                os.environ[variables.RANK] = f"{os.getpid()} {size}"
         return original(*args, **kwargs)
 
     for owner in module, sys.modules["torch.distributed"]:

@@ -63,6 +63,7 @@ class Hook(NamedTuple):
     since: str
     before: str
     replaces: bool
+    is_optional: bool
     function: Callable[..., Any]
 
     @property
@@ -77,7 +78,8 @@ class Hook(NamedTuple):
 
     def is_for(self, version: str) -> bool:
         """Whether that version of the module's package must have the target."""
-        return as_numbers(version) >= as_numbers(self.since) and not self.is_past(version)
+        is_due = as_numbers(version) >= as_numbers(self.since) and not self.is_past(version)
+        return is_due and not self.is_optional
 
     def is_past(self, version: str) -> bool:
         return bool(self.before) and as_numbers(version) >= as_numbers(self.before)
@@ -94,9 +96,10 @@ def hook(
     since: str = "0",
     before: str = "",
     replaces: bool = False,
+    is_optional: bool = False,
 ) -> Callable[[Function], Function]:
     """`since` is the first version of the module's package that has the target, and `before` the
-    first that has no use for the hook.
+    first that has no use for the hook. If it `is_optional`, a build of any version may lack it.
 
     A hook that `replaces` the target's result with its own must know all of the target: a new
     parameter or a new type of result rules it out. Any other hook passes those through.
@@ -105,7 +108,7 @@ def hook(
     targets = [Target(n, frozenset(_words(p)), frozenset(_words(r))) for n, p, r in parts]
 
     def declare(function: Function) -> Function:
-        declared.append(Hook(kind, module, targets, since, before, replaces, function))
+        declared.append(Hook(kind, module, targets, since, before, replaces, is_optional, function))
         return function
 
     return declare
@@ -118,13 +121,13 @@ def install(framework: ModuleSpec) -> None:
     _folders[framework.name] = list(framework.submodule_search_locations or ())
     hooks = [each for each in declared if each.framework == framework.name]
     # With none of these modules it may be another package of that name, which has no key to mend.
-    is_known = any(_exists(e.module) for e in hooks if e.module.startswith(f"{framework.name}."))
+    is_known = any(exists(e.module) for e in hooks if e.module.startswith(f"{framework.name}."))
     if not is_known and is_namesake(framework.name):
         return
     for each in reversed(hooks):  # so that a compile is refused before any repair sets to work
         if each.before and each.is_past(installed(each.module) or "0"):
             continue
-        if _exists(each.module):
+        if exists(each.module):
             after_import(each.module, functools.partial(_install, each))
         elif is_known or each.kind is not Kind.KEY:
             _report_missing(each)
@@ -255,7 +258,7 @@ def _replace(owner: Any, attribute: str, hook: Hook, target: Target) -> None:
     setattr(owner, attribute, descriptor(replacement) if is_wrapped else replacement)
 
 
-def _exists(module: str) -> bool:
+def exists(module: str) -> bool:
     """A module that was renamed is never imported, and its hook would be lost in silence."""
     package, *parts = module.split(".")
     if package not in _folders:
@@ -265,7 +268,8 @@ def _exists(module: str) -> bool:
 
 
 def _report_missing(hook: Hook) -> None:
-    if not (version := installed(hook.module)) or hook.is_for(version):
+    version = installed(hook.module)
+    if hook.is_for(version) if version else not hook.is_optional:
         _report(hook, f"{hook.module}.{hook.targets[0].name}", "it is not there")
 
 

@@ -22,6 +22,8 @@ class Cache(NamedTuple):
     folder: str
     # If not, no hook in Python sees what fills it: each new file counts as a compile.
     is_hooked: bool = True
+    # Its hooks miss some versions or settings. A file that they do not explain counts as a compile.
+    has_gaps: bool = False
     # If not, a strict run only reports such a file.
     stops_strict_run: bool = True
     # Beyond those of its compiler.
@@ -47,7 +49,9 @@ class Compiler(NamedTuple):
     defaults: Mapping[str, str] = {}
     # Patterns for the names of files and folders that no snapshot takes.
     excluded: tuple[str, ...] = ()
-    # And for names that rule out the whole folder in which they are.
+    # Patterns for the paths of the files and folders in which it builds, before it renames them.
+    drafts: tuple[str, ...] = ()
+    # Patterns for names that rule out the whole folder in which they are.
     excludes_folder: tuple[str, ...] = ()
     # Patterns for the paths of files that it may write although it compiles nothing.
     incidental: tuple[str, ...] = ()

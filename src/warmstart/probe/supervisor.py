@@ -185,7 +185,8 @@ def _workspace() -> str:
 
 
 def _asker() -> dict[str, int]:
-    return {"program": _program, "pid": os.getpid(), "ranks": waiting.ranks()}
+    pid, ranks = waiting.rank()
+    return {"program": _program, "pid": pid, "ranks": ranks}
 
 
 def _share(lock: int) -> None:

@@ -8,7 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Callable
 
-from . import catalogue, imports, startup, supervisor
+from . import catalogue, hooks, imports, startup, supervisor
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     present = [name for name in sorted(startup.FRAMEWORKS) if importlib.util.find_spec(name)]
     loaded = [name for name in present if _import(name)]
     for name in imports.awaited():
-        if name.partition(".")[0] in sys.modules:
+        if name.partition(".")[0] in sys.modules and hooks.exists(name):
             _import(name)
     for name in loaded:
         supervisor.tell("framework", what=name)

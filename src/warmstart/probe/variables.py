@@ -15,6 +15,14 @@ DEALER = PREFIX + "DEALER"
 STRICT = PREFIX + "STRICT"
 # Set when a strict run starts from a snapshot whose compilers' keys hold no source digests.
 NO_DIGESTS = PREFIX + "NO_DIGESTS"
+# Set when the caches that stock would use must stay out of sight, as they must for a proof.
+NO_STOCK = PREFIX + "NO_STOCK"
+# The seconds that this run may wait for other runs' compiles.
+WAIT = PREFIX + "WAIT"
+# Set by the probe, for the scripts in `bin/`: the Python that runs them.
+EXECUTABLE = PREFIX + "EXECUTABLE"
+# Set by a rank, for the compilers that it starts: its process id, and the size of its group.
+RANK = PREFIX + "RANK"
 # With a cache's variable after it: the user's own value.
 REPLACED = PREFIX + "REPLACED_"
 # A link in the run's directory. The supervisor makes it when it is first asked.

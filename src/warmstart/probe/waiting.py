@@ -7,6 +7,8 @@ import os
 import re
 import sys
 
+from . import variables
+
 
 def holds_lock(folder: str) -> bool:
     """Whether it has a file there locked for itself alone, as compilers do around a build."""
@@ -19,9 +21,10 @@ def holds_lock(folder: str) -> bool:
     return False
 
 
-def ranks() -> int:
-    """In its process group, itself among them."""
+def rank() -> tuple[int, int]:
+    """The process id of the rank that this process is or works for, and the size of its group."""
     group = getattr(sys.modules.get("torch.distributed"), "GroupMember", None)
     with contextlib.suppress(AttributeError):  # there is none yet
-        return int(group.WORLD.size())  # type: ignore[union-attr]
-    return 1
+        return os.getpid(), int(group.WORLD.size())  # type: ignore[union-attr]
+    pid, _, size = os.environ.get(variables.RANK, f"{os.getpid()} 1").partition(" ")
+    return int(pid), int(size)

@@ -36,6 +36,7 @@ _NEVER = (
     *("*.safetensors", "*.gguf", "*.ckpt", "*.pt", "*.pth", "*.pt2", "pytorch_model*.bin"),
 )
 _never = re.compile("|".join(map(fnmatch.translate, [*_NEVER, *of_all("excluded")]))).match
+_is_draft = re.compile("|".join(map(fnmatch.translate, of_all("drafts")))).match
 _rules_out_folder = re.compile("|".join(map(fnmatch.translate, of_all("excludes_folder")))).match
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _SQLITE_PAGE = 512  # a database is a whole number of pages, which spares opening most files
@@ -94,7 +95,7 @@ def _walk(folder: str, prefix: str) -> Iterator[str]:
         if any(_rules_out_folder(entry.name) for entry in entries):
             return
         for entry in entries:
-            if _never(entry.name):
+            if _never(entry.name) or _is_draft(prefix + entry.name):
                 continue
             with contextlib.suppress(FileNotFoundError):
                 status = entry.stat(follow_symlinks=False)

@@ -16,6 +16,7 @@ _TICK = 0.02
 
 _is_incidental = re.compile("|".join(map(fnmatch.translate, of_all("incidental")))).match
 _UNHOOKED = {cache.folder.rpartition("/")[2]: cache for cache in CACHES if not cache.is_hooked}
+_WITH_GAPS = {cache.folder.rpartition("/")[2]: cache for cache in CACHES if cache.has_gaps}
 
 
 class Evidence:
@@ -51,7 +52,7 @@ class Evidence:
             if is_unexplained or _folder(path) in _UNHOOKED:
                 by_folder.setdefault(_folder(path), []).append(path)
         for folder, paths in by_folder.items():
-            cache = _UNHOOKED.get(folder)
+            cache = _UNHOOKED.get(folder) or _WITH_GAPS.get(folder)
             compile = Compile(folder, f"file {paths[0].partition('/')[2]}")
             if not (cache or self._policy.is_exempt(compile)):
                 self.unexplained.update(p for p in paths if not self._is_of_redone(p, activity))

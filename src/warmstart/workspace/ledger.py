@@ -185,14 +185,16 @@ class Ledger:
             contents = self.read()
             if (outcome := self._accepts(manifest, snapshot, contents)) is not Outcome.DONE:
                 return outcome
-            if any(e.is_alive and BUILDING in e.flags for e in self.workspace.neighbours()):
-                self._taint()  # that run is stopped, and its work belongs to no build now
+            # A repair goes ahead beside a builder. Any other restore, only if that one is stopped.
+            is_repair, neighbours = contents.snapshot == snapshot, self.workspace.neighbours()
+            if not is_repair and any(e.is_alive and BUILDING in e.flags for e in neighbours):
+                self._taint()  # its work belongs to no build now
             was_unsealed = self.workspace.has_flag(UNSEALED)
             self.workspace.flag(UNSEALED)
-            if contents.snapshot != snapshot and contents.build not in (None, manifest.build):
+            if not is_repair and contents.build not in (None, manifest.build):
                 self._write(contents := Contents(), is_news=True)
                 self._files.remove(self._files.paths())
-            whole = contents.files.keys() & files.keys() if contents.snapshot == snapshot else set()
+            whole = contents.files.keys() & files.keys() if is_repair else set()
             self._files.move_in(staging, leaving=whole)
             now = self._disk.now()
             for path in files.keys() - whole:

@@ -1,18 +1,24 @@
 """CuTeDSL, and the caches that FlashAttention 4 and QuACK keep of what it compiles for them.
 
 Its key is a hash of the whole traced module, so it needs no source digest. It caches a function
-that is called, and never one that is given to `cute.compile`. Nor do we: that hash leaves out the
-checks of arguments that `--enable-tvm-ffi` builds in.
+that is called, and never one that is given to `cute.compile`. For those, the module is kept here as
+it comes out of the compiler's passes. What CuTeDSL adds after them, such as the checks of arguments
+under `--enable-tvm-ffi`, is not in that hash, and so is added anew at each start.
 """
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import glob
+import io
+import re
+import sys
 import threading
+from pathlib import Path
 from typing import Any
 
-from .. import caches, supervisor
+from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import CPU, Cache, Compiler
 
@@ -29,14 +35,23 @@ COMPILER = Compiler(
     needs=("package:nvidia-cutlass.*",),
     uses=("cuda",),
     defaults={"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"},
+    # A caller that has missed its own cache fills it from a module that was kept here.
+    incidental=("flash-attention*/*", "quack*/*", "sglang-cute*/*", "flashinfer*_cute_dsl/*"),
     libraries=("/_cutlass_ir",),
     too_late=lambda: "cutlass",
 )
 
+_NO_PASSES = "builtin.module()"
+# A function's name goes on to spell out each of its arguments.
+_LONGEST_NAME = 48
+# With these options the passes read or write other files.
+_uses_files = re.compile(r"(?:link-libraries|-path)=(?!''|\"\")[^\s}]").search
+
 
 class _Thread(threading.local):
     kernel = "unnamed"
-    uncached: str | None = None
+    traced: str | None = None  # the hash of a module that CuTeDSL itself will not cache
+    may_keep = False
 
 
 _thread = _Thread()
@@ -54,15 +69,21 @@ _thread = _Thread()
 def _look_up(
     call: Call, self: Any, module: Any, module_hash: Any, function_name: str, no_cache: bool
 ) -> Any:
-    _thread.kernel, _thread.uncached = function_name, None
-    if no_cache:
-        _thread.uncached = module_hash or self.get_module_hash(module, function_name)
-    else:
-        folder = caches.folder(_CACHE)
-        pattern = f"{glob.escape(folder)}/*{module_hash}*"
-        supervisor.look_up(lambda: glob.glob(pattern), at=f"{folder}/{module_hash}")
-    with contextlib.nullcontext() if no_cache else supervisor.gate():
-        return call()
+    _thread.kernel = function_name.removeprefix("cutlass_")[:_LONGEST_NAME]
+    _thread.traced = self.get_module_hash(module, function_name) if no_cache else None
+    is_off = self.envar.no_cache or self.envar.disable_file_caching
+    _thread.may_keep = no_cache and caches.has_workspace() and not is_off
+    try:
+        with ranks.building():
+            if no_cache:
+                return call()
+            folder = caches.folder(_CACHE)
+            pattern = f"{glob.escape(folder)}/*{module_hash}*"
+            ranks.look_up(lambda: glob.glob(pattern), at=f"{folder}/{module_hash}")
+            with supervisor.gate():
+                return call()
+    finally:
+        _thread.traced, _thread.may_keep = None, False
 
 
 @hook(
@@ -74,6 +95,42 @@ def _look_up(
         cuda_toolkit,
     )""",
 )
-def _compile(call: Call) -> Any:
-    with supervisor.compiling("cutedsl", f"kernel {_thread.kernel}", _thread.uncached):
-        return call()
+def _compile(call: Call, self: Any, module: Any, pipeline: str) -> Any:
+    """It changes the module in place: by its passes, and then by its `_post_compile_hook`."""
+    what, options = f"kernel {_thread.kernel}", call.arguments
+    del options["self"], options["module"]
+    is_reporting = any(
+        options.get(name) for name in ("remark_output", "collect_compiler_diagnostics")
+    )
+    if not _thread.may_keep or is_reporting or _uses_files(pipeline):
+        with supervisor.compiling("cutedsl", what, uncached=_thread.traced):
+            return call()
+    kept = Path(
+        caches.folder(_CACHE), "compiled", f"{ranks.name_of(_thread.traced, options)}.mlirbc"
+    )
+    if ranks.look_up(kept.exists, at=kept):
+        _replace_contents(module, kept.read_bytes())
+    else:
+        with supervisor.compiling("cutedsl", f"{what} {kept.name[:12]}"):
+            only_passes = copy.copy(self)
+            only_passes._post_compile_hook = None
+            call(self=only_passes)
+            with contextlib.suppress(OSError):
+                module.operation.write_bytecode(bytecode := io.BytesIO())
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                caches.write_whole(kept, bytecode.getvalue())
+    return call(pipeline=_NO_PASSES)
+
+
+def _replace_contents(module: Any, bytecode: bytes) -> None:
+    """It is parsed first, so that if that fails the module can still be compiled."""
+    compiled = sys.modules["cutlass._mlir.ir"].Module.parse(bytecode, module.context)
+    for operation in list(module.body.operations):
+        operation.erase()
+    for operation in list(compiled.body.operations):
+        module.body.append(operation)
+    attributes, wanted = module.operation.attributes, compiled.operation.attributes
+    for name in [attributes[index].name for index in range(len(attributes))]:
+        del attributes[name]
+    for index in range(len(wanted)):
+        attributes[wanted[index].name] = wanted[index].attr

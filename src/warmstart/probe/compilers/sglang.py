@@ -25,7 +25,7 @@ COMPILER = Compiler(
             "SGLANG_CUTE_AOT_CACHE_DIR", "cache/sglang-cute", is_hooked=False, needs=_OF_THE_MODEL
         ),
         # SGLang overwrites DeepGEMM's own variable with this one.
-        deep_gemm.COMPILER.caches[0]._replace(variable="SGLANG_DG_CACHE_DIR"),
+        deep_gemm.CACHE._replace(variable="SGLANG_DG_CACHE_DIR"),
         _JIT,
     ),
     factors=("(?:SGLANG|SGL)_.*",),

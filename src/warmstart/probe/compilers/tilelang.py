@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import caches, supervisor
+from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import CPU, NVCC, Cache, Compiler
 
@@ -21,6 +21,19 @@ COMPILER = Compiler(
 
 
 @hook(
+    Kind.SPEEDUP,
+    "tilelang.cache.kernel_cache",
+    """KernelCache.cached(
+        self, func, out_idx, target, target_host, execution_backend, backend_context, verbose,
+        pass_configs, compile_flags,
+    )""",
+)
+def _build(call: Call) -> Any:
+    with ranks.building():
+        return call()
+
+
+@hook(
     Kind.GATE,
     "tilelang.cache.kernel_cache",
     """KernelCache._load_kernel_from_disk(
@@ -30,7 +43,7 @@ COMPILER = Compiler(
 )
 def _look_up(call: Call) -> Any:
     at = f"{caches.folder(_CACHE)}/{key}" if (key := call.arguments.get("key")) else ""
-    return supervisor.look_up(call, lambda found: found is not None, at)
+    return ranks.look_up(call, lambda found: found is not None, at=at)
 
 
 @hook(
@@ -40,5 +53,5 @@ def _look_up(call: Call) -> Any:
 )
 def _compile(call: Call, tilelang_func: Any) -> Any:
     name = (getattr(tilelang_func, "attrs", None) or {}).get("global_symbol", "unnamed")
-    with supervisor.compiling("tilelang", f"kernel {name}"):
+    with ranks.until_built(supervisor.compiling("tilelang", f"kernel {name}")):
         return call()

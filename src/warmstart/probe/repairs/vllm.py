@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .. import caches, supervisor
+from .. import caches, supervisor, variables
 from ..compilers.vllm import ROOT, misses
 from ..compilers.vllm.keys import FACTORS
 from ..hooks import Call, Kind, hook
@@ -18,6 +18,8 @@ from .entries import SharedCache, check_replaced, version_of
 
 _HUB_PATH = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/?$")
 _PIECEWISE = 3  # `CompilationMode.VLLM_COMPILE`
+_ENGINE_TIMEOUT = "VLLM_ENGINE_READY_TIMEOUT_S"
+_LONGEST_EXTENSION = 86_400.0  # seconds, so that the sum fits ZeroMQ's milliseconds
 _GRAMMARS = "vllm.v1.structured_output.utils"
 
 
@@ -159,6 +161,21 @@ def _in_order(call: Call) -> dict[Any, list[int]]:
     it, which is new in every process. So its disk cache would never hit after a restart.
     """
     return {token: sorted(ids) for token, ids in sorted(call().items())}
+
+
+def _allow_for_waiting() -> None:
+    """With several API servers, as under data parallelism, each gives the engines 600 s to start
+    (`MPClient.__init__`). An engine that waits for another run's compile must not use those up.
+    """
+    if wait := min(float(os.environ.get(variables.WAIT, 0)), _LONGEST_EXTENSION):
+        # The user's own value is kept, or each process would add to its parent's.
+        own = os.environ.get(_ENGINE_TIMEOUT, "600")
+        own = os.environ.setdefault(variables.REPLACED + _ENGINE_TIMEOUT, own)
+        if own.isdecimal():
+            os.environ[_ENGINE_TIMEOUT] = str(int(own) + int(wait))
+
+
+_allow_for_waiting()
 
 
 def _encode(key: str) -> bytes:

@@ -32,8 +32,11 @@ def read_by(command: str, folder: Path) -> list[Path] | None:
     done = subprocess.run(
         listing, shell=True, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
     )
-    if done.returncode:
-        return None
-    rule = os.fsdecode(done.stdout).replace("\\\n", " ").partition(":")[2]
-    words = re.findall(r"(?:\\.|\S)+", rule)
+    return None if done.returncode else prerequisites(done.stdout, folder)
+
+
+def prerequisites(rule: bytes, folder: Path) -> list[Path]:
+    """Of a rule for make, as a compiler that ran in that folder has written it."""
+    listed = os.fsdecode(rule).replace("\\\n", " ").partition(":")[2]
+    words = re.findall(r"(?:\\.|\S)+", listed)
     return [folder / re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words]

@@ -3,7 +3,7 @@
 The server spawns its engine, which spawns the workers, and each first imports the same modules.
 A cold start notes how each was spawned. A warm one starts a *standby* from each note, which
 imports and waits. It takes the place of the real spawn only if it was started just as that would
-be. If anything differs, it is killed, and the spawn goes ahead as usual.
+be. If anything differs, it is killed, the spawn goes ahead as usual, and the note is taken anew.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ import atexit
 import contextlib
 import ctypes
 import fcntl
+import functools
+import glob
 import itertools
 import json
 import os
@@ -22,9 +24,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from .. import caches, supervisor
+from .. import caches, ranks, supervisor
 from ..compilers.vllm import ROOT
 from ..hooks import Call, Kind, hook
 from ..secrets import may_be_secret
@@ -70,7 +73,8 @@ class _Standby:
     def __init__(self, note: dict[str, Any]) -> None:
         environ = {k: v for k, v in _began_with.items() if k not in note["unset"]}
         environ |= {k: _began_with.get(k, "").join(parts) for k, parts in note["set"].items()}
-        command = [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        command = [note["wrapper"] or sys.executable, *flags]
         path = os.pathsep.join(_first_path).join(note["path"]).split(os.pathsep)
         self._expected = _circumstances(note["module"], command, environ, path)
         ends = socket.socketpair()
@@ -148,10 +152,27 @@ def _dismiss() -> None:
 
 def _note_of(index: int) -> str:
     parent = "server" if _is_first else "engine"
-    return os.path.join(caches.folder(ROOT), "standby", f"{parent}-{index}.json")
+    return os.path.join(caches.folder(ROOT), "standby", _kind_of_host(), f"{parent}-{index}.json")
 
 
-def _take_note(file: str, module: str) -> None:
+@functools.cache
+def _kind_of_host() -> str:
+    """What vLLM's spawns go by. It gives each child a share of the CPUs in OMP_NUM_THREADS. From
+    0.34, on a host with several NUMA nodes, it starts each through numactl, near its GPU.
+    """
+    files = ["/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us"]
+    facts: list[object] = [len(os.sched_getaffinity(0))]
+    if os.path.isdir("/sys/devices/system/node/node1"):
+        gpus = sorted(map(os.path.basename, glob.glob("/proc/driver/nvidia/gpus/*")))
+        files += [f"/sys/bus/pci/devices/{address}/numa_node" for address in gpus]
+        facts += [os.cpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")]
+    for file in files:
+        with contextlib.suppress(OSError):
+            facts.append(Path(file).read_text())
+    return ranks.name_of(facts)[:12]
+
+
+def _take_note(file: str, module: str, executable: str) -> None:
     """A value is noted as what surrounds the old one, so that it suits another host's too."""
     now = _environment()
     changed = {k: v for k, v in now.items() if _began_with.get(k) != v}
@@ -160,14 +181,13 @@ def _take_note(file: str, module: str) -> None:
         return
     note = {
         "module": module,
+        "wrapper": "" if executable == sys.executable else executable,
         "set": {k: v.split(_began_with.get(k) or "\0") for k, v in changed.items()},
         "unset": sorted(_began_with.keys() - now.keys()),
         "path": os.pathsep.join(sys.path).split(os.pathsep.join(_first_path)),
     }
     os.makedirs(os.path.dirname(file), exist_ok=True)
-    with open(draft := f"{file}.{os.getpid()}.tmp", "w") as out:
-        json.dump(note, out)
-    os.replace(draft, file)
+    caches.write_whole(Path(file), json.dumps(note).encode())
 
 
 @hook(Kind.SPEEDUP, "multiprocessing.popen_spawn_posix", "Popen._launch(self, process_obj) -> None")
@@ -196,8 +216,8 @@ def _spawn(call: Call, args: Sequence[str], passfds: Sequence[int]) -> Any:
             with contextlib.closing(standby):
                 if pid := standby.take_over(module, args, passfds):
                     return pid
-        elif not os.path.exists(note):
-            _take_note(note, module)
+        if standby or not os.path.exists(note):
+            _take_note(note, module, os.fsdecode(args[0]))
     return call()
 
 

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
-from ... import supervisor
+from ... import caches, stock, supervisor
 from ...hooks import Call, Kind, hook
+from ...imports import after_import
 from ...records import NVCC, Cache, Compiler
 from . import builds, cubins
 
+# Its own copy of DeepGEMM, whose compiles are seen as it starts nvcc: see `nvcc.py`.
+_DEEP_GEMM = Cache("TRTLLM_DG_CACHE_DIR", "cache/flashinfer-deep-gemm", has_gaps=True)
 COMPILER = Compiler(
-    caches=(
-        builds.CACHE,
-        cubins.CACHE,
-        # Its own copy of DeepGEMM, which compiles from C++.
-        Cache("TRTLLM_DG_CACHE_DIR", "cache/flashinfer-deep-gemm", is_hooked=False),
-    ),
+    caches=(builds.CACHE, cubins.CACHE, _DEEP_GEMM),
     factors=("FLASHINFER_.*",),
     needs=("package:(?:flashinfer.*|torch|apache-tvm-ffi)", *NVCC),
     uses=("cuda",),
     excluded=(".ninja_lock",),
+    drafts=("flashinfer-deep-gemm*/tmp",),
     incidental=("flashinfer*/generated/*", "flashinfer*.ninja"),
     too_late=lambda: "flashinfer",
 )
@@ -37,3 +37,11 @@ def _benchmark(call: Call, runner: Any, inputs: Any) -> Any:
     shapes = [(*each.shape, each.dtype) for each in inputs if hasattr(each, "shape")]
     with supervisor.compiling("autotuning", f"trial {type(runner).__name__}", uncached=shapes):
         return call()
+
+
+def _offer_stock_kernels(_: object) -> None:
+    source = Path(caches.as_in_stock(_DEEP_GEMM, "~/.tensorrt_llm"))
+    stock.link_entries([source], Path(caches.folder(_DEEP_GEMM)))
+
+
+after_import("flashinfer", _offer_stock_kernels)

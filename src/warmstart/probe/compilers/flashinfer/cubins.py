@@ -40,8 +40,7 @@ def _find_elsewhere(call: Call, cubin_path: str) -> Any:
     if content := call(cubin_path=str(source / Path(cubin_path).relative_to(folder))):
         with contextlib.suppress(OSError):  # some callers go on to use the file itself
             Path(cubin_path).parent.mkdir(parents=True, exist_ok=True)
-            (draft := Path(f"{cubin_path}.{os.urandom(4).hex()}.tmp")).write_bytes(content)
-            draft.replace(cubin_path)
+            caches.write_whole(Path(cubin_path), content)
             return content
     return found
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ... import caches, supervisor
+from ... import caches, ranks, supervisor
 from ...hooks import Call, Kind, hook
 from .inductor import CACHE
 
@@ -44,11 +44,23 @@ def _keep_choice(call: Call, self: Any) -> Any:
     with _searching(self):
         result = call()
         choice.parent.mkdir(exist_ok=True)
-        (draft := choice.with_suffix(f".{os.getpid()}.tmp")).write_text(
-            str(self.launchers[0].config)
-        )
-        draft.replace(choice)
+        caches.write_whole(choice, str(self.launchers[0].config).encode())
         return result
+
+
+@hook(Kind.REPAIR, _HEURISTICS, "CachingAutotuner.bench(self, launcher, with_profiler) -> float")
+def _time_once(call: Call, self: Any, launcher: Any) -> Any:
+    """Each rank has a copy of a kernel that names its device, and would tune it by its own noise.
+    All of Inductor's searches time through this function, so with equal timings they end alike.
+    """
+    scratch, meta = supervisor.scratch(), self.inductor_meta
+    if not scratch or meta.get("force_disable_caches") or meta.get("profile_bandwidth"):
+        return call()
+    device = self.device_props._replace(index=0)
+    trial = ranks.name_of(self.fn.src, self.size_hints, device, str(launcher.config))
+    kept = Path(scratch, "timings", trial)
+    timing = ranks.read_timing(kept)
+    return ranks.agree_on_timing(kept, call()) if timing is None else timing
 
 
 @hook(

@@ -8,14 +8,17 @@ from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import COMMAND, NVCC, Cache, Compiler
-from . import keys, misses
+from ...records import COMMAND, Cache, Compiler
+from . import keys, minference, misses
 
 __all__ = ["COMPILER", "ROOT", "keys", "misses"]
 
 ROOT = Cache("VLLM_CACHE_ROOT", "cache/vllm", is_mixed=True)
-_ATTENTION = Cache("MINFER_FMHA_CACHE_DIR", "cache/minfer", is_hooked=False, needs=NVCC)
 _DECORATORS, _WRAPPER = "vllm.compilation.decorators", "vllm.compilation.wrapper"
+_CACHE_IS_OFF = (
+    "VLLM_DISABLE_COMPILE_CACHE is set, so every start traces the model and generates its code "
+    "again, and only kernels are shared; set it to 0 to be spared that"
+)
 
 
 def _trial() -> None:
@@ -30,7 +33,7 @@ COMPILER = Compiler(
     caches=(
         ROOT,
         Cache("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune"),
-        _ATTENTION,
+        minference.CACHE,
     ),
     factors=("VLLM_.*",),
     # Its key has had holes. And it picks its kernels by the libraries that it finds installed.
@@ -102,8 +105,12 @@ def _compile_model(call: Call, self: Any) -> Any:
     # The folder above the rank's is named by vLLM's own key.
     folder = getattr(self, "_aot_cache_dir", None) or ""
     key = os.path.basename(os.path.dirname(folder))
-    with supervisor.compiling("vllm", f"model {type(self).__name__} {key[:12]}".strip()):
-        if caches.in_workspace(folder):
+    what = f"model {type(self).__name__} {key[:12]}".strip()
+    is_off = importlib.import_module("vllm.envs").VLLM_DISABLE_COMPILE_CACHE
+    if is_off:
+        supervisor.tell("explained", what=_CACHE_IS_OFF)
+    with supervisor.compiling("vllm", what, uncached=key if is_off else None):
+        if not is_off and caches.in_workspace(folder):
             misses.record(folder)
         return call()
 

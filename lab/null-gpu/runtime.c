@@ -1,0 +1,172 @@
+/* The CUDA runtime, cuBLAS and NCCL. It is built against the headers of the runtime that it hides. */
+#include "device.h"
+
+#include <driver_types.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+
+#define PAGE 4096ul
+#define LARGEST_COPY (16ul << 20) /* Larger ones are weights, which nothing reads. */
+#define CONTEXT_SIZE (500ul << 20)
+
+/* Devices */
+
+ANSWER(cudaDriverGetVersion, CUDA_LEVEL)
+ANSWER(cudaRuntimeGetVersion, CUDA_LEVEL)
+ANSWER(cudaGetDevice, current_device)
+ANSWER(cudaDeviceCanAccessPeer, 0)
+int cudaGetDeviceCount(int *out) { return (*out = visible_count()) ? start() : NO_DEVICE; }
+int cudaSetDevice(int device) { current_device = device; return start(); }
+int cudaDeviceGetAttribute(int *out, int which, int device) { *out = attribute(which, device); return OK; }
+int cudaDeviceGetStreamPriorityRange(int *least, int *most) { *least = 0, *most = -5; return OK; }
+const char *cudaGetErrorString(void) { return "the stand-in device failed"; }
+const char *cudaGetErrorName(void) { return "cudaErrorUnknown"; }
+
+int cudaGetDeviceProperties(struct cudaDeviceProp *out, int device) {
+#define OF(name) attribute(cudaDevAttr##name, device)
+    *out = (struct cudaDeviceProp){
+        .uuid = {{1, device}},
+        .pciBusID = device,
+        .totalGlobalMem = memory_size(visible_model(device)),
+        .major = OF(ComputeCapabilityMajor),
+        .minor = OF(ComputeCapabilityMinor),
+        .warpSize = OF(WarpSize),
+        .multiProcessorCount = OF(MultiProcessorCount),
+        .sharedMemPerBlock = OF(MaxSharedMemoryPerBlock),
+        .sharedMemPerBlockOptin = OF(MaxSharedMemoryPerBlockOptin),
+        .sharedMemPerMultiprocessor = OF(MaxSharedMemoryPerMultiprocessor),
+        .regsPerBlock = OF(MaxRegistersPerBlock),
+        .regsPerMultiprocessor = OF(MaxRegistersPerMultiprocessor),
+        .maxThreadsPerBlock = OF(MaxThreadsPerBlock),
+        .maxThreadsPerMultiProcessor = OF(MaxThreadsPerMultiProcessor),
+        .maxBlocksPerMultiProcessor = OF(MaxBlocksPerMultiprocessor),
+        .maxThreadsDim = {OF(MaxBlockDimX), OF(MaxBlockDimY), OF(MaxBlockDimZ)},
+        .maxGridSize = {OF(MaxGridDimX), OF(MaxGridDimY), OF(MaxGridDimZ)},
+        .l2CacheSize = OF(L2CacheSize),
+        .memoryBusWidth = OF(GlobalMemoryBusWidth),
+        .unifiedAddressing = OF(UnifiedAddressing),
+    };
+    snprintf(out->name, sizeof out->name, "%s", visible_model(device)->name);
+    return OK;
+}
+
+int cudaGetDriverEntryPointByVersion(const char *name, void **out, int version, uint64_t flags, int *status) {
+    return cuGetProcAddress_v2(name, out, version, flags, status);
+}
+
+/* Memory. The page before a block holds its size. */
+
+int cudaMalloc(void **out, size_t size) {
+    if (memory_used + size > memory_size(visible_model(current_device))) return OUT_OF_MEMORY;
+    int untouched = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    size_t *block = mmap(NULL, size + PAGE, PROT_READ | PROT_WRITE, untouched, -1, 0);
+    if (block == MAP_FAILED) return OUT_OF_MEMORY;
+    __atomic_add_fetch(&memory_used, *block = size, __ATOMIC_RELAXED);
+    *out = (char *)block + PAGE;
+    return OK;
+}
+
+int cudaFree(char *memory) {
+    if (!memory) return OK;
+    size_t size = *(size_t *)(memory - PAGE);
+    __atomic_sub_fetch(&memory_used, size, __ATOMIC_RELAXED);
+    return munmap(memory - PAGE, size + PAGE);
+}
+
+int cudaMemGetInfo(size_t *left, size_t *total) {
+    *total = memory_size(visible_model(current_device));
+    *left = *total - memory_used - CONTEXT_SIZE;
+    return OK;
+}
+
+int cudaPointerGetAttributes(struct cudaPointerAttributes *out, void *memory) {
+    *out = (struct cudaPointerAttributes){cudaMemoryTypeHost, current_device, memory, memory};
+    return OK;
+}
+
+int cudaHostAlloc(void **out, size_t size) { return posix_memalign(out, PAGE, size) ? OUT_OF_MEMORY : OK; }
+int cudaFreeHost(void *memory) { free(memory); return OK; }
+int cudaHostGetDevicePointer(void **out, void *memory) { *out = memory; return OK; }
+int cudaMemcpy(void *to, void *from, size_t size) { if (size <= LARGEST_COPY) memmove(to, from, size); return OK; }
+int cudaMemset(void *to, int byte, size_t size) { if (size <= LARGEST_COPY) memset(to, byte, size); return OK; }
+int cudaMallocAsync() __attribute__((alias("cudaMalloc")));
+int cudaFreeAsync() __attribute__((alias("cudaFree")));
+int cudaMemcpyAsync() __attribute__((alias("cudaMemcpy")));
+int cudaMemsetAsync() __attribute__((alias("cudaMemset")));
+
+/* Streams, events and graphs. Streams are not told apart: all but the default one share a capture. */
+
+static void *capture;
+
+HANDLE(cudaStreamCreate)
+HANDLE(cudaStreamCreateWithFlags)
+HANDLE(cudaStreamCreateWithPriority)
+HANDLE(cudaEventCreate)
+HANDLE(cudaEventCreateWithFlags)
+HANDLE(cudaGraphInstantiateWithFlags)
+HANDLE(cudaUserObjectCreate)
+int cudaStreamBeginCapture(void) { capture = new_handle(); return OK; }
+int cudaStreamEndCapture(void *stream, void **graph) { *graph = capture, capture = NULL; return OK; }
+int cudaStreamIsCapturing(void *stream, int *status) { *status = stream && capture; return OK; }
+int cudaGraphGetNodes(void *graph, void *nodes, size_t *count) { *count = !nodes; return OK; }
+int cudaLaunchHostFunc(void *stream, void (*function)(void *), void *data) { function(data); return OK; }
+
+int cudaStreamGetCaptureInfo(void *stream, int *status, uintptr_t *id, void **graph, void *nodes, void *edges, size_t *count) {
+    if (id) *id = (uintptr_t)capture;
+    if (graph) *graph = capture;
+    if (count) *count = 0;
+    return cudaStreamIsCapturing(stream, status);
+}
+
+/* Long, so that benchmarks repeat little; and random, so that no two processes tune alike by luck. */
+int cudaEventElapsedTime(float *milliseconds) {
+    uint16_t noise;
+    getrandom(&noise, sizeof noise, 0);
+    *milliseconds = 50 + noise / 8192.0f;
+    return OK;
+}
+
+/* Kernels */
+
+HANDLE(cudaLibraryLoadData)
+ANSWER(cudaOccupancyMaxActiveClusters, 66)
+ANSWER(cudaOccupancyMaxActiveBlocksPerMultiprocessor, 2)
+ANSWER(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 2)
+int cudaLaunchKernelEx(void) { return OK; }
+int cudaLibraryGetKernel(struct kernel **out) { *out = &unknown_kernel; return OK; }
+int __cudaGetKernel() __attribute__((alias("cudaLibraryGetKernel")));
+void *__cudaRegisterFatBinary(void) { return calloc(1, 64); }
+int cuda_dialect_init_library_once(void) { return OK; } /* CuTeDSL loads a kernel by this. */
+
+int cudaFuncGetAttributes(struct cudaFuncAttributes *out) {
+    int level = 10 * visible_model(current_device)->major + visible_model(current_device)->minor;
+    *out = (struct cudaFuncAttributes){
+        .maxThreadsPerBlock = 1024, .numRegs = unknown_kernel.registers, .ptxVersion = level, .binaryVersion = level};
+    return OK;
+}
+
+/* cuBLAS */
+
+HANDLE(cublasCreate_v2)
+HANDLE(cublasLtCreate)
+HANDLE(cublasLtMatmulDescCreate)
+HANDLE(cublasLtMatrixLayoutCreate)
+HANDLE(cublasLtMatmulPreferenceCreate)
+
+int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c, void *d,
+                                   void *preference, int room, void *results, int *count) {
+    enum { RESULT_SIZE = 96 };
+    memset(results, 0, RESULT_SIZE), *count = 1;
+    return OK;
+}
+
+/* NCCL. Its collectives return at once, and move nothing. */
+
+HANDLE(ncclCommInitRank)
+HANDLE(ncclCommInitRankConfig)
+ANSWER(ncclGetVersion, 23007)
+int ncclCommGetAsyncError(void *group, int *error) { return *error = OK; }
+const char *ncclGetErrorString(void) { return cudaGetErrorString(); }

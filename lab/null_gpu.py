@@ -1,0 +1,47 @@
+"""Puts commands on the stand-in GPU of `null-gpu/`, and counts the compilers that they start."""
+
+import os
+import subprocess
+from collections import Counter
+
+from cluster import ROOT, environment
+
+
+def variables():
+    """Those of the gpu environment's `lab.env`."""
+    script = environment("gpu").parent / "lab.env"
+    argv, bare = ["bash", "-c", 'source "$0" && env -0', script], {"PATH": os.environ["PATH"]}
+    listed = subprocess.check_output(argv, env=bare, text=True).split("\0")
+    found = dict(line.split("=", 1) for line in listed if line)
+    return {name: value for name, value in found.items() if name not in ("PWD", "SHLVL", "_")}
+
+
+def driver_only(folder, *, has_nvml=True):
+    """The variables for a GPU that can be named and no more. That needs only gcc."""
+    subprocess.run([ROOT / "lab/null-gpu/build", folder], check=True)
+    if not has_nvml:
+        (folder / "libnvidia-ml.so.1").unlink()
+    return {"LD_LIBRARY_PATH": str(folder), "NULL_GPUS": "H100"}
+
+
+class Compilers:
+    """The runs of ptxas and nvcc, by every command that is given `env`."""
+
+    def __init__(self, log):
+        self._log, self.env = log, {"NULL_GPU_LOG": str(log)}
+        log.touch()
+
+    def take(self):
+        """Those since the last call, by whom they served."""
+        lines = self._log.read_text().splitlines()
+        self._log.write_text("")
+        return Counter(filter(None, map(_served, lines)))
+
+
+def _served(line):
+    program, *words = line.split()
+    if "--version" in words or "-V" in words:
+        return None
+    if not program.endswith("nvcc"):  # nvcc starts a ptxas of its own
+        return "triton" if "/triton/" in program else None
+    return "deep-gemm" if {"--cubin", "-cubin"} & {*words} else "nvcc"

@@ -1,0 +1,83 @@
+"""Adds to Triton's key what it leaves out."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import sys
+from types import ModuleType
+from typing import Any
+
+from ... import caches, supervisor
+from ...hooks import Call, Kind, hook
+from ...sources import Walk, is_a, is_framework
+from ...sources.code import summarise
+
+_PLAIN = (bool, int, float, str, type(None))
+
+
+def kernel_parts(value: object) -> object:
+    """What a compile reads of one of Triton's objects: see `Walk`."""
+    jit = sys.modules.get("triton.runtime.jit")
+    if jit and is_a(value, jit.KernelInterface, getattr(jit, "JITCallable", jit.JITFunction)):
+        return value.fn, getattr(value, "configs", None)  # type: ignore[attr-defined]
+    return None
+
+
+def source_digest(kernel: Any, *constants: object) -> str:
+    """Triton's own key (3.8, 3.9) leaves out constants that are read from a module, as in
+    `sizes.BLOCK`, those that are default arguments, and those that are no `tl.constexpr`.
+
+    It is empty for a kernel that reads none, which can then be found in a cache that stock made.
+    """
+    if all(map(_is_plain, constants)) and _reads_only_triton(kernel, set()):
+        return ""
+    walk = Walk(kernel_parts)
+    walk.add((kernel, *constants))
+    digest = walk.digest()
+    if not walk.is_sure:
+        supervisor.tell("unsure", what="triton")
+    return digest
+
+
+@hook(Kind.KEY, "triton.compiler.compiler", "ASTSource.hash(self) -> str", replaces=True)
+def _add_sources(call: Call, self: Any) -> Any:
+    own = call()
+    digest = source_digest(self.fn, *self.constants.values()) if caches.uses_digests() else ""
+    return hashlib.sha256((own + digest).encode()).hexdigest() if digest else own
+
+
+def _is_plain(constant: object) -> bool:
+    """Triton's key holds a constant as text, which tells all of these."""
+    return type(constant) in (*_PLAIN, sys.modules["triton.language"].dtype)
+
+
+def _reads_only_triton(kernel: Any, seen: set[int]) -> bool:
+    """Whether it names nothing but Triton's modules, unpatched, and kernels that do so too."""
+    if type(kernel) is not sys.modules["triton.runtime.jit"].JITFunction:
+        return False
+    if id(kernel) in seen:
+        return True
+    seen.add(id(kernel))
+    function, summary = kernel.fn, summarise(kernel.fn.__code__)
+    if is_framework(function.__globals__.get("__name__")):
+        return False  # the walk knows what counts of those
+    if function.__closure__ or summary.imports or not _has_literal_defaults(kernel):
+        return False
+    patches = Walk(kernel_parts)
+    patches.use(*summary.names)
+    for name in {*summary.globals} & function.__globals__.keys():
+        value = function.__globals__[name]
+        if is_a(value, ModuleType) and value.__name__.partition(".")[0] == "triton":
+            patches.add(value)
+        elif not _reads_only_triton(value, seen):
+            return False
+    return not patches.digest()
+
+
+def _has_literal_defaults(kernel: Any) -> bool:
+    if not (kernel.fn.__defaults__ or kernel.fn.__kwdefaults__):
+        return True
+    arguments = kernel.parse().body[0].args
+    defaults = filter(None, [*arguments.defaults, *arguments.kw_defaults])
+    return all(isinstance(each, ast.Constant) for each in defaults)

@@ -1,0 +1,57 @@
+"""What the warm-up of a GPU server sends. `real/test_vllm_cuda.py` shows that it is enough."""
+
+import contextlib
+
+from warmstart.engines.sweep import Sweep, sizes
+
+
+class Server:
+    """Has vLLM's limits, and notes the kernel that its sampler would take for chosen logprobs."""
+
+    def __init__(self, context=256, most_logprobs=20):
+        self.context, self.most_logprobs = context, most_logprobs
+        self.bodies, self.kernels, self.beside = [], set(), 0
+
+    def completes(self, body):
+        prompts = body["prompt"] if isinstance(body["prompt"][0], list) else [body["prompt"]]
+        assert all(0 < len(each) <= self.context - body["max_tokens"] for each in prompts)
+        if body.get("logprobs", 0) > self.most_logprobs:
+            return False
+        self.bodies.append(body | {"prompts": prompts})
+        if chosen := body.get("logprob_token_ids"):
+            self.kernels.add(kernel(self.beside, len(chosen)))
+        return True
+
+    @contextlib.contextmanager
+    def busy_with(self, body):
+        self.beside = body.get("logprobs", 0)
+        yield
+        self.beside = 0
+
+
+def kernel(logprobs, chosen):
+    columns = max(logprobs, chosen)
+    return logprobs, (columns - 1).bit_length(), (columns + 1) % 16 == 0
+
+
+def test_it_reaches_each_kernel_for_logprobs_that_the_servers_limits_allow():
+    Sweep(server := Server(most_logprobs=33), 256, None).run("vllm")
+
+    assert server.kernels == {kernel(n, chosen) for n in range(34) for chosen in range(1, 257)}
+    assert {body.get("prompt_logprobs") for body in server.bodies} == {None, *range(34)}
+
+
+def test_it_keeps_to_the_servers_context_and_batch():
+    Sweep(server := Server(context=40), 40, 4).run("sglang")
+
+    short = [body["prompts"] for body in server.bodies if body.get("ignore_eos")]
+    assert [*map(len, short)] == [2, 3, 4]
+    assert {len(body["prompts"][0]) for body in server.bodies} >= {*range(1, 39)}
+    assert not any("logprobs" in body for body in server.bodies)
+
+
+def test_sizes_are_of_each_class_at_each_scale():
+    found = sizes(16_384)
+    for power in range(6, 14):
+        assert {each % 16 for each in found if 2**power <= each < 2 ** (power + 1)} >= {0, 1, 8}
+    assert sum(found) < 500_000
