@@ -1,7 +1,6 @@
 """vLLM under warmstart beside the best-tuned stock start, and what each speed-up gains.
 
 The rival has its cache in place, bytecode, and the load repair. Run it as root, on an idle machine.
-With the parts `local` and `cold` it draws docs/start.svg.
 """
 
 import argparse
@@ -9,9 +8,8 @@ import shutil
 import sys
 from collections import defaultdict
 
-import chart
 import timing
-from cluster import ROOT, WARMSTART, WORKLOADS, Cluster, environment
+from cluster import WARMSTART, WORKLOADS, Cluster, environment
 from hub import Hub
 from serving import MODEL, model_files
 from timing import spread
@@ -33,12 +31,6 @@ PARTS = {
         *(OURS, "--no-standby"),
         *(f"--without {name}" for name in switches.NAMES if name not in _IN_OTHER_PARTS),
     ],
-}
-CHARTED = {
-    "stock, tuned, its cache in place": ("local", RIVAL),
-    "warmstart, on a fresh host": ("local", OURS),
-    "stock, cold": ("cold", STOCK),
-    "warmstart, cold": ("cold", OURS),
 }
 
 
@@ -150,15 +142,6 @@ def print_table(starts, download_seconds):
     print(f"The supervisor and its keeper took at most {memory:.0f} MB.")
 
 
-def draw(starts):
-    rows = {}
-    for label, name in CHARTED.items():
-        ordered = sorted(starts[name], key=lambda start: start.seconds)
-        rows[label] = ordered[len(ordered) // 2].phases
-    title = "vLLM on two CPU cores, to its first completion"
-    (ROOT / "docs/start.svg").write_text(chart.draw(title, rows))
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
@@ -170,8 +153,6 @@ def main():
     with timing.images() as images, Cluster() as cluster, Hub() as hub:
         starts = measure(bench := Bench(cluster, hub, images), parts, args.rounds)
     print_table(starts, bench.download_seconds)
-    if {"local", "cold"} <= {*parts}:
-        draw(starts)
 
 
 if __name__ == "__main__":

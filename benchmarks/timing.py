@@ -73,21 +73,25 @@ def workload(cluster, prefix, host, env=None, through=()):
 
 
 def vllm(cluster, prefix, host, env=None, count=1):
+    return servers(lambda: Server(cluster, prefix, on=host, env=env), PHASES, count, "Paris")
+
+
+def servers(launch, phases, count=1, expected=""):
     """It lasts until the last of `count` servers has given a completion."""
     start, began, over = Start(0, 0), time.monotonic(), threading.Event()
-    servers = [Server(cluster, prefix, on=host, env=env) for _ in range(count)]
+    servers = [launch() for _ in range(count)]
 
     def watch():
         while not over.wait(0.5):
             log = servers[0].log
-            for phase, line in PHASES.items():
+            for phase, line in phases.items():
                 if line in log:
                     start.phases.setdefault(phase, time.monotonic() - began)
             if "warmstart: " in log:
                 start.supervisor_mb = max(start.supervisor_mb, _own_memory(servers[0].job))
 
     threading.Thread(target=watch, daemon=True).start()
-    assert all("Paris" in server.complete() for server in servers)
+    assert all(expected in server.complete() for server in servers)
     over.set()
     start.seconds = start.phases["first answer"] = time.monotonic() - began
     start.cpu_seconds = sum(_cpu_seconds(server.job) for server in servers)

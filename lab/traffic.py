@@ -139,7 +139,7 @@ def _make_valid(body, is_chat):
         drop("ignore_eos", "stop_token_ids")
     if body.get("use_beam_search"):
         drop("stream", "logprob_token_ids", "allowed_token_ids")
-        drop("structured_outputs", "response_format")
+        drop("structured_outputs", "response_format", "prompt_logprobs", "echo")
     drop("prompt_logprobs" if body.get("stream") else "stream_options")
     if body.get("temperature") == 0 and not body.get("use_beam_search"):
         drop("n")

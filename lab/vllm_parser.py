@@ -34,6 +34,9 @@ def differences(words, read, options):
         if "." in name:  # vLLM gathers the fields of an option into one value
             continue
         longer = [each for each in options if each.startswith(name)]
+        if not longer:
+            yield f"{name} is no option"
+            continue
         setting = options[name if name in options else longer[0]]["setting"]
         if name not in options and any(each in vllm.KNOWN for each in longer):
             yield f"{name} is short for {longer[0]}"

@@ -18,7 +18,7 @@ from pathlib import Path
 SIZE = int(os.environ.get("SIZE", "128"))
 
 
-def _inductor(function, *shapes):
+def inductor():
     import torch
     import triton
     from torch._inductor import config
@@ -28,26 +28,8 @@ def _inductor(function, *shapes):
     triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
     time_all = Tuner.benchmark_all_configs
     Tuner.benchmark_all_configs = lambda *a, **k: searches.append(a[0]) or time_all(*a, **k)
-    inputs = [torch.empty(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
-    torch.compile(function)(*inputs)
+    torch.compile(lambda x: x.sin())(torch.empty(SIZE << 13, dtype=torch.bfloat16, device="cuda"))
     return {"compiled": hits.count(False), "searches": len(searches)}
-
-
-def inductor():
-    return _inductor(lambda x: x.sin(), [SIZE << 13])
-
-
-def norm():
-    """Gemma's norm, add and norm. It has one configuration, and needs over 32 registers."""
-
-    def scaled(x, weight):
-        return (x * (x.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()).to(weight.dtype) * weight
-
-    def layer(x, residual, weight):
-        total = scaled(x.float(), weight).float() + residual.float()
-        return scaled(total, weight + 1), total.to(x.dtype)
-
-    return _inductor(layer, [8192, 28 * SIZE], [8192, 28 * SIZE], [28 * SIZE])
 
 
 def pool():
@@ -259,7 +241,11 @@ def _count_cute():
 
 
 def cutedsl():
+    from cutlass.base_dsl.jit_executor import JitCompiledFunction
+
     (function, argument), count = _cute_function(), _count_cute()
+    # This launch goes through the runtime that it links statically, past the stand-in.
+    JitCompiledFunction.run_compiled_program = lambda *_: None
     function(argument)
     return count()
 

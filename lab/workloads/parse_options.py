@@ -1,5 +1,6 @@
 """Reads command lines, as JSON, with the parser of `vllm serve`. See `lab/vllm_parser.py`."""
 
+import argparse
 import contextlib
 import io
 import json
@@ -16,12 +17,15 @@ given = {}
 def note_words(action, words):
     """In place of checking and converting them."""
     given[action.dest] = words
-    return [] if action.nargs in ("+", 0) else None
+    return argparse.SUPPRESS
 
 
 def read(words):
     given.clear()
-    with contextlib.suppress(SystemExit, Exception), contextlib.redirect_stderr(io.StringIO()):
+    with (
+        contextlib.suppress(SystemExit, ValueError, OSError, IndexError),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
         parser.parse_args(["serve", *words])
         return {"model": given.pop("model_tag", []) or given.get("model", []), "given": {**given}}
     return None
@@ -30,8 +34,7 @@ def read(words):
 serve._get_values = note_words
 options = {
     name: {"setting": action.dest, "takes": action.nargs}
-    for action in serve._actions
-    for name in action.option_strings
+    for name, action in serve._option_string_actions.items()
     if action.dest != "help"
 }
 print(json.dumps({"options": options, "read": [*map(read, json.load(sys.stdin))]}))

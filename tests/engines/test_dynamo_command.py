@@ -28,7 +28,8 @@ def test_vllms_options_are_read_as_vllm_serve_reads_them():
     server = describe(f"vllm serve {options}")
 
     assert counted(worker) == counted(server)
-    assert (worker.models, worker.member) == ([Model("org/model")], server.member)
+    assert (worker.models, worker.member) == (server.models, server.member)
+    assert [each.name for each in worker.models] == ["org/model"]
     assert (str(worker.member), worker.model_cache) == ("1 of 2", "vllm")
     assert describe("python -m dynamo.vllm").models == [Model("Qwen/Qwen3-0.6B")]
 

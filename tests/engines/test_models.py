@@ -12,6 +12,10 @@ from warmstart.snapshot.checkouts import Checkout
 
 
 def models(options):
+    return [replace(each, form="") for each in with_forms(options)]
+
+
+def with_forms(options):
     return recognise(shlex.split(f"vllm serve {options}"), {"PATH": ""}).models
 
 
@@ -21,7 +25,7 @@ def test_the_tokenizer_draft_model_and_adapters_are_found(tmp_path):
         --lora-modules sql=org/sql local={tmp_path} '{{"name": "chat", "path": "org/chat"}}'"""
     )
 
-    assert [replace(each, form="") for each in found] == [
+    assert found == [
         Model("org/big", "v2"),
         Model("org/words", weights=False),
         *map(Model, ["org/small", "org/sql", "org/chat"]),
@@ -131,7 +135,7 @@ def test_of_a_model_in_two_forms_only_the_one_that_vllm_loads_is_downloaded(opti
         "consolidated": ["consolidated.safetensors"],
         "model": ["model-1-of-1.safetensors", "model.safetensors.index.json"],
     }
-    [model] = models(f"org/m {options}")
+    [model] = with_forms(f"org/m {options}")
     both = ["params.json", *files["consolidated"], *files["model"]]
 
     assert in_form(both, model.form) == ["params.json", *files[form]]

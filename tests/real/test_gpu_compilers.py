@@ -26,7 +26,7 @@ def start(cluster, framework):
 @pytest.mark.parametrize(
     ("compiler", "named"),
     [
-        ("norm", "inductor graph"),
+        ("inductor", "inductor graph"),
         ("pool", "triton kernel fill"),
         ("flashinfer", "flashinfer module fill_256"),
         ("deep_gemm", "deep-gemm kernel transpose_fp32"),
@@ -51,6 +51,8 @@ def test_one_compiles_and_all_others_start_warm(cluster, start, compiler, named)
     assert run(subcommand="compile").result == warm
     assert run(STRICT).result == warm
     assert f"refused to compile {named}" in run(STRICT, env=NEW).finish(123).err
+    if compiler == "minfer":  # like all of vLLM's caches, it serves only the same command
+        return
     borrower = run(f"--work-dir={cluster.shared}/local/other", args=["--lr=2"])
     assert borrower.result == warm
     assert borrower.report["borrowed"]

@@ -9,10 +9,12 @@ from warmstart.engines import vllm, vllm_options
 LINES = """
 org/m -tp 8 --enable-expert-parallel --tool-call-parser glm45 --enable-auto-tool-choice
 --trust-remote-code org/m --tensor-parallel 4 --gpu-memory-util 0.9 --max_model_len 32k
---port 8001 --no-enable-prefix-caching --async-scheduling org/m --served_model_name a b
+--port 8001 --no-enable-prefix-caching --async-scheduling org/m
 --model org/m -dp 8 -dpl 4 --headless --data-parallel-address 10.0.0.1 -O3
 org/m -cc.cudagraph_mode=PIECEWISE --speculative-config.num_speculative_tokens 1 --seed -1
 org/m --limit-mm-per-prompt '{"image": 0}' --cudagraph-capture-sizes 1 2 4 --kv-cache-dtype=fp8
+org/m --served_model_name a b -n2 -r 1
+-qfp8 org/m
 --enable-lora --disable-lora -q fp8 org/m --api-key one two
 """
 

@@ -64,6 +64,8 @@ _LISTS = names(
 )
 # Options in their own right, though a name that we know begins with them.
 _WHOLE = names("config device kv-cache-dtype long-prefill-token-threshold model tokenizer")
+# As in `-O3`: an option of one letter needs nothing between it and its value.
+_attached_value = re.compile("^(-[Onqr])(?=[^=])").sub
 _polarity = re.compile("^--(?:no-)?(?:enable-|disable-)?").sub
 
 
@@ -90,7 +92,7 @@ def _parse_words(words: Sequence[str], known: Collection[str]) -> Options:
     name, is_filled = "--model", True
     for word in words:
         if is_option(word):
-            typed, equals, value = re.sub(r"^-O(?=[0-9])", "-O=", word).partition("=")
+            typed, equals, value = _attached_value(r"\1=", word).partition("=")
             head, dot, field = typed.partition(".")
             head = spelled_out(head.replace("_", "-"), known)
             name = _ALIASES.get(head, head) + dot + field

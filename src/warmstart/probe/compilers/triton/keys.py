@@ -12,6 +12,7 @@ from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...sources import Walk, is_a, is_framework
 from ...sources.code import summarise
+from ...sources.ownership import closure
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -62,12 +63,13 @@ def _reads_only_triton(kernel: Any, seen: set[int]) -> bool:
     function, summary = kernel.fn, summarise(kernel.fn.__code__)
     if is_framework(function.__globals__.get("__name__")):
         return False  # the walk knows what counts of those
-    if function.__closure__ or summary.imports or not _has_literal_defaults(kernel):
+    if summary.imports or not _has_literal_defaults(kernel):
         return False
     patches = Walk(kernel_parts)
     patches.use(*summary.names)
-    for name in {*summary.globals} & function.__globals__.keys():
-        value = function.__globals__[name]
+    scope = function.__globals__
+    named = [scope[name] for name in summary.globals if name in scope]
+    for value in (*named, *(value for _, value in closure(function))):
         if is_a(value, ModuleType) and value.__name__.partition(".")[0] == "triton":
             patches.add(value)
         elif not _reads_only_triton(value, seen):
