@@ -41,6 +41,8 @@ def rank(index, meeting):
     distributed.barrier()
     fill[(1,)](data := torch.empty(1 << 16, device="cuda"), 128)
     together = triton.autotune(CONFIGS[:2], key=["size"], do_bench=meet)(fill.fn)
+    for size in ((256, 512), (1024, 256))[index]:  # the second rank's last is the first one's first
+        together[(1,)](data, size)
     together[(1,)](data, 256)
     torch.compile(lambda x: x.sin())(data)
 

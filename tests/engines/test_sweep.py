@@ -1,7 +1,12 @@
 """What the warm-up of a GPU server sends. `real/test_vllm_cuda.py` shows that it is enough."""
 
 import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from warmstart.commands.warmup import warm_up
+from warmstart.engines.command import Endpoint
 from warmstart.engines.sweep import Sweep, sizes
 
 
@@ -55,3 +60,33 @@ def test_sizes_are_of_each_class_at_each_scale():
     for power in range(6, 14):
         assert {each % 16 for each in found if 2**power <= each < 2 ** (power + 1)} >= {0, 1, 8}
     assert sum(found) < 500_000
+
+
+class Overloaded(BaseHTTPRequestHandler):
+    """As vLLM with `--max-num-queued-reqs 8`."""
+
+    def do_GET(self):
+        self.answer(200, {"data": [{"id": "model", "max_model_len": 16}]})
+
+    def do_POST(self):
+        prompt = json.loads(self.rfile.read(int(self.headers["Content-Length"]))).get("prompt", "")
+        is_too_much = len(prompt) > 8 and isinstance(prompt[0], list)
+        self.server.refused += is_too_much
+        self.answer(503 if is_too_much else 200, {})
+
+    def answer(self, status, value):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(value).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_batch_beyond_the_servers_queue_is_a_limit_and_no_failure():
+    with HTTPServer(("127.0.0.1", 0), Overloaded) as server:
+        server.refused = 0
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        warm_up(Endpoint(f"http://127.0.0.1:{server.server_port}/"), None, [], has_gpu=True)
+        server.shutdown()
+    assert server.refused > 0

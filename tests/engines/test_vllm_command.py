@@ -119,3 +119,8 @@ def test_a_redirected_model_is_its_folder(tmp_path, text):
     assert command.models == []
     assert "model:config.json" in command.factors
     assert [each.name for each in command.weights] == [str(tmp_path)]
+
+
+def test_a_fields_lists_are_joined():
+    one, two = """-cc.custom_ops '["a"]'""", """-cc.custom_ops '["b"]'"""
+    assert describe(f"{BASE} {one} {two}").factors != describe(f"{BASE} {two}").factors

@@ -80,3 +80,37 @@ def test_kernels_that_a_programs_own_manager_keeps_are_no_proof(cluster, framewo
 
     assert "triton uses a cache outside the workspace" in job.err
     assert "TRITON_CACHE_MANAGER" in job.err
+
+
+UNSEEN_BY_TRITON = """
+import os, triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.language import math
+from triton.language.extra import libdevice
+@triton.jit
+def one(x): return x + 111
+@triton.jit
+def two(x): return x + 222
+is_edited = "EDITED" in os.environ
+library, max, act = (libdevice, two, one) if is_edited else (math, one, one)
+@triton.jit
+def by_module(out): tl.store(out, library.exp(tl.load(out)))
+@triton.jit
+def by_builtin(out): tl.store(out, max(tl.load(out)))
+def make(act):
+    @triton.jit
+    def by_closure(out): tl.store(out, act(tl.load(out)))
+    return by_closure
+for kernel in (by_module, by_builtin, make(max)):
+    source = triton.compiler.ASTSource(kernel, {"out": "*fp32"})
+    code = triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ttir"]
+    print("__nv_expf" in code or "2.22" in code)
+"""
+
+
+def test_a_triton_kernel_whose_own_key_misses_an_edit_is_compiled(cluster, framework):
+    (script := cluster.shared / "kernels.py").write_text(UNSEEN_BY_TRITON)
+    command = framework("newest") / "python", script
+
+    assert cluster.run(*command).finish().out.split() == ["False"] * 3
+    assert cluster.run(*command, env={"EDITED": "1"}).finish().out.split() == ["True"] * 3

@@ -42,3 +42,28 @@ def test_under_stock_they_do_neither(start, cluster):
 
     assert {*first["compiled"]} & {*second["compiled"]}
     assert first["chosen"] != second["chosen"]
+
+
+SEARCH = """
+import inspect, json, os, torch, triton, triton.language as tl
+blocks, width = json.loads(os.environ["BLOCKS"]), int(os.environ["WIDTH"])
+def stopwatch(launch, quantiles):
+    launch()
+    return (1 / inspect.getclosurevars(launch).nonlocals["current"]["B"],)  # the largest wins
+@triton.autotune([triton.Config({"B": each}) for each in blocks], [], do_bench=stopwatch)
+@triton.heuristics({"D": lambda arguments: arguments["out"].shape[-1]})
+@triton.jit
+def fill(out, B: tl.constexpr, D: tl.constexpr):
+    tl.static_assert(B * D <= 2048)
+fill[(1,)](torch.empty(width, device="cuda"))
+print(fill.best_config.kwargs["B"])
+"""
+
+
+def test_kept_timings_do_not_outlive_a_change_of_the_search(cluster, start):
+    (script := cluster.shared / "search.py").write_text(SEARCH)
+
+    def best(blocks, width):
+        return start(script, "run", BLOCKS=str(blocks), WIDTH=str(width)).result
+
+    assert [best([16, 32], 32), best([16, 32, 64], 32), best([16, 32, 64], 128)] == [32, 64, 16]

@@ -2,6 +2,7 @@
 `real/test_gpu_compilers.py`.
 """
 
+import shutil
 import sys
 
 import pytest
@@ -20,8 +21,11 @@ cat "$1" "$HEADER" >"$4"
 """
 LIBRARY = """
 import json, os, pathlib, subprocess, tempfile
-from _warmstart_probe import catalogue
-catalogue.confine()
+if "PREFERRED" in os.environ:
+    from _warmstart_probe import catalogue
+    catalogue.confine()  # as the import of torch does
+    os.environ.setdefault("DG_JIT_NVCC_COMPILER", os.environ["PREFERRED"])
+import deep_gemm
 root, code = pathlib.Path(os.environ["DG_JIT_CACHE_DIR"]), {}
 for name in os.environ.get("KERNELS", "gemm").split():
     entry = root / "cache" / (name + pathlib.Path(os.environ["HEADER"]).read_text())
@@ -49,6 +53,7 @@ def runs(cluster):
     (log := cluster.shared / "runs").touch()
     (header := cluster.shared / "header").write_text("v1")
     (cluster.shared / "library.py").write_text(LIBRARY)
+    (cluster.shared / "deep_gemm.py").touch()
     cluster.env |= {"CUDA_HOME": str(nvcc.parent.parent), "RUNS": str(log), "HEADER": str(header)}
     return lambda: len(log.read_text().splitlines())
 
@@ -103,18 +108,22 @@ def test_its_failure_reaches_the_library(start):
     assert start(KERNELS="error").finish(2).out == "one error\n"
 
 
-def test_the_users_own_nvcc_is_the_one_that_runs(cluster, start, runs):
-    own = (cluster.shared / "cuda/bin/nvcc").rename(cluster.shared / "my nvcc")
+@pytest.mark.parametrize("variable", ["DG_JIT_NVCC_COMPILER", "PREFERRED"])
+def test_the_users_or_the_programs_own_nvcc_is_the_one_that_runs(cluster, start, runs, variable):
+    usual, own = cluster.shared / "cuda/bin/nvcc", cluster.shared / "my nvcc"
+    shutil.copy(usual, own)
+    usual.write_text("#!/bin/sh\nexit 1")
 
-    assert start(DG_JIT_NVCC_COMPILER=str(own)).result == BUILT
-    assert runs() == 1
+    job = start(**{variable: str(own)})
+
+    assert (job.result, runs()) == (BUILT, 1)
+    assert job.report["compiles"][0]["what"].startswith("kernel gemm")
 
 
-def test_with_no_nvcc_the_library_is_told_of_none(cluster):
-    code = "from _warmstart_probe import catalogue; catalogue.confine(); import os"
-    code += "; print([name for name in os.environ if name.startswith(('DG_JIT_N', 'TRTLLM_DG_N'))])"
-    job = cluster.run(sys.executable, "-c", code, env={"CUDA_HOME": str(cluster.shared)})
-    assert job.finish().out == "[]\n"
+def test_with_no_nvcc_the_library_is_told_of_none(cluster, runs):
+    code = "import deep_gemm, os; print(os.environ.get('DG_JIT_NVCC_COMPILER'))"
+    (cluster.shared / "cuda/bin/nvcc").unlink()
+    assert cluster.run(sys.executable, "-c", code, cwd=cluster.shared).finish().out == "None\n"
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,8 @@ class _Client:
 
     def completes(self, body: Body) -> bool:
         name = f"a completion with {', '.join(body)}"
-        return not self._post(Request(name, _COMPLETIONS, body), _FIRST_ENGINE)
+        # 503 is vLLM's answer to a batch that is beyond its limits on queued work.
+        return not self._post(Request(name, _COMPLETIONS, body), _FIRST_ENGINE, refusals=(501, 503))
 
     @contextlib.contextmanager
     def busy_with(self, body: Body) -> Iterator[None]:
@@ -95,7 +96,9 @@ class _Client:
             reply.readline()
             yield
 
-    def _post(self, request: Request, headers: Mapping[str, str] = {}) -> str:
+    def _post(
+        self, request: Request, headers: Mapping[str, str] = {}, refusals: Sequence[int] = (501,)
+    ) -> str:
         """Why the server refuses it, if it does. A failure of the server's own is an error."""
         body = self.defaults | request.body
         with self._request(request.name, "POST", request.path, body, headers) as reply:
@@ -103,7 +106,7 @@ class _Client:
         if status < 300:
             return ""
         complaint = f"the server answered {status}: {answer[:300].decode(errors='replace').strip()}"
-        if status < 500 or status == 501:
+        if status < 500 or status in refusals:
             return complaint
         raise WarmstartError(f"warm-up failed at {request.name}: {complaint}")
 

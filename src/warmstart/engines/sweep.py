@@ -58,7 +58,7 @@ _UNFILTERED = {"top_k": -1, "top_p": 1, "repetition_penalty": 1}
 
 class Server(Protocol):
     def completes(self, body: Body) -> bool:
-        """False if it refuses the request as invalid."""
+        """False if it refuses the request, as invalid or as too much."""
 
     def busy_with(self, body: Body) -> AbstractContextManager[None]:
         """Meanwhile that request is in each of its steps."""

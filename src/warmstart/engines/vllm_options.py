@@ -96,7 +96,10 @@ def _parse_words(words: Sequence[str], known: Collection[str]) -> Options:
             head, dot, field = typed.partition(".")
             head = spelled_out(head.replace("_", "-"), known)
             name = _ALIASES.get(head, head) + dot + field
-            earlier = options.get(name, []) if name.endswith("+") else []  # `+` appends to a list
+            earlier = options.get(name, [])
+            # A field's lists are joined, whether they are JSON or have a `+` after the name.
+            if not (name.endswith("+") or (dot and "".join(earlier).startswith("["))):
+                earlier = []
             options = _merge(options, {name: earlier + [value] * bool(equals)})
             is_filled = bool(equals) or _is_switch(name)
         elif is_filled and "--model" not in options:

@@ -7,7 +7,7 @@ import os
 import pkgutil
 import sys
 
-from . import caches, compilers, nvcc, supervisor, variables
+from . import caches, compilers, supervisor, variables
 from .records import Compiler
 
 COMPILERS: dict[str, Compiler] = {
@@ -60,4 +60,3 @@ def confine() -> None:
         elif value and os.path.dirname(value) != os.path.dirname(default):
             continue  # a framework's own choice within the workspace
         os.environ[cache.variable] = default
-    nvcc.intercept()

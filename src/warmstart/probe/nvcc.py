@@ -42,7 +42,7 @@ class Library(NamedTuple):
     def real_nvcc(self) -> list[str]:
         """As the library would find it."""
         if own := as_the_user_set(os.environ).get(self.variable):
-            return shlex.split(own) if self.is_pasted else [own]
+            return ["sh", "-c", f'{own} "$@"', "nvcc"] if self.is_pasted else [own]
         if self is FLASHINFER:
             home = os.environ.get("CUDA_HOME")
             return [f"{home}/bin/nvcc" if home else "nvcc"]
@@ -71,20 +71,18 @@ def as_the_user_set(environ: Mapping[str, str]) -> dict[str, str]:
     return own
 
 
-def intercept() -> None:
-    """Where there is no nvcc, the variable stays as it is: vLLM then does without DeepGEMM."""
+def intercept(library: Library) -> None:
+    """Once the library has been imported, since until then a program may set the variable itself.
+
+    Where there is no nvcc, the variable stays as it is: vLLM then does without DeepGEMM.
+    """
     is_python = os.path.basename(sys.executable or "").startswith("python")
-    for library in _LIBRARIES.values():
-        own = as_the_user_set(os.environ).get(library.variable)
-        can_run = is_python and os.access(f"{SCRIPTS}/{library.name}-nvcc", os.X_OK)
-        if can_run and shutil.which(library.real_nvcc()[0]):
-            os.environ[variables.EXECUTABLE] = sys.executable
-            os.environ[variables.REPLACED + library.variable] = own or ""
-            os.environ[library.variable] = library.script
-        elif own:
-            os.environ[library.variable] = own
-        else:
-            os.environ.pop(library.variable, None)
+    can_run = is_python and os.access(f"{SCRIPTS}/{library.name}-nvcc", os.X_OK)
+    if caches.has_workspace() and can_run and shutil.which(library.real_nvcc()[0]):
+        own = as_the_user_set(os.environ).get(library.variable, "")
+        os.environ[variables.EXECUTABLE] = sys.executable
+        os.environ[variables.REPLACED + library.variable] = own
+        os.environ[library.variable] = library.script
 
 
 def main(name: str, arguments: list[str]) -> int:
@@ -115,6 +113,7 @@ class _Kernel:
         code = self._source.read_bytes()
         settings = [
             subprocess.check_output([*nvcc, "--version"]),
+            as_the_user_set(os.environ).get(library.variable),
             [each for each in arguments if each not in (source, output)],
             sorted(item for item in os.environ.items() if item[0].startswith("NVCC_")),
         ]

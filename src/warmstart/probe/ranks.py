@@ -94,9 +94,7 @@ def agree_on_timing(path: Path, own: Any) -> Any:
         finally:
             draft.unlink()
     first = read_timing(path)
-    if first is None:
-        return own
-    return tuple(first) if isinstance(own, tuple) else first
+    return own if first is None else first
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .. import caches, stock, variables
+from .. import caches, nvcc, stock, variables
 from ..imports import after_import
 from ..records import Cache, Compiler
 
@@ -13,7 +13,7 @@ from ..records import Cache, Compiler
 CACHE = Cache("DG_JIT_CACHE_DIR", "cache/deep-gemm", has_gaps=True)
 COMPILER = Compiler(
     caches=(CACHE,),
-    factors=("DG_.*",),
+    factors=("DG_.*", "DJ_JIT_NVCC_COMPILER"),
     # The engines bundle it. The path of its headers is among nvcc's options, and so in the key.
     needs=("package:(?:deep-gemm|vllm|sgl.*)", "compiler:nvcc", "python-prefix"),
     uses=("cuda",),
@@ -21,7 +21,12 @@ COMPILER = Compiler(
 )
 
 
-def _offer_stock_kernels(_: object) -> None:
+def _prepare(_: object) -> None:
+    nvcc.intercept(nvcc.DEEP_GEMM)
+    _offer_stock_kernels()
+
+
+def _offer_stock_kernels() -> None:
     """Each version and each engine has a default of its own."""
 
     def own(variable: str) -> str:
@@ -34,5 +39,5 @@ def _offer_stock_kernels(_: object) -> None:
     stock.link_entries(folders, Path(caches.folder(CACHE)))
 
 
-after_import("deep_gemm", _offer_stock_kernels)
-after_import("vllm.third_party.deep_gemm", _offer_stock_kernels)
+after_import("deep_gemm", _prepare)
+after_import("vllm.third_party.deep_gemm", _prepare)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ... import caches, stock, supervisor
+from ... import caches, nvcc, stock, supervisor
 from ...hooks import Call, Kind, hook
 from ...imports import after_import
 from ...records import NVCC, Cache, Compiler
@@ -15,7 +15,7 @@ from . import builds, cubins
 _DEEP_GEMM = Cache("TRTLLM_DG_CACHE_DIR", "cache/flashinfer-deep-gemm", has_gaps=True)
 COMPILER = Compiler(
     caches=(builds.CACHE, cubins.CACHE, _DEEP_GEMM),
-    factors=("FLASHINFER_.*",),
+    factors=("FLASHINFER_.*", "TRTLLM_DG_NVCC_COMPILER"),
     needs=("package:(?:flashinfer.*|torch|apache-tvm-ffi)", *NVCC),
     uses=("cuda",),
     excluded=(".ninja_lock",),
@@ -39,9 +39,10 @@ def _benchmark(call: Call, runner: Any, inputs: Any) -> Any:
         return call()
 
 
-def _offer_stock_kernels(_: object) -> None:
+def _prepare_deep_gemm(_: object) -> None:
+    nvcc.intercept(nvcc.FLASHINFER)
     source = Path(caches.as_in_stock(_DEEP_GEMM, "~/.tensorrt_llm"))
     stock.link_entries([source], Path(caches.folder(_DEEP_GEMM)))
 
 
-after_import("flashinfer", _offer_stock_kernels)
+after_import("flashinfer", _prepare_deep_gemm)

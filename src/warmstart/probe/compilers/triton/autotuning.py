@@ -7,12 +7,13 @@ search always runs, and only its trials are spared, so all that follows it happe
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
 from pathlib import Path
 from typing import Any
 
-from ... import caches, ranks, supervisor
+from ... import caches, ranks, supervisor, waiting
 from ...hooks import Call, Kind, hook
 from .kernels import CACHE
 from .keys import source_digest
@@ -26,13 +27,17 @@ def _trial(call: Call, self: Any, config: Any) -> Any:
     if not caches.has_workspace():
         with supervisor.compiling("autotuning", name):
             return call()
-    search = Path(caches.folder(CACHE), "timings", _name_of_search(self, call.more))
-    kept = search / ranks.name_of(str(config))[:16]
+    given = {**(self.nargs or {}), **call.more}
+    search = Path(caches.folder(CACHE), "timings", _name_of_search(self, given))
+    kept = search / ranks.name_of(str(config), _computed(self, given | config.all_kwargs()))[:16]
+    must_run = _may_need_peers(self)
     timing = supervisor.look_up(lambda: ranks.read_timing(kept), _is_found, at=search)
-    if _is_found(timing):
+    if _is_found(timing) and not must_run:
         return timing
-    with supervisor.compiling("autotuning", name):
-        return ranks.agree_on_timing(kept, call())
+    with supervisor.compiling("autotuning", name, uncached=kept.parts[-2:] if must_run else None):
+        own = call()
+        # As JSON gives it back: Triton compares the timings, and a tuple with a list is an error.
+        return ranks.agree_on_timing(kept, list(own) if isinstance(own, tuple) else own)
 
 
 @hook(
@@ -53,14 +58,39 @@ def _is_found(timing: object) -> bool:
     return timing is not None
 
 
-def _name_of_search(tuner: Any, keywords: dict[str, Any]) -> str:
+def _may_need_peers(tuner: Any) -> bool:
+    """Triton's own stopwatch launches a kernel as often as it sees fit, so it cannot time one that
+    all ranks must launch together. A program's own can, and then no rank may stay away.
+    """
+    stopwatch = getattr(tuner._do_bench, "__module__", None) or ""
+    is_own = tuner._do_bench is not None and stopwatch.partition(".")[0] != "triton"
+    return is_own and waiting.rank()[1] > 1
+
+
+def _layers(tuner: Any) -> list[Any]:
+    """The decorators below the autotuner, down to the kernel itself."""
+    layers = [tuner.fn]
+    while not isinstance(layers[-1], sys.modules["triton.runtime.jit"].JITFunction):
+        layers.append(layers[-1].fn)
+    return layers
+
+
+def _computed(tuner: Any, arguments: dict[str, Any]) -> list[tuple[str, str]]:
+    """The constants that `triton.heuristics` will add to those arguments."""
+    found: dict[str, Any] = {}
+    with contextlib.suppress(Exception):  # the trial will raise it again
+        for layer in _layers(tuner):
+            if isinstance(layer, sys.modules[_AUTOTUNER].Heuristics):
+                for name, compute in layer.values.items():
+                    found[name] = compute(arguments | found)
+    return [(name, str(value)) for name, value in found.items()]
+
+
+def _name_of_search(tuner: Any, given: dict[str, Any]) -> str:
     """All that Triton's own key holds; and the kernel's constants, which decide whether a
     configuration fits the device.
     """
-    kernel = tuner.fn
-    while not isinstance(kernel, sys.modules["triton.runtime.jit"].JITFunction):
-        kernel = kernel.fn
-    given = {**(tuner.nargs or {}), **keywords}
+    kernel = _layers(tuner)[-1]
     given = {name: given[name] for name in tuner.arg_names if name in given}
     constants = {each.name for each in kernel.params if each.is_constexpr}
     return ranks.name_of(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import hashlib
 import sys
-from types import ModuleType
 from typing import Any
 
 from ... import caches, supervisor
@@ -15,6 +15,8 @@ from ...sources.code import summarise
 from ...sources.ownership import closure
 
 _PLAIN = (bool, int, float, str, type(None))
+# Triton's key does not tell which module a name stands for, so only the usual ones are trusted.
+_USUAL_MODULES = {"triton": "triton", "tl": "triton.language"}
 
 
 def kernel_parts(value: object) -> object:
@@ -54,7 +56,7 @@ def _is_plain(constant: object) -> bool:
 
 
 def _reads_only_triton(kernel: Any, seen: set[int]) -> bool:
-    """Whether it names nothing but Triton's modules, unpatched, and kernels that do so too."""
+    """Whether it names nothing but `tl` and `triton`, unpatched, and kernels that do so too."""
     if type(kernel) is not sys.modules["triton.runtime.jit"].JITFunction:
         return False
     if id(kernel) in seen:
@@ -68,9 +70,12 @@ def _reads_only_triton(kernel: Any, seen: set[int]) -> bool:
     patches = Walk(kernel_parts)
     patches.use(*summary.names)
     scope = function.__globals__
-    named = [scope[name] for name in summary.globals if name in scope]
-    for value in (*named, *(value for _, value in closure(function))):
-        if is_a(value, ModuleType) and value.__name__.partition(".")[0] == "triton":
+    named = [(name, scope[name]) for name in summary.globals if name in scope]
+    for name, value in (*named, *closure(function)):
+        # Triton's key skips the names of Python's builtins, and takes a global before a closure.
+        if hasattr(builtins, name) or scope.get(name, value) is not value:
+            return False
+        if name in _USUAL_MODULES and value is sys.modules[_USUAL_MODULES[name]]:
             patches.add(value)
         elif not _reads_only_triton(value, seen):
             return False
