@@ -14,6 +14,7 @@ from warmstart import debug
 from warmstart.cli.sources import Setting, rank
 from warmstart.cli.units import parse_age, parse_size
 from warmstart.config import variable_of
+from warmstart.console import say
 from warmstart.engines import members
 from warmstart.plan.nesting import inherit
 from warmstart.plan.plan import Plan
@@ -49,6 +50,13 @@ def _path(text: str) -> Path:
     if not text:
         raise ValueError("it is empty")
     return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _speedups(names: Sequence[str]) -> Sequence[str]:
+    """To name one that has been removed asks for what is already so."""
+    for name in sorted({*names} - {*switches.NAMES}):
+        say(f"warning: --without {name}: there is no such speed-up, only {', '.join(switches.NAMES)}")
+    return [name for name in names if name in switches.NAMES]
 
 
 def _new_file(text: str) -> Path:
@@ -196,7 +204,7 @@ no_readahead = _option(
 )
 without = _option(
     "--without",
-    type=click.Choice(switches.NAMES),
+    _speedups,
     metavar="SPEEDUP",
     multiple=True,
     help=f"Turn off a smaller speed-up: {', '.join(switches.NAMES)}.",

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from warmstart.commands.foresee import foresee
 from warmstart.commands.models import on_record, pull_models
-from warmstart.commands.upgrade import keep_former_key
 from warmstart.console import say
 from warmstart.engines import hub
 from warmstart.engines.command import Model
@@ -30,7 +29,7 @@ from warmstart.workspace.ledger import Ledger, Outcome
 def pull(plan: Plan) -> None:
     settings, store = plan.settings, open_store(plan.settings.store, read_only=True)
     with reporting(settings, store) as report:
-        inner = foresee(plan := keep_former_key(plan, store), store)
+        inner = foresee(plan, store)
         member = (inner or plan).member
         key = plan.key.plus("member", str(member)) if member.has_peers else plan.key
         workspace = Workspace.open(settings.work_dir, key, settings.trusted)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from warmstart import debug
 from warmstart.commands.models import require_models
-from warmstart.commands.upgrade import keep_former_key
 from warmstart.errors import WarmstartError
 from warmstart.plan import nesting
 from warmstart.plan.plan import Plan
@@ -54,7 +53,6 @@ def run(plan: Plan, child: Child) -> int:
 
 def supervise(plan: Plan, store: Bounded, report: Report, command: Command) -> int:
     """If there can be no workspace, a command that is not strict does without."""
-    plan = keep_former_key(plan, store) if plan.settings.strict else plan
     coordinator = Coordinator(plan, store, report, command)
     try:
         return coordinator.run()

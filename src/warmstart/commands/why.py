@@ -3,7 +3,6 @@
 import msgspec
 
 from warmstart.commands.foresee import foresee
-from warmstart.commands.upgrade import keep_former_key
 from warmstart.identity.differences import Difference, nearest
 from warmstart.identity.fit import Program
 from warmstart.identity.lenders import AMONG, Lenders
@@ -47,7 +46,7 @@ class Verdict(msgspec.Struct, kw_only=True):
 
 def why(plan: Plan) -> Verdict:
     store, settings = open_store(plan.settings.store, read_only=True), plan.settings
-    inner = foresee(plan := keep_former_key(plan, store), store)
+    inner = foresee(plan, store)
     member = (inner or plan).member
     key = plan.key.plus("member", str(member)) if member.has_peers else plan.key
     verdict = Verdict(key=key.digest, store=store.location)

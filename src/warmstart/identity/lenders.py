@@ -30,8 +30,7 @@ class Lender(msgspec.Struct, frozen=True):
 
     @classmethod
     def judge(cls, snapshot: Snapshot, manifest: Manifest, key: Key, program: Program) -> "Lender":
-        """One with no source digests could hold stale code, so none of it fits."""
-        others = manifest.programs if manifest.source_digests else {}
+        others = manifest.programs
         program = program.as_it_became(manifest.factors, others.get(program.suffix, {}))
         folders, without_cpu = dict[str, str](), set()
         for folder in sorted(manifest.folders, key=lambda f: split_folder(f)[1] != program.suffix):
@@ -59,14 +58,9 @@ class Lender(msgspec.Struct, frozen=True):
         )
 
     @classmethod
-    def whole(cls, snapshot: Snapshot, manifest: Manifest) -> "Lender | None":
+    def whole(cls, snapshot: Snapshot, manifest: Manifest) -> "Lender":
         """For a run of its own key."""
-        folders = {folder: folder for folder in manifest.folders}
-        return (
-            cls(snapshot, manifest, folders)
-            if manifest.source_digests and manifest.workspace
-            else None
-        )
+        return cls(snapshot, manifest, {folder: folder for folder in manifest.folders})
 
     @property
     def caches(self) -> list[str]:
@@ -137,7 +131,7 @@ class Lenders:
 
 def announce(index: Index, manifest: Manifest, compiles: Iterable[str]) -> None:
     """Enter a snapshot in the index: whole, and by the lookups among those of its compiles."""
-    if not (manifest.source_digests and manifest.programs):
+    if not manifest.programs:
         return
     names = []
     for program in map(Program, manifest.programs.values()):

@@ -11,10 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart import engines, probe
-from warmstart.engines import generic, hub, members, vllm
+from warmstart.engines import hub, members
 from warmstart.engines.command import ALONE, Command, Endpoint, Member, Model
 from warmstart.entries.policy import POLICY_VARIABLE
-from warmstart.identity import former
 from warmstart.identity.differences import Nearest, brief
 from warmstart.identity.fit import Program
 from warmstart.identity.hardware import cuda_factors, hardware_factors
@@ -33,10 +32,7 @@ from warmstart.snapshot.checkouts import Checkout
 
 # Inductor runs the source files in its cache. These make vLLM keep its graphs there too.
 _AS_SOURCE = {"VLLM_COMPILE_CACHE_SAVE_FORMAT": "unpacked", "VLLM_USE_MEGA_AOT_ARTIFACT": "0"}
-_OF_AN_OUTER_RUN = (
-    *(variables.BYTECODE, variables.NO_DIGESTS, variables.NO_STOCK),
-    *(variables.WAIT, variables.WITHOUT),
-)
+_OF_AN_OUTER_RUN = variables.BYTECODE, variables.NO_STOCK, variables.WAIT, variables.WITHOUT
 
 
 _directory_lock = threading.RLock()
@@ -80,15 +76,6 @@ class Plan(msgspec.Struct, frozen=True):
         is_placed = settings.member or plan.member.has_peers or command.model_cache
         may_join = not is_placed and (members.deals_ranks(argv) or members.has_siblings(environ))
         return replace(plan, is_launcher=may_join or is_launcher(argv, environ), host=host)
-
-    def as_formerly(self) -> "Plan":
-        """With the key that it had before warmstart knew some of its factors, or its engine."""
-        command = vllm.describe(self.argv, self.environ) or generic.describe(
-            self.argv, self.environ
-        )
-        now = _factors(command, self.environ, self.interpreter, self.host, self.settings)
-        key = _key_of(former.factors(now, self.environ), command, self.settings)
-        return replace(self, key=key, command=replace(self.command, member=command.member))
 
     def inside(self, told: Introduction) -> "Plan":
         """The plan of one of the command's processes. Behind a launcher, its arguments count."""
@@ -234,29 +221,16 @@ def _key(
     host: Factors,
     settings: Settings,
 ) -> Key:
-    factors = _factors(command, environ, interpreter, host, settings)
-    return _key_of(factors | cuda_factors(host, environ), command, settings)
-
-
-def _factors(
-    command: Command,
-    environ: Mapping[str, str],
-    interpreter: Interpreter | None,
-    host: Factors,
-    settings: Settings,
-) -> Factors:
-    return {
+    factors = {
         **command.factors,
         **variable_factors(environ),
         **(interpreter.factors() if interpreter else {}),
         **host,
+        **cuda_factors(host, environ),
         **{f"key:{name}": value for name, value in settings.key.items()},
         "work-dir": str(settings.work_dir),  # artifacts embed the workspace's path
         "probe": probe.VERSION,
     }
-
-
-def _key_of(factors: Factors, command: Command, settings: Settings) -> Key:
     key, member = Key.of(factors, settings.ignore), settings.member or command.member
     key = key.plus("member", str(member)) if member.has_peers else key
     return key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore

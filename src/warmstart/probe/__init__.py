@@ -7,5 +7,6 @@ In `compilers/`, `repairs/` and `speedups/`, a module that is named for a packag
 when the command imports that package.
 """
 
-# A factor of every key. To raise it is to orphan every snapshot that users have stored.
-VERSION = "1"
+# A factor of every key, and a need of all code. Raise it when the rules no longer vouch for what
+# was compiled under the last: every stored snapshot is then a miss.
+VERSION = "2"

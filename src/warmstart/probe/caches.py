@@ -10,25 +10,18 @@ from . import program, supervisor, variables
 from .records import Cache
 
 _workspace = _python = ""
-_uses_digests = True
 
 
 def read_variables() -> None:
     """Once, so that a program that clears its environment still has them."""
-    global _workspace, _python, _uses_digests
+    global _workspace, _python
     _python = os.environ.get(variables.PYTHON, "")
     _workspace = os.environ.get(variables.WORKSPACE, "")
-    _uses_digests = bool(_workspace) and variables.NO_DIGESTS not in os.environ
     check_place.cache_clear()
 
 
 def has_workspace() -> bool:
     return bool(_workspace)
-
-
-def uses_digests() -> bool:
-    """Whether source digests go into the compilers' keys. The first release knew of none."""
-    return _uses_digests
 
 
 def in_workspace(path: str) -> bool:

@@ -18,12 +18,6 @@ CACHES = [cache for compiler in COMPILERS.values() for cache in compiler.caches]
 FOLDERS = {cache.variable: cache.folder for cache in CACHES}
 ALWAYS_MOVED = {cache.variable: cache.folder for cache in CACHES if cache.is_moved}
 DEFAULTS = {name: value for each in COMPILERS.values() for name, value in each.defaults.items()}
-# A strict run from one of the first release's snapshots does without what that release left alone.
-_MOVED_LATER = (
-    *("SGLANG_JIT_", "SGLANG_DG_", "SGLANG_CUTE_", "TRTLLM_"),
-    *("HUMMING_", "MINFER_", "QUACK_", "FLASH_ATTENTION_"),
-)
-HOOKED_LATER = "aiter", "flydsl", "humming", "sglang"
 
 
 def of_all(field: str) -> list[str]:
@@ -46,13 +40,7 @@ def confine() -> None:
         os.environ.setdefault(name, setting)
     for cache in CACHES:
         value, default = os.environ.get(cache.variable), caches.folder(cache)
-        if cache.variable.startswith(_MOVED_LATER) and not caches.uses_digests():
-            if value and caches.in_workspace(value):
-                del os.environ[cache.variable]
-            if own := caches.as_in_stock(cache, ""):
-                os.environ[cache.variable] = own
-            continue
-        if not cache.is_moved and caches.uses_digests():  # the first release moved it
+        if not cache.is_moved:
             continue
         if value and not caches.in_workspace(value):
             os.environ[variables.REPLACED + cache.variable] = value

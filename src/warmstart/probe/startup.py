@@ -10,7 +10,6 @@ import sys
 
 from . import children, imports, link, variables
 from .speedups import bytecode, footprint, importing
-from .switches import is_on
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ _PATIENCE = 10.0
 FRAMEWORKS = (
     *(name.partition(".")[0] for name in os.listdir(f"{_HERE}/compilers") if name[0].isalpha()),
     "huggingface_hub",
-    "transformers",
 )
 
 
@@ -74,12 +72,8 @@ def _before_framework(spec: ModuleSpec) -> None:
     from . import catalogue, supervisor
 
     if spec.name in importing.HEAVY:
-        supervisor.tell("import")  # on a busy host it may give way to a builder
+        supervisor.tell("import")  # so its weights are fetched meanwhile
         footprint.begin(supervisor.scratch())
-        if is_on("dataclasses"):
-            from .speedups import dataclass_code
-
-            dataclass_code.install()
     catalogue.confine()
     _prepare(spec)
 
@@ -93,11 +87,9 @@ def _show_presence(_: ModuleSpec) -> None:
 def _prepare(framework: ModuleSpec) -> None:
     import importlib
 
-    from . import caches, catalogue, groups, hooks
+    from . import catalogue, groups, hooks
 
     _show_presence(framework)
-    if framework.name in catalogue.HOOKED_LATER and not caches.uses_digests():
-        return
     for folder in ("repairs", "speedups"):
         path = f"{_HERE}/{folder}/{framework.name}"
         if os.path.isdir(path) or os.path.exists(f"{path}.py"):

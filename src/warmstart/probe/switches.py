@@ -6,10 +6,7 @@ import os
 
 from . import variables
 
-NAMES = (
-    *("dataclasses", "transformers-scan", "gc-pause", "gc-freeze", "stack"),
-    *("compiler-tests", "headers", "hold-back"),
-)
+NAMES = "gc-pause", "gc-freeze", "stack", "compiler-tests", "headers"
 
 
 def is_on(name: str) -> bool:

@@ -13,8 +13,6 @@ PROGRAM = PREFIX + "PROGRAM"
 DEALER = PREFIX + "DEALER"
 # Set when the run must see every compile: "error" if none may ever go ahead.
 STRICT = PREFIX + "STRICT"
-# Set when a strict run starts from a snapshot whose compilers' keys hold no source digests.
-NO_DIGESTS = PREFIX + "NO_DIGESTS"
 # Set when the caches that stock would use must stay out of sight, as they must for a proof.
 NO_STOCK = PREFIX + "NO_STOCK"
 # The seconds that this run may wait for other runs' compiles.

@@ -48,7 +48,7 @@ def catalogue(store: Store) -> list[Listed]:
     pinned = {item.name for item in list_all(store, PINS)}
     tags: dict[str, tuple[str, ...]] = {}
     for path, is_tag, tag in (mark.partition(TAG) for mark in sorted(pinned)):
-        if is_tag and path in pinned:  # or an earlier release has unpinned it
+        if is_tag and path in pinned:  # a tag counts only beside its pin
             tags[path] = (*tags.get(path, ()), tag)
     found = []
     for item in list_all(store, SNAPSHOTS):

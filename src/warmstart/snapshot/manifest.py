@@ -54,11 +54,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     compile_seconds: float
     models: list[tuple[str, str]] = []  # what the command asked the hub for: name and revision
     checkouts: list[Checkout] = []  # and what it got
-    proven: bool = (
-        False  # `compile` restarted the command from these files, and it compiled nothing
-    )
-    source_digests: bool = False  # the compilers' keys inside hold them
-    key_rules: int = 0  # which factors its publisher knew of: see `identity/former.py`
+    proven: bool = False  # `compile` restarted the command from these files, with no compile
     signer: str | None = None  # an Ed25519 public key, in hex
     folders: dict[str, tuple[int, int]] = {}  # each compiler's files and bytes
     members: list[str] = []  # the keys of all the parts of its build, if it is one of several

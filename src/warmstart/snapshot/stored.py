@@ -23,8 +23,8 @@ from warmstart.store.interface import CHUNK, Missing, Shared, Store, StoreError
 SNAPSHOTS, PINS, USED = "v1/snapshots", "v1/pins", "v1/used"
 # A head with a few hundred packages takes 5 kB.
 _USUAL_HEAD = 64_000
-# A tag is a mark beside a pin, since earlier releases know only of pins. One that is there for its
-# tags alone holds this, and goes with the last of them.
+# A tag is a mark beside a pin. A pin that is there for its tags alone holds `_FOR_TAGS`, and goes
+# with the last of them.
 TAG, _FOR_TAGS = ".tag.", b"tagged"
 _NAME = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]{32})")
 

@@ -2,13 +2,12 @@
 
 import contextlib
 
-from warmstart.console import say
 from warmstart.errors import Refused
 from warmstart.identity.differences import Nearest, brief, nearest
 from warmstart.identity.lenders import AMONG
 from warmstart.plan.plan import Plan
 from warmstart.store.interface import StoreError
-from warmstart.supervisor.policy import Fatal, Finding, FirstRelease, Near
+from warmstart.supervisor.policy import Fatal, Finding, Near
 from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.restore import Restorer
 
@@ -20,12 +19,6 @@ class Admission:
     def of_command(self, *, is_known: bool) -> list[Finding]:
         """Before it starts. It is not known if a launcher has yet to say what it runs."""
         command, borrower = self._command, self._borrower
-        if self._has_own() and not self._restorer.ledger.read().source_digests:
-            say(
-                "this snapshot is from the first release, and does not notice an edit to an "
-                f"imported module; renew it with: {command.command_line('compile')}"
-            )
-            return [FirstRelease()]
         if self._has_own() or self._has_borrowed():
             return []
         if is_known and not command.member.has_peers and borrower.find(command.program):

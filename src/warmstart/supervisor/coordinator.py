@@ -14,7 +14,6 @@ from warmstart.errors import WarmstartError
 from warmstart.identity.key import Key
 from warmstart.identity.programs import isolating_flag
 from warmstart.plan.plan import Plan, places
-from warmstart.probe import variables
 from warmstart.process.threads import start_or_run
 from warmstart.report.outputs import write_outputs
 from warmstart.report.report import Report
@@ -23,7 +22,6 @@ from warmstart.supervisor import events as e
 from warmstart.supervisor.channel import Channel
 from warmstart.supervisor.chores import Chores
 from warmstart.supervisor.hearing import Hearing, tell_redirected
-from warmstart.supervisor.places import Place
 from warmstart.supervisor.policy import Policy
 from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import Phase, Role, State
@@ -68,7 +66,6 @@ class Coordinator:
         self._tally = Tally(plan, self.tasks, report)
         self._prefetching = Prefetching(plan.settings, report, self._chores)
         self._since: dict[str, float] = {}
-        self._place = Place(report, plan.settings.wait)
         self._events: deque[e.Event] = deque([e.Tick()])
         self._waited_before = report.waited_seconds
         self._has_ended = self._has_noted = self._is_awaiting = False
@@ -126,8 +123,6 @@ class Coordinator:
                 self._keep_up(event.task)
             for action in actions:
                 self._perform(action)
-            if self.state.role is Role.WAITER or self.state.phase >= Phase.SERVING:
-                self._place.is_needless.set()
             self._prefetching.follow(before, self.state, self._command.pid)
             self._note_spans()
             if isinstance(event, e.Done):
@@ -182,25 +177,24 @@ class Coordinator:
             case e.WriteReport():
                 self._update_report()
                 self._chores.start(self._write_report)
-            case e.Start(uses_digests):
-                self._start(uses_digests)
+            case e.Start():
+                self._start()
             case e.Kill(failure):
                 self._command.kill(failure)
             case _:  # a task has a deadline, so at worst it can run in this thread
                 start_or_run(lambda: self.post(self.tasks.perform(action)))
 
-    def _start(self, uses_digests: bool) -> None:
+    def _start(self) -> None:
         plan, command, workspace = self._plan, self._command, self.tasks.ledger.workspace
         if plan.settings.plain:
             say(f"generated code is in {workspace.cache}; edits there take effect")
         tell_redirected(self._report, plan.overridden)
         self._hearing = Hearing(
-            self._channel, self.tasks, self._chores, self._place, self._prefetching, self._report
+            self._channel, self.tasks, self._chores, self._prefetching, self._report
         )
         self._prefetching.begin(workspace.scratch)
         self._channel.listen(path := workspace.scratch / SOCKET)
-        environ = plan.environment(workspace.path, path)
-        command.start(environ if uses_digests else environ | {variables.NO_DIGESTS: "1"})
+        command.start(plan.environment(workspace.path, path))
         self.has_started = True
         self._channel.watch(command.ended)
         self._report.note("started the command")

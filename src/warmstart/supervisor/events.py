@@ -184,7 +184,7 @@ Event = Tick | Request | Closed | Ready | Exited | Done | Failed | Finding
 
 
 class Start(_Value, frozen=True):
-    uses_digests: bool
+    pass
 
 
 class Kill(_Value, frozen=True):

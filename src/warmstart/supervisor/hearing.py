@@ -9,7 +9,6 @@ from warmstart.supervisor import events as e
 from warmstart.supervisor import policy as findings
 from warmstart.supervisor.channel import Channel, Message
 from warmstart.supervisor.chores import Chores
-from warmstart.supervisor.places import Place
 from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import State
 from warmstart.supervisor.tasks import Tasks
@@ -23,12 +22,11 @@ class Hearing:
         channel: Channel,
         tasks: Tasks,
         chores: Chores,
-        place: Place,
         prefetching: Prefetching,
         report: Report,
     ) -> None:
         self._channel, self._tasks, self._chores = channel, tasks, chores
-        self._place, self._prefetching, self._report = place, prefetching, report
+        self._prefetching, self._report = prefetching, report
         self._has_asked_for_model = False
         self.home = tasks.ledger.workspace  # the one that the command's variables lead to
 
@@ -68,9 +66,6 @@ class Hearing:
             case "import":
                 for program in tasks.programs.introduced[-1:]:
                     self._prefetching.importing(program)
-                policy, is_off = state.policy, "hold-back" in state.policy.settings.without
-                if policy.is_server and not (policy.is_member or is_off):
-                    self._hand_over(id, self._place.hold, tasks.ledger)
             case "bytecode":
                 self._hand_over(id, chores.share_bytecode, self.home, tasks.restorer.store_failed)
             case "get" | "set" | "delete" | "clear":

@@ -210,9 +210,9 @@ class Opening:
                 self._recognise_store(has_snapshot=outcome is not Outcome.NEVER)
         return outcome
 
-    def _start_beside(self, lender: Lender | None) -> None:
+    def _start_beside(self, lender: Lender) -> None:
         """An older build is in use here, and two are never merged. So this one gets a workspace."""
-        if lender and self.borrower.is_on:
+        if self.borrower.is_on:
             self._move_to(self.ledger.workspace.key.plus("beside", lender.snapshot.digest))
             with self.restorer.or_give_up():
                 self.borrower.take(lender)

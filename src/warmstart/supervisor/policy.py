@@ -64,10 +64,6 @@ class Blind(Finding, frozen=True):
     reason: str
 
 
-class FirstRelease(Finding, frozen=True):
-    """A strict run's snapshot has no source digests."""
-
-
 class Near(Finding, frozen=True):
     """A snapshot of another key: the first that the run has borrowed from, or else the nearest."""
 
@@ -90,7 +86,6 @@ class Verdict(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     failure: WarmstartError | None = None  # the first
     is_ready: bool = False
     has_probe: bool = False
-    uses_digests: bool = True
     vouches: bool = True  # for the keys of new files, so that other hosts may have them
     has_compiled: bool = False  # what is not exempt
     near: Near | None = None
@@ -138,8 +133,6 @@ class Policy(msgspec.Struct, frozen=True):
                     "the probe never loaded, so compiles would go unseen; the command must run "
                     "Python 3.9 or later, and keep the PYTHONPATH that it is given",
                 )
-            case FirstRelease():
-                return replace(verdict, uses_digests=False), ""
             case Near():
                 return replace(verdict, near=verdict.near if verdict.has_borrowed else finding), ""
             case Redone(digests):
@@ -177,8 +170,7 @@ class Policy(msgspec.Struct, frozen=True):
             return verdict, ""
         verdict = replace(verdict, has_compiled=True)
         gained = f"the {gain.compile.compiler} cache gained {plural(gain.count, 'file')}"
-        # The first release proved its snapshots with no regard to files in a hooked cache.
-        if gain.stops and self.refuses(verdict) and (verdict.uses_digests or not gain.is_hooked):
+        if gain.stops and self.refuses(verdict):
             compile = replace(gain.compile, after_ready=verdict.is_ready)
             return _fail(verdict, self.refusal(compile, verdict.near, "stopped for compiling"))
         if not gain.is_hooked:

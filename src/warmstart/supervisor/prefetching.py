@@ -87,7 +87,7 @@ class Prefetching:
         """A lender's models may be others, unless the run is kept to them."""
         contents = ledger.read()
         for program, environ in programs.with_environs:
-            used = contents.all_checkouts if program.keeps_commits else contents.checkouts or ()
+            used = contents.all_checkouts if program.keeps_commits else contents.checkouts
             for model in weights.expected(program, used):
                 if self._expected.setdefault((model.name, model.revision), model) is model:
                     self._chores.start(self._fetch, model, program, environ, is_awaited=False)

@@ -137,7 +137,7 @@ def _start_command(c: Change) -> None:
     s = c.state
     s.phase, s.retry_at = Phase.ENDED if s.verdict.failure else Phase.STARTING, LONG_AGO
     if not s.verdict.failure:
-        c.do(e.Start(s.verdict.uses_digests))
+        c.do(e.Start())
 
 
 def _meet(c: Change, task: e.Meet, done: e.Done) -> None:

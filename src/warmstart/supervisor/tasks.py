@@ -116,7 +116,6 @@ class Tasks(Opening):
             checkouts=self.model_use.checkouts(proven=proven),
             proven=proven,
             redone=self.programs.timesheet.of(task.verdict.redone) if proven else {},
-            source_digests=task.verdict.uses_digests,
             is_shareable=lambda path: (
                 task.verdict.vouches and path not in self._evidence.unexplained
             ),

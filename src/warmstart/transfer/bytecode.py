@@ -1,4 +1,4 @@
-"""The snapshot of an environment's bytecode and memos. Nothing here runs until the probe asks.
+"""The snapshot of an environment's bytecode. Nothing here runs until the probe asks.
 
 It has a key and a workspace of its own. Its files are named by their sources, so all hosts add to
 one build, and no one waits for a builder.
@@ -28,8 +28,6 @@ from warmstart.workspace.record import Work
 FOLDER = "bytecode"
 # Bytecode that takes Python a third of a second to make. Less is not worth a whole upload.
 _WORTH_PUBLISHING = 1_000_000
-# But a small snapshot is soon sent, and a memo of this size saves as much time.
-_SMALL, _WORTH_ADDING = 20_000_000, 150_000
 # How often it looks. It publishes once the imports have rested from one look to the next.
 LOOK_EVERY = 10.0
 
@@ -83,6 +81,4 @@ class Bytecode:
         contents = self.ledger.read()
         is_there = contents.store == self.restorer.snapshots.store.location
         new = contents.files.keys() & contents.new_files if is_there else contents.files
-        is_small = sum(record[0] for record in contents.files.values()) <= _SMALL
-        least = _WORTH_ADDING if is_small else _WORTH_PUBLISHING
-        return sum(contents.files[path][0] for path in new) >= least
+        return sum(contents.files[path][0] for path in new) >= _WORTH_PUBLISHING

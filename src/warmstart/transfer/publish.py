@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from warmstart.console import plural
 from warmstart.errors import WarmstartError
-from warmstart.identity.former import KEY_RULES
 from warmstart.identity.lenders import announce
 from warmstart.identity.secrets import is_overruled
 from warmstart.plan.settings import Settings
@@ -97,10 +96,8 @@ class Publisher:
                 compiles=sorted(contents.compiles),
                 compile_seconds=round(contents.compile_seconds, 1),
                 models=sorted(contents.models),
-                checkouts=contents.checkouts or [],
+                checkouts=contents.checkouts,
                 proven=contents.proven,
-                source_digests=contents.source_digests,
-                key_rules=KEY_RULES,
                 signer=signer.public if signer else None,
                 folders=_by_folder(contents.files),
                 members=list(members),

@@ -104,9 +104,6 @@ class Restorer:
             if contents.snapshot == snapshot.name and not contents.lost:
                 if contents.store != location:
                     ledger.amend(store=location)
-                if contents.checkouts is None and self._settings.needs_snapshot:
-                    with contextlib.suppress(Unusable):
-                        ledger.amend(checkouts=self.snapshots.manifest(snapshot).checkouts)
                 self.has_hit |= not self._report.published
                 return None if only_proven and not contents.proven else Outcome.DONE
             try:

@@ -21,9 +21,7 @@ def changed(
     found = {}
     for path in () if workspace.is_plain else paths:
         file, seal = workspace.files.look(path), contents.seals.get(path)
-        # The first release kept no digests, so its files count by their size.
-        size = contents.files[path][0] if path in contents.files else file and file.stamp[0]
-        if not file or (file.digest != seal[0] if seal else file.stamp[0] != size):
+        if not file or (seal and file.digest != seal[0]):
             found[path] = file
     return found
 

@@ -18,8 +18,6 @@ _MOST_UNUSED = 1.5
 
 
 class Contents(msgspec.Struct, kw_only=True):
-    """The first release reads and writes this too, and drops the fields that it does not know."""
-
     build: str | None = None
     snapshot: str | None = None  # the last that was restored or published
     store: str | None = None  # and where it was
@@ -27,9 +25,8 @@ class Contents(msgspec.Struct, kw_only=True):
     unpublished: bool = False  # sealed files go beyond that snapshot
     proven: bool = False
     pulled: bool = False  # so a strict run may use it, whichever store it is given
-    source_digests: bool = False  # the compilers' keys hold them
     models: set[tuple[str, str]] = set()
-    checkouts: list[Checkout] | None = None  # None if an earlier release has dropped them
+    checkouts: list[Checkout] = []
     lent_checkouts: list[Checkout] = []  # of the lenders that a strict run starts from
     compiles: set[str] = set()
     new_compiles: set[str] = set()  # those of them that are in no snapshot yet
@@ -58,7 +55,7 @@ class Contents(msgspec.Struct, kw_only=True):
     @property
     def all_checkouts(self) -> list[Checkout]:
         """What a strict start from these files should get."""
-        return merged(self.lent_checkouts if self.lenders else (), self.checkouts or ())
+        return merged(self.lent_checkouts if self.lenders else (), self.checkouts)
 
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
@@ -70,7 +67,6 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     proven: bool = False  # it began with the snapshot alone, and compiled nothing
     redone: Mapping[str, Redone] = {}  # but for this
     build: str | None = None  # the one that it is part of, if that is not its own
-    source_digests: bool = False
     is_shareable: Callable[[str], bool] = bool  # which of the new files may serve other hosts
     secrets: Mapping[str, str] = {}  # the values that only this run knows to look for
     programs: tuple[Program, ...] = ()
@@ -98,16 +94,14 @@ def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -
         path: names for path, names in contents.secrets.items() if path in shared - written
     } | files.search(written, work.secrets)
     # A warm start may rewrite a file with the same meaning; only a compile changes it.
-    is_proven = contents.proven and contents.source_digests and contents.programs
+    is_proven = contents.proven and contents.programs
     is_new_proof = note_redone(contents, work.redone) or (work.proven and not is_proven)
     # A builder may go on to load more after its last compile. And a proof may be of a new commit.
-    checkouts = merged(contents.checkouts or (), work.checkouts)
+    checkouts = merged(contents.checkouts, work.checkouts)
     is_builder = work.proven or (work.has_compiled and contents.build and not contents.proven)
-    has_new_model = is_builder and checkouts != (contents.checkouts or [])
+    has_new_model = is_builder and checkouts != contents.checkouts
     if not (added or (work.compiles and written) or is_new_proof or has_new_model):
         return False
-    if work.compiles or work.proven or not contents.build:
-        contents.source_digests = work.source_digests
     contents.build = work.build or contents.build or os.urandom(8).hex()
     contents.unpublished, contents.proven = True, work.proven
     contents.new_files |= written
@@ -193,12 +187,12 @@ def note_restore(contents: Contents, paths: set[str], manifest: Manifest, snapsh
     contents.new_files -= paths
     contents.models |= set(manifest.models)
     contents.checkouts = merged(
-        () if manifest.proven else contents.checkouts or (), manifest.checkouts
+        () if manifest.proven else contents.checkouts, manifest.checkouts
     )
     contents.lent_checkouts = []
     contents.compiles |= set(manifest.compiles)
     contents.new_compiles -= set(manifest.compiles)
     if not is_repair:
-        contents.proven, contents.source_digests = manifest.proven, manifest.source_digests
+        contents.proven = manifest.proven
         contents.unpublished = bool(contents.new_compiles)
     contents.compile_seconds = max(contents.compile_seconds, manifest.compile_seconds)

@@ -110,7 +110,7 @@ def _same_kernels_offline(call: Call) -> Any:
     whether a download site answers. A proof keeps the answer that it was built with.
     """
     is_declared = os.environ.get("VLLM_HAS_FLASHINFER_CUBIN", "0") not in ("", "0")
-    if is_declared or importlib.util.find_spec("flashinfer_cubin") or not caches.uses_digests():
+    if is_declared or importlib.util.find_spec("flashinfer_cubin") or not caches.has_workspace():
         return call()
     record, is_bound = Path(caches.folder(ROOT), "artifactory"), supervisor.must_see_all()
     if is_bound:

@@ -64,29 +64,29 @@ class _Loader(SourceFileLoader):
         global _missing
         before, _missing = _missing, _missing + len(source)
         if before < _WORTH_ASKING <= _missing:
-            ask(_PATIENCE)
-        if not has_folder():
+            _ask()
+        if not _has_folder():
             return super().source_to_code(source, path, *more)
         where = os.fsencode(f"{sys.flags.optimize} {path}")
         digest = _imp.source_hash(_magic, where) + _imp.source_hash(_magic, source)
-        if kept := load(digest.hex()):
+        if kept := _load(digest.hex()):
             raise _Found(kept)
         code = super().source_to_code(source, path, *more)
-        save(digest.hex(), code)
+        _save(digest.hex(), code)
         return code
 
 
-def has_folder() -> bool:
+def _has_folder() -> bool:
     return os.path.isdir(_link)
 
 
-def ask(patience: float) -> None:
+def _ask() -> None:
     """Have the supervisor restore the folder."""
-    if _link and not has_folder():
-        link.notify(f"{os.path.dirname(_link)}/socket", "bytecode", patience)
+    if _link and not _has_folder():
+        link.notify(f"{os.path.dirname(_link)}/socket", "bytecode", _PATIENCE)
 
 
-def load(name: str) -> Any:
+def _load(name: str) -> Any:
     try:
         with open(f"{_link}/{name}", "rb", buffering=0) as file:
             return marshal.loads(file.read())
@@ -94,12 +94,12 @@ def load(name: str) -> Any:
         return None
 
 
-def save(name: str, value: Any) -> None:
+def _save(name: str, code: CodeType) -> None:
     file = f"{_link}/{name}"
     draft = f"{file}.{os.urandom(4).hex()}.tmp"
     try:
         with open(draft, "wb") as out:
-            out.write(marshal.dumps(value))
+            out.write(marshal.dumps(code))
         os.replace(draft, file)
     except (OSError, ValueError):
         pass

@@ -5,6 +5,7 @@ An import makes a million objects that live for ever, and each collection walks 
 
 from __future__ import annotations
 
+import _thread
 import gc
 
 from ..switches import is_on
@@ -14,6 +15,7 @@ _NEVER = 2**31 - 1
 _MANY = 50_000
 
 is_api_server = False  # of `vllm serve`, which never holds a model
+own_threads = 0  # how many of the running threads are the probe's
 
 
 def freeze() -> None:
@@ -24,12 +26,21 @@ def freeze() -> None:
         gc.freeze()
 
 
+def _is_only_thread() -> bool:
+    return _thread._count() <= own_threads
+
+
 class Pause:
-    """It lasts for one import, and leaves alone whatever the program sets meanwhile."""
+    """It lasts for one import, and leaves alone whatever the program sets meanwhile.
+
+    The program's own garbage may hold files. So the young part of it is collected first, and there
+    is no pause while another thread could be making more.
+    """
 
     def __enter__(self) -> None:
         self._threshold = gc.get_threshold()[0]
-        if is_on("gc-pause"):
+        if is_on("gc-pause") and gc.isenabled() and self._threshold and _is_only_thread():
+            gc.collect(1)
             gc.set_threshold(_NEVER)
 
     def __exit__(self, *_: object) -> None:

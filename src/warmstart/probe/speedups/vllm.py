@@ -136,13 +136,13 @@ _standbys: dict[int, _Standby] = {}
 
 
 def _start_standbys() -> None:
-    if not supervisor.tell("standby"):  # which waits for the restore
-        return
-    with _lock, contextlib.suppress(OSError, ValueError, LookupError):
-        for index in itertools.count(_spawned):  # until there is no such note
-            with open(_note_of(index)) as file:
-                note = json.load(file)
-            _standbys[index] = _Standby(note)
+    if supervisor.tell("standby"):  # which waits for the restore
+        with _lock, contextlib.suppress(OSError, ValueError, LookupError):
+            for index in itertools.count(_spawned):  # until there is no such note
+                with open(_note_of(index)) as file:
+                    note = json.load(file)
+                _standbys[index] = _Standby(note)
+    garbage.own_threads -= 1
 
 
 def _dismiss() -> None:
@@ -223,5 +223,6 @@ def _spawn(call: Call, args: Sequence[str], passfds: Sequence[int]) -> Any:
 
 garbage.is_api_server = _is_server and _is_first
 if _is_server and (_is_first or getattr(_in_standby, "module", "") == _ENGINE):
+    garbage.own_threads += 1
     threading.Thread(target=_start_standbys, daemon=True).start()
     atexit.register(_dismiss)

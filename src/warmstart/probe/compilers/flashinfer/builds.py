@@ -142,8 +142,7 @@ class _Module:
         if self._commands.exists():
             recorded = _by_real_toolkit(os.fsdecode(self._commands.read_bytes()))
             return recorded == self._list_commands() and self._is_fresh()
-        is_done = "no work to do" in self._ninja()
-        return is_done and (not caches.uses_digests() or self._is_fresh())
+        return "no work to do" in self._ninja() and self._is_fresh()
 
     def _link_from_stock(self) -> bool:
         """If stock would build nothing: it would write the same files, and ninja has no work."""

@@ -83,7 +83,7 @@ def _look_up(call: Call, self: Any, sig: Any, target_context: Any) -> Any:
     """
     function, at = self._py_func, ""
     _thread.looked_up = function
-    if caches.uses_digests() and not is_framework(function.__globals__.get("__name__", "")):
+    if caches.has_workspace() and not is_framework(function.__globals__.get("__name__", "")):
         target_context.refresh()
         options = _owners[self]() if self in _owners else _ufunc_options.get(function)
         if options is None or type(self).__name__ != "FunctionCache":
@@ -122,7 +122,7 @@ def _compile(call: Call, pipeline: Any, function: Any) -> Any:
     if _thread.compiling:  # what a function calls is part of its compile
         return call()
     name = f"{function.__module__}.{function.__qualname__}"
-    is_uncached = _thread.looked_up is not function and caches.uses_digests()
+    is_uncached = _thread.looked_up is not function and caches.has_workspace()
     code = function_digest(function, None, is_cached=False) if is_uncached else None
     with supervisor.compiling("numba", f"function {name} {pipeline.state.args}", uncached=code):
         _thread.compiling = True

@@ -68,8 +68,6 @@ def _build(call: Call, name: str, build_directory: str, is_standalone: bool) -> 
         return call()
     product = folder / (name if is_standalone else f"{name}.so")
     folder.mkdir(parents=True, exist_ok=True)
-    if not caches.uses_digests() and (found := _of_first_release(recipe, product)):
-        return _copy(found, product)
     inputs = _inputs(recipe, folder)
     digest = _digest(recipe, inputs or [])
     cached = Path(caches.folder(CACHE), f"{name}-{digest}", product.name)
@@ -138,23 +136,3 @@ def _copy(source: Path, target: Path) -> None:
     draft = target.with_name(f".{os.urandom(4).hex()}.tmp")
     shutil.copy(source, draft)
     draft.replace(target)
-
-
-def _of_first_release(recipe: dict[str, Any], product: Path) -> Path | None:
-    """It kept `<name>-<sources and flags>/<headers>/`, with a list of the headers beside each."""
-    folder = product.parent
-    lists = [value for value in recipe.values() if isinstance(value, list)]
-    described = [
-        sorted(item for item in recipe.items() if item[0] != "verbose"),
-        [file_digest(word) for words in lists for word in words if os.path.isfile(word)],
-        [os.environ.get(name) for name in _VARIABLES],
-    ]
-    digest = hashlib.sha256(ascii(described).replace(str(folder), ".").encode()).hexdigest()
-    builds = Path(caches.folder(CACHE), f"{recipe['name']}-{digest[:16]}")
-    with supervisor.gate():
-        for found in builds.glob(f"{'[0-9a-f]' * 16}/{product.name}"):
-            with contextlib.suppress(OSError):
-                headers = json.loads(found.with_name("headers.json").read_text())
-                if all(file_digest(folder / path) == known for path, known in headers.items()):
-                    return found
-    return None

@@ -55,7 +55,7 @@ def _never_found() -> object:
 )
 def _add_sources(call: Call, self: Any, gm: Any, example_inputs: Any) -> Any:
     result = call()
-    if gm is None or not caches.uses_digests():
+    if gm is None or not caches.has_workspace():
         return result
     torch = sys.modules["torch"]
     graphs = [each for each in gm.modules() if isinstance(each, torch.fx.GraphModule)]

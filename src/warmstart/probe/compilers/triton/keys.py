@@ -46,7 +46,7 @@ def source_digest(kernel: Any, *constants: object) -> str:
 @hook(Kind.KEY, "triton.compiler.compiler", "ASTSource.hash(self) -> str", replaces=True)
 def _add_sources(call: Call, self: Any) -> Any:
     own = call()
-    digest = source_digest(self.fn, *self.constants.values()) if caches.uses_digests() else ""
+    digest = source_digest(self.fn, *self.constants.values()) if caches.has_workspace() else ""
     return hashlib.sha256((own + digest).encode()).hexdigest() if digest else own
 
 

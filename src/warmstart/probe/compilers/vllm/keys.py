@@ -55,7 +55,7 @@ def _add_memory(call: Call, vllm_config: Any) -> Any:
 
 def _left_out() -> dict[str, object]:
     models = [model for each in _models if hasattr(model := each(), "modules")]
-    if not (models and caches.uses_digests()):
+    if not (models and caches.has_workspace()):
         return {}
     found = {"warmstart_sources": _sources(models), "warmstart_device": _device(models[-1])}
     return {name: value for name, value in found.items() if value}
