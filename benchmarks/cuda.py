@@ -91,7 +91,11 @@ def main():
         for gpus in args.gpus or GPUS:
             for state in ["cold"] * args.cold_rounds + ["warm"] * args.rounds:
                 for who in (STOCK, OURS):
-                    starts[gpus, state, who].append(time_start(cluster, gpus, state, who))
+                    start = time_start(cluster, gpus, state, who)
+                    # On two GPUs stock may compile again at its second start. That is not warm.
+                    if state == "warm" and who == STOCK and start.compiles:
+                        start = time_start(cluster, gpus, state, who)
+                    starts[gpus, state, who].append(start)
     print_table(starts)
     if ("one", "warm", OURS) in starts:
         rows = {label: _middle(starts[("one", *name)]).phases for label, name in CHARTED.items()}

@@ -16,7 +16,7 @@ from timing import spread
 from warmstart.probe import switches
 
 RIVAL, STOCK, OURS = "the rival", "stock", ""
-_IN_OTHER_PARTS = "stack", "hold-back", "compiler-tests"
+_IN_OTHER_PARTS = "stack", "compiler-tests"
 # Each part's starts, by their options. Its ratios are to the first.
 PARTS = {
     "cold": [STOCK, OURS, "--without stack"],
@@ -24,7 +24,7 @@ PARTS = {
     "hub": [OURS, "--no-prefetch"],
     "weights": [RIVAL, OURS, "--no-prefetch"],
     "environment": [RIVAL, OURS, "--no-readahead"],
-    "four": [STOCK, OURS, "--without hold-back"],
+    "four": [STOCK, OURS],
     "bytecode": [OURS, "--no-bytecode"],
     "script": [RIVAL, OURS, "--without compiler-tests"],
     "switches": [

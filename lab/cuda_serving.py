@@ -10,8 +10,12 @@ from cluster import environment, free_port, until
 CONTEXT = 256
 OPTIONS = ["--load-format", "dummy", "--max-model-len", CONTEXT, "--max-num-seqs", "4"]
 OPTIONS += ["--max-num-batched-tokens", "1024", "--kv-cache-memory-bytes", "100000000"]
-# FlashInfer's own kernel for this takes nvcc longer than all else in the lab together.
-OF_MODEL = {"hybrid": ["--gdn-prefill-backend", "triton"]}
+OF_MODEL = {
+    # FlashInfer's own kernel for this takes nvcc longer than all else in the lab together.
+    "hybrid": ["--gdn-prefill-backend", "triton"],
+    # And for this it downloads from NVIDIA, which no test may reach.
+    "moe": ["--moe-backend", "triton"],
+}
 PROMPT = {"prompt": "The capital of France is", "max_tokens": 4, "temperature": 0}
 LOADED, COMPILED = "Directly load AOT compilation", "saved AOT compiled function"
 

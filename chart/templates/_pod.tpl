@@ -76,6 +76,7 @@ spec:
 {{- $env := dict "USER" "server" "HOME" "/tmp" "HF_HOME" "/tmp/models" }}
 {{- $_ := set $env "WARMSTART_STORE" ($values.store.url | default "/mnt/shared/store") }}
 {{- $_ = set $env "WARMSTART_READY" (printf "http://127.0.0.1:%d%s" (int $values.port) $values.healthPath) }}
+{{- $_ = set $env "WARMSTART_SERVICE" (printf "%s/%s" .root.Release.Namespace .root.Release.Name) }}
 {{- if and $values.claim (not $values.pull) }}
 {{- $_ = set $env "HF_HOME" "/mnt/shared/models" }}
 {{- end -}}

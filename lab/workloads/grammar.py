@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 
 import outlines.caching
 
@@ -22,12 +23,14 @@ if importlib.metadata.version("outlines").startswith("0."):
 else:
     import outlines_core
 
-    @outlines.caching.cache()
     def index(pattern):
         computed.append(1)
         vocabulary = outlines_core.Vocabulary(0, {"a": [1], "1": [2], "12": [3]})
         return outlines_core.Index(pattern, vocabulary)
 
+    # This version caches no function of its own, so one poses as such unless $OWN is set.
+    index.__module__ = __name__ if "OWN" in os.environ else "outlines.grammars"
+    index = outlines.caching.cache()(index)
     allowed = outlines_core.Guide(index("[0-9]+")).get_tokens()
 
 print(json.dumps({"computed": len(computed), "allowed": sorted(allowed)}))

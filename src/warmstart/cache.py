@@ -5,9 +5,11 @@ import inspect
 import os
 import pickle
 from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
+from warmstart.entries.functions import code_digest
 from warmstart.entries.keys import encode_key
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, Policy
 from warmstart.entries.tiered import Entries
@@ -69,7 +71,10 @@ class Cache(Generic[V]):
     def get(self, key: object, default: T, *, retry: bool = False) -> V | T: ...
     def get(self, key: object, default: Any = None, *, retry: bool = False) -> Any:
         """The value, or `default`. `retry` is accepted, as in diskcache, and has no effect."""
-        entry = self._entries.get(encode_key(key))
+        return self._get(encode_key(key), default)
+
+    def _get(self, key: bytes, default: Any) -> Any:
+        entry = self._entries.get(key)
         if entry is None:
             return default
         if not entry.pickled:
@@ -83,9 +88,12 @@ class Cache(Generic[V]):
         self, key: object, value: V, expire: float | None = None, *, retry: bool = False
     ) -> bool:
         """Keep it, for `expire` seconds if given. False if it is too large, or has no room."""
+        return self._set(encode_key(key), value, expire)
+
+    def _set(self, key: bytes, value: object, expire: float | None) -> bool:
         pickled = type(value) is not bytes
         content = pickle.dumps(value, 5) if pickled else cast(bytes, value)
-        return self._entries.set(encode_key(key), content, pickled=pickled, expire=expire)
+        return self._entries.set(key, content, pickled=pickled, expire=expire)
 
     def __getitem__(self, key: object) -> V:
         if (value := self.get(key, _MISSING)) is _MISSING:
@@ -111,23 +119,28 @@ class Cache(Generic[V]):
     def memoize(
         self, name: str | None = None, typed: bool = False, expire: float | None = None
     ) -> Callable[[Callable[P, T]], Callable[P, T]]:
-        """Cache a function by its arguments. With `typed`, `f(1)` and `f(1.0)` are kept apart."""
+        """Cache a function by its arguments, its code and the constants that it reads.
+
+        With `typed`, `f(1)` and `f(1.0)` are kept apart.
+        """
         if callable(name):
             raise TypeError("write @cache.memoize(), with the brackets")
 
         def decorate(function: Callable[P, T]) -> Callable[P, T]:
             if inspect.iscoroutinefunction(function):
                 raise TypeError("memoize takes no coroutine function; use get and set")
-            if name is None and "<lambda>" in function.__qualname__:
-                raise TypeError("all lambdas have one name, so give memoize a name for this one")
+            if name is None and "<lambda>" in getattr(function, "__qualname__", "<lambda>"):
+                raise TypeError("a lambda or a partial has no name of its own, so give memoize one")
             base = name or f"{function.__module__}.{function.__qualname__}"
 
             @functools.wraps(function)
             def memoized(*args: P.args, **kwargs: P.kwargs) -> T:
                 values = *args, *(kwargs[each] for each in sorted(kwargs))
-                key = base, args, kwargs, [type(value).__qualname__ for value in values if typed]
-                if (result := self.get(key, _MISSING)) is _MISSING:
-                    self.set(key, cast(V, result := function(*args, **kwargs)), expire)
+                types = [type(value).__qualname__ for value in values if typed]
+                code = code_digest(function, tuple(filter(is_dataclass, map(type, values))))
+                key = encode_key((base, code, values, sorted(kwargs), types), keeps_order=True)
+                if (result := self._get(key, _MISSING)) is _MISSING:
+                    self._set(key, result := function(*args, **kwargs), expire)
                 return cast(T, result)
 
             return memoized

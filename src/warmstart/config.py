@@ -23,15 +23,16 @@ SECTIONS = "run", "compile", "pull", "gc"
 _FLAGS = {
     *("read-only", "offline", "error-on-compile", "force", "local-entries", "plain"),
     *("no-borrow", "no-bytecode", "no-standby", "no-prefetch", "no-readahead"),
-    *("dry-run", "json"),
+    *("share-data", "dry-run", "json"),
 }
 _LISTS = {"key", "ignore", "allow-compile", "not-secret", "trust", "tag", "without"}
 _PATHS = {"store", "work-dir", "sign", "trust", "requests", "report", "metrics", "debug-log"}
 KEYS = _FLAGS | _LISTS | _PATHS | {"wait", "ready", "member", "on-compile", "ray", "limit"}
-KEYS |= {"max-size", "older-than", "keep-last"}
+KEYS |= {"max-size", "older-than", "keep-last", "service"}
 # All that another user's file may set, if it was only found. None of these chooses what code is
 # run, lifts a check, or has a file written or removed.
-_HARMLESS = (_FLAGS - {"force", "plain"}) | {"wait", "key", "on-compile", "limit", "without"}
+_HARMLESS = _FLAGS - {"force", "plain", "share-data"}
+_HARMLESS |= {"wait", "key", "on-compile", "limit", "without"}
 
 Value = bool | str | list[str]
 

@@ -123,6 +123,15 @@ def test_idle_workspaces_go_and_those_in_use_stay(cluster, ask, toy, go):
     assert names - {STATS} == {"warmstart-notes", f"warmstart-{busy.finish().report['key']}"}
 
 
+def test_no_age_takes_a_workspace_that_may_hold_edits(cluster, ask, toy):
+    host = cluster.host()
+    workspace = toy("--plain", on=host).finish().report["workspace"]
+
+    ask("gc", "--older-than=0", on=host)
+
+    assert host.path(workspace).exists()
+
+
 def test_idle_workspaces_are_bounded_without_gc(cluster, toy):
     host = cluster.host()
     toy().finish()

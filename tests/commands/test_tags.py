@@ -1,11 +1,18 @@
 """Releases: what `compile --tag` names, and what `gc` keeps for readers that leave no trace."""
 
+import contextlib
 import os
+import sys
+import threading
 import time
 
 import pytest
 
-from cluster import WARMSTART
+from cluster import WARMSTART, WORKLOADS
+from warmstart.commands.tags import move_tag
+from warmstart.snapshot.catalogue import catalogue, in_parallel
+from warmstart.snapshot.stored import Snapshots
+from warmstart.store import open_store
 
 STRICT = "--error-on-compile", "--read-only", "--no-borrow"
 
@@ -74,6 +81,49 @@ def test_a_tag_moves_within_a_series_and_spans_others(cluster, ask, release):
 
     ask("pin", second), ask("unpin", "prod"), ask("unpin", first)
     assert tags(ask) == {second: []}
+
+
+def test_to_lend_is_no_use_of_a_release(cluster, ask, release, toy):
+    release(20), (serving := release(10))
+    [old] = [each for each in cluster.snapshots() if each.parent.name != serving]
+    (cluster.store / "v1/used" / old.name.partition("-")[2]).touch()
+
+    ask("gc", "--keep-last=1")
+
+    assert keys(ask) == {serving}
+
+
+def test_two_services_are_never_one_series(cluster, ask, release):
+    found = [release(3, "--tag=prod", "--service=a"), release(2, "--tag=prod", "--service=b")]
+    for service in ("billing", "search"):
+        (script := cluster.shared / service / "main.py").parent.mkdir()
+        script.write_text(f"# {service}\n{(WORKLOADS / 'toy.py').read_text()}")
+        job = cluster.start([WARMSTART, "compile", "--tag=prod", sys.executable, script])
+        found.append(job.finish().report["key"])
+
+    ask("gc", "--keep-last=1")
+
+    assert tags(ask) == {key: ["prod"] for key in found}
+
+
+def test_a_tag_survives_two_jobs_that_move_it_at_once(cluster, ask, release, monkeypatch):
+    release(2), release(1)
+    store, both, unpin = open_store(str(cluster.store)), threading.Barrier(2), Snapshots.unpin
+    pin = Snapshots.pin
+
+    def meet():
+        with contextlib.suppress(threading.BrokenBarrierError):
+            both.wait(1)
+
+    monkeypatch.setattr(Snapshots, "pin", lambda *args: (pin(*args), meet()))
+    monkeypatch.setattr(Snapshots, "unpin", lambda *args: (meet(), unpin(*args), meet()))
+
+    def move(each):
+        move_tag(Snapshots(store, each.key), each.snapshot, "prod")
+
+    in_parallel(move, catalogue(store))
+
+    assert [*tags(ask).values()] == [["prod"]]
 
 
 def test_a_tagged_generation_outlives_its_successor(cluster, ask, prepare):

@@ -7,7 +7,7 @@ import pytest
 
 from warmstart.commands.warmup import warm_up
 from warmstart.engines import recognise
-from warmstart.engines.command import Endpoint, Model
+from warmstart.engines.command import Endpoint
 from warmstart.engines.requests_file import Request
 from warmstart.errors import WarmstartError
 
@@ -31,7 +31,7 @@ def test_vllms_options_are_read_as_vllm_serve_reads_them():
     assert (worker.models, worker.member) == (server.models, server.member)
     assert [each.name for each in worker.models] == ["org/model"]
     assert (str(worker.member), worker.model_cache) == ("1 of 2", "vllm")
-    assert describe("python -m dynamo.vllm").models == [Model("Qwen/Qwen3-0.6B")]
+    assert [each.name for each in describe("python -m dynamo.vllm").models] == ["Qwen/Qwen3-0.6B"]
 
 
 def test_replicas_share_their_factors():

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import types
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -74,6 +75,69 @@ def test_memoize_computes_once_for_all_hosts(on):
     assert (on("b").memoize()(add)(1.0, y=2), calls) == (3, [1, 1])
     typed = on("b", local=True).memoize(typed=True)(add)
     assert [type(typed(x)) for x in (1, 1.0)] == [int, float]
+
+
+def test_memoize_notices_an_edit_to_the_function_or_to_what_it_reads(on):
+    def price(source):
+        exec(source, names := {"__name__": "shop"})
+        return on("a").memoize()(names["price"])(10)
+
+    source = "RATE = {}\ndef tax(n): return n + {}\ndef price(n): return tax(n * RATE) + {}"
+
+    edits = [(2, 0, 0), (3, 0, 0), (2, 1, 0), (2, 0, 2)]
+    assert [price(source.format(*each)) for each in edits] == [20, 30, 21, 22]
+
+
+def test_memoize_notices_a_method_of_an_argument_and_any_plain_value(on):
+    def price(rate, tax):
+        exec(source.format(rate, tax), names := {"__name__": "__main__"})
+        return on("a").memoize()(names["price"])(names["Item"](10))
+
+    source = """import dataclasses, decimal
+TAX = decimal.Decimal({1})
+@dataclasses.dataclass
+class Item:
+    count: int
+    def rate(self): return {0}
+def price(item): return item.count * item.rate() + TAX"""
+
+    assert [price(*each) for each in [(2, 0), (3, 0), (2, 1)]] == [20, 30, 21]
+
+
+def test_memoize_keeps_apart_what_a_function_can_tell_apart(on):
+    columns = on("a").memoize("columns")(lambda schema: ",".join(schema))
+
+    assert [columns({"a": 1, "b": 1}), columns({"b": 1, "a": 1})] == ["a,b", "b,a"]
+    assert encode_key(OrderedDict(a=1, b=1)) != encode_key(OrderedDict(b=1, a=1))
+
+
+def test_a_key_that_compares_more_than_can_be_seen_is_refused():
+    by_identity = dataclasses.make_dataclass("Tenant", ["plan"], eq=False)
+    by_its_own = type("Name", (str,), {"__eq__": lambda self, other: self is other})
+
+    for key in (by_identity("free"), by_its_own("x")):
+        with pytest.raises(TypeError):
+            encode_key(key)
+
+
+def test_it_follows_the_key_of_the_run(on, monkeypatch):
+    with on("a") as cache:
+        cache["k"] = "no key"
+    monkeypatch.setenv("WARMSTART_KEY", "team=shop")
+    with on("a") as cache:
+        assert "k" not in cache
+        cache["k"] = "shop"
+
+    assert on("b")["k"] == "shop"
+
+
+def test_a_write_that_never_left_hides_no_later_one(on, tmp_path):
+    on("a", read_only=True)["k"] = "unsent"
+    with on("b") as cache:
+        cache["k"] = "later"
+    age(tmp_path / "a", 61)
+
+    assert on("a")["k"] == "later"
 
 
 class Colour(enum.Enum):

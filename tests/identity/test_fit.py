@@ -25,7 +25,6 @@ ALL = {"vllm", "inductor", "extensions", "triton", "flashinfer", "deep-gemm", "j
 
 def judge(theirs, ours, **fields):
     fields = {
-        "source_digests": True,
         "programs": {"": Program.of(theirs).factors},
         "folders": dict.fromkeys(ALL, (1, 1)),
     } | fields
@@ -74,7 +73,7 @@ def test_on_another_cpu_a_gpus_graphs_come_without_their_cpp_kernels():
     assert judge(ON_GPU, ON_GPU | {"threads": "1 of 8"}).without_cpu == {"vllm", "inductor"}
 
 
-@pytest.mark.parametrize("fields", [{"source_digests": False}, {"programs": {}}])
+@pytest.mark.parametrize("fields", [{"programs": {"": {"probe": "1"}}}, {"programs": {}}])
 def test_a_snapshot_of_an_earlier_release_lends_nothing(fields):
     lender = judge(ON_CPU, ON_CPU, **fields)
     assert (lender.folders, lender.may_suffice) == ({}, False)

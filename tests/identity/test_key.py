@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from warmstart.engines import generic
 from warmstart.identity.key import Key
 from warmstart.identity.programs import find_python, scripts
 
@@ -19,12 +20,34 @@ from warmstart.identity.programs import find_python, scripts
         ("option:--header", "Bearer hunter2"),
     ],
 )
-def test_a_possible_secret_counts_but_only_as_a_hash(name, value):
+def test_a_likely_secret_does_not_count_so_no_guess_can_be_tested(name, value):
     key = Key.of({name: value})
 
     assert "hunter2" not in str(key.factors)
-    assert key.digest != Key.of({name: value + "3"}).digest
+    assert key == Key.of({name: value.replace("hunter2", "swordfish3")}) or name.startswith("key:")
     assert key.plus("a", "b").factors[name] == key.factors[name]
+
+
+@pytest.mark.parametrize(
+    "words", ["--db root:{}@db:3306", "--redis-host :{}@cache", "-p {}", "-p{}", "db.password={}"]
+)
+def test_nor_does_a_password_among_a_commands_words(words):
+    commands = [["app", *words.format(each).split()] for each in ("summer2026", "winter2027")]
+
+    first, second = (Key.of(generic.describe(each, {}).factors) for each in commands)
+
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    "words", ["{}", "--patient-name {}", "--template {}", "--data /mnt/{}.csv", "./{}.csv"]
+)
+def test_other_private_words_count_but_are_not_shown(words):
+    commands = [["app", *words.format(each).split()] for each in ("doe", "roe")]
+
+    first, second = (Key.of(generic.describe(each, {}).factors) for each in commands)
+
+    assert ("doe" in str(first.factors), first.digest == second.digest) == (False, False)
 
 
 def test_an_ordinary_value_stays_readable():

@@ -4,20 +4,6 @@ import sys
 
 import pytest
 
-CLASSES = 400
-# Each class has four methods or more. From Python 3.13 they are one text.
-DATACLASSES = "import dataclasses\n" + "".join(
-    f"@dataclasses.dataclass(frozen=True)\nclass C{n}:\n    field_{n}: int = {n}\n"
-    + "".join(f"    padding_{n}_{m}_{'x' * 50}: int = 0\n" for m in range(4))
-    for n in range(CLASSES * (4 if sys.version_info >= (3, 13) else 1))
-)
-COUNTING = """
-import json, sys
-texts = []
-sys.addaudithook(lambda event, args: event == "compile" and texts.append(str(args[0])))
-import jax
-print(json.dumps([sum("__create_fn__" in each for each in texts), repr(jax.C399())[:22]]))
-"""
 # At some depth `leaf` is the first call that does not fit in a chunk of the stack.
 RECURSION = """
 import resource
@@ -34,76 +20,6 @@ def count_faults():
 
 def python(cluster, code, *options):
     return cluster.run(*options, sys.executable, "-c", code).finish()
-
-
-@pytest.fixture
-def package(cluster):
-    """Installs a package with its bytecode, and returns its file."""
-
-    def install(source, folder="site-packages"):
-        (file := cluster.shared / folder / "jax/__init__.py").parent.mkdir(parents=True)
-        file.write_text(source)
-        cluster.env["PYTHONPATH"] = str(file.parents[1])
-        cluster.start([sys.executable, "-c", "import jax"]).finish()
-        del cluster.env["WARMSTART_NO_BYTECODE"]
-        return file
-
-    return install
-
-
-def fewest_compiles(cluster, *options):
-    """Of several starts: the probe does not wait long for a store on a busy machine."""
-    return min(python(cluster, COUNTING, *options).result for _ in range(3))
-
-
-def test_a_fresh_host_compiles_few_of_a_frameworks_dataclasses(cluster, package):
-    package(DATACLASSES)
-    stock, shown = cluster.start([sys.executable, "-c", COUNTING]).result
-
-    compiles, ours = fewest_compiles(cluster)
-
-    assert (compiles < stock / 2, ours) == (True, shown)
-    assert python(cluster, COUNTING, "--without=dataclasses").result == [stock, shown]
-    assert python(cluster, COUNTING, "--no-bytecode").result == [stock, shown]
-
-
-def test_every_dataclass_is_as_stock_makes_it(cluster, package):
-    """Those from before the memos are asked for, those from the memos, and the program's own."""
-    package(DATACLASSES)
-    code = """
-import dataclasses, inspect, jax
-own = dataclasses.make_dataclass("Own", [("size", int, 1)])
-for each in jax.C0, jax.C399, own:
-    print(each(), each() == each(), inspect.signature(each), each.__init__.__code__.co_flags)
-"""
-    stock = cluster.start([sys.executable, "-c", code]).finish().out
-
-    assert [python(cluster, code).out for _ in range(2)] == [stock] * 2
-
-
-def test_an_edited_dataclass_is_never_the_old_one(cluster, package):
-    file = package(DATACLASSES)
-    fewest_compiles(cluster)
-    file.write_text(DATACLASSES.replace("field_399: int = 399", "other_399: int = 12345"))
-
-    assert python(cluster, COUNTING).result[1] == "C399(other_399=12345, "
-
-
-def test_a_programs_own_dataclasses_are_not_shared(cluster, package):
-    package(DATACLASSES, folder="project")
-
-    python(cluster, COUNTING)
-
-    assert cluster.all_snapshots() == []
-
-
-def test_like_dataclasses_share_no_code_object(cluster, package):
-    twins = "@dataclasses.dataclass\nclass {}:\n    same: int\n"
-    package(DATACLASSES + twins.format("A") + twins.format("B"))
-
-    code = "import jax; print(int(jax.A.__init__.__code__ is jax.B.__init__.__code__))"
-
-    assert python(cluster, code).result == 0
 
 
 @pytest.mark.parametrize(("options", "collected"), [([], 0), (["--without=gc-pause"], 1)])
@@ -135,5 +51,13 @@ def test_a_deep_stack_is_not_mapped_again_at_each_call(cluster, site, code):
     assert python(cluster, code, "--without=stack").result >= stock / 2
 
 
-def test_an_unknown_speed_up_is_refused(cluster):
-    assert "'gc-pause'" in cluster.run("--without=gc", "true").finish(125).err
+def test_the_collector_goes_on_while_another_thread_is_at_work(cluster, site):
+    site({"jax/__init__.py": "import gc; threshold = gc.get_threshold()[0]"})
+    code = "import gc, threading; gc.set_threshold(900)"
+    code += "; threading.Thread(target=threading.Event().wait, daemon=True).start()"
+
+    assert python(cluster, f"{code}; import jax; print(jax.threshold)").result == 900
+
+
+def test_a_speed_up_that_is_not_known_only_gets_a_line(cluster):
+    assert "ignoring --without hold-back" in cluster.run("--without=hold-back", "true").finish().err

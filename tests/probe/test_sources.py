@@ -27,6 +27,9 @@ f = functools.singledispatch(lambda x: 0)
 f.register(int, lambda x: @)
 def entry(): return f(1)""",
     "property": "class C:\n n = property(lambda self: @)\ndef entry(): return C().n",
+    "setter": """class C:
+ n = property(None, lambda self, _: print(@))
+def entry(): C().n = 1""",
     "inherited": "class B:\n def f(self): return @\nclass C(B): pass\ndef entry(): return C().f()",
     "operator": "class C:\n def __neg__(self): return @\nc = C()\ndef entry(): return -c",
     "slots": "class C: __slots__ = 'n',\nc = C(); c.n = @\ndef entry(): return c.n",
@@ -38,8 +41,8 @@ def entry(): return c.n""",
     "set": "sizes = {'a', 'b', @}\ndef entry(): return sizes",
     "attribute": "import other\ndef entry(): return other.N\n---\nN = @",
     "reflection": "import other\ndef entry(name): return getattr(other, name)\n---\nN = @",
-    "late import": "def entry():\n from other import N\n return N\n---\nN = @",
-    "import by name": """import importlib
+    "late import": "import other\ndef entry():\n from other import N\n return N\n---\nN = @",
+    "import by name": """import importlib, other
 def entry(): return importlib.import_module('other').N\n---\nN = @""",
     "variable": "import os\nos.environ['N'] = '@'\ndef entry(): return os.environ['N']",
     "proxy": "import types\nt = types.MappingProxyType({'n': @})\ndef entry(): return t['n']",
@@ -67,6 +70,14 @@ def entry(): return read('SIZE')""",
  def __getstate__(self): raise SystemExit('it was called')
 c = C(n=@); c.name = 'c'
 def entry(): return c['n']""",
+    "on Python's module": "import math\nmath.tau = @\ndef entry(): return math.tau",
+    "remembered": """import functools, sys
+read = functools.cache(lambda: sys.stdin.size)
+sys.stdin = type('S', (), {'size': @}); read(); sys.stdin = None
+def entry(): return read()""",
+    "module's property": """import other
+def entry(): return other.N\n---\nimport sys, types
+sys.modules[__name__].__class__ = type('M', (types.ModuleType,), {'N': property(lambda _: @)})""",
     "generated": "exec('def entry(): return @')",
 }
 UNREAD = {
@@ -81,6 +92,7 @@ args = argparse.Namespace(size=1, lr=@)
 def entry(): return args.size""",
     "order": "words = {*'abcdefgh'}; n = @\ndef entry(x): return x in words or x in {'p', 'q'}",
     "cycle": "a = []; a.append(a); n = @\ndef entry(): return a, entry",
+    "generator": "from random import randint; n = @\ndef entry(): return randint(0, 1)",
     "lock": "import threading\nlock = threading.Lock(); n = @\ndef entry(): return lock",
     "port": "import os\nos.environ['MY_PORT'] = '@'\ndef entry(): return os.environ['MY_PORT']",
     "lazy proxy": """class Lazy:

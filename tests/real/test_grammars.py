@@ -43,6 +43,16 @@ def test_what_one_host_computed_a_fresh_host_does_not(cluster, framework, versio
     assert databases(cluster.shared) == []
 
 
+def test_a_programs_own_function_stays_on_the_host(cluster, framework):
+    cluster.env |= {"PYTHONPATH": str(framework("outlines-1").parent), "OWN": "1"}
+    host, command = cluster.host(), (framework("vllm") / "python", WORKLOADS / "grammar.py")
+
+    computed = [cluster.run(*command, on=on).result["computed"] for on in (host, host, None)]
+
+    assert computed == [1, 0, 1]
+    assert [*cluster.store.glob("v1/entries/outlines*")] == []
+
+
 def test_an_unknown_version_keeps_its_database_on_the_host(cluster, framework, site):
     site({"outlines-9.0.dist-info/METADATA": "Name: outlines\nVersion: 9.0\n"})
     cluster.env["PYTHONPATH"] += f":{framework('outlines-1').parent}"

@@ -9,7 +9,7 @@ from serving import Server
 
 CHANGES = ["renamed", "parameter", "result"]
 COMPILERS = ["inductor", "triton", "triton_launcher", "autotuning", "extension", "jax", "numba"]
-# They promise no type, and only a GPU or a model can call them. Their hooks read no result.
+# They promise no type, and only a GPU, a model or a C++ build can call them.
 NEVER_CALLED = {
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner._coordinate_descent_tuning",
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner.autotune_to_one_config",
@@ -17,6 +17,8 @@ NEVER_CALLED = {
     "triton.runtime.build._compile_so",
     "triton.runtime.build.compile_module_from_src",
     "torch._inductor.select_algorithm.AlgorithmSelectorCache.benchmark",
+    "torch.utils.cpp_extension._get_exec_path",
+    "torch.utils.cpp_extension._import_module_from_library",
     "vllm.compilation.backends.VllmBackend.__call__",
 }
 

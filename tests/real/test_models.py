@@ -7,12 +7,11 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 from cluster import ROOT, WARMSTART, WORKLOADS, until
 from hub import Hub
 from serving import COMPILED, LOADED, MODEL, Server
-from warmstart.snapshot.manifest import digest, encode_head, read_head
+from warmstart.snapshot.manifest import read_head
 
 SEALED = "run --error-on-compile --offline --read-only"
 ENGINE, SCRIPT = "vllm serve org/m", "python reader.py org/m"
@@ -44,17 +43,6 @@ def manifests(cluster):
 def stock_download(start, cache, status=0):
     code = "import huggingface_hub as hub; hub.snapshot_download('org/m')"
     start("", ["python", "-c", code], cache).finish(status)
-
-
-def without_record(cluster, **fields):
-    """Leaves the snapshot as an earlier release would have published it."""
-    [path], [manifest] = cluster.snapshots(), manifests(cluster)
-    with path.open("rb") as file:
-        read_head(file.read, None, ())
-        body = file.read()
-    head = encode_head(replace(manifest, checkouts=[], **fields), None)
-    path.unlink()
-    path.with_name(f"{manifest.generation}-{digest(head)}").write_bytes(head + body)
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -189,21 +177,6 @@ def test_an_ordinary_builder_records_what_it_loads_after_it_has_published(cluste
     assert (checkout.commit, WEIGHTS in checkout.files) == (commit, True)
 
 
-@pytest.mark.long
-def test_a_record_that_an_earlier_release_drops_from_the_workspace_is_read_again(
-    cluster, hub, start
-):
-    hub.push("org/m", version("first"))
-    start("compile", on=(host := cluster.host())).finish()
-    hub.push("org/m", version("second"))
-    stock_download(start, "builder")
-    [state] = host.path(host.work_dir).glob("*/state.json")
-    del (contents := json.loads(state.read_text()))["checkouts"]
-    state.write_text(json.dumps(contents))
-
-    assert start(SEALED, on=host).result == "first"
-
-
 def test_a_pull_that_stalls_and_fails_changes_nothing_for_replicas(cluster, hub, start):
     hub.push("org/m", version("first"))
     start("compile").finish()
@@ -268,16 +241,6 @@ def test_a_client_that_cannot_be_hooked_fails_a_strict_run(cluster, hub, start):
         "might not be the one that was proven" in start(SEALED, SCRIPT, env=drift).finish(125).err
     )
     assert start("run", SCRIPT, env=drift).result == "first"
-
-
-def test_a_revision_from_a_store_is_no_path(cluster, hub, start):
-    hub.push("org/m", version("first"))
-    start("compile", SCRIPT).finish()
-    without_record(cluster, models=[("org/m", "../../../escaped")])
-    hub.has_history = False
-
-    assert "no revision '../../../escaped'" in start("pull", SCRIPT, "replica").finish(125).err
-    assert not (cluster.shared / "replica").exists()
 
 
 def test_a_hub_that_sends_another_commit_is_an_error(cluster, hub, start):
@@ -350,18 +313,6 @@ def test_pull_completes_the_commit_that_other_runs_are_on(cluster, hub, start):
     hub.refused.clear()
     start("pull", cache="replica").finish()
     assert start("run --offline", cache="replica").result == "second"
-
-
-def test_an_earlier_releases_snapshot_leaves_the_hosts_commit_alone(cluster, hub, start):
-    hub.push("org/m", version("first"))
-    start("compile", SCRIPT).finish()
-    without_record(cluster)
-    start("pull", SCRIPT, "replica").finish()
-    hub.push("org/m", version("second"))
-
-    start("pull", SCRIPT, "replica").finish()
-
-    assert start(SEALED, SCRIPT, "replica").result == "first"
 
 
 @pytest.mark.long

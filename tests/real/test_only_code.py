@@ -1,9 +1,14 @@
-"""Neither weights nor secrets reach the store from a real compiler's cache."""
+"""Neither weights, secrets nor data reach the store from a real compiler's cache."""
 
+import contextlib
+import io
 import subprocess
+import tarfile
+import zlib
 
 import pytest
 
+ENTRY_HEAD = 141  # bytes; see docs/design.md
 EXPORT = """import torch
 model, x = torch.nn.Linear(512, 512).eval(), torch.zeros(1, 512)
 mark = torch.frombuffer(bytearray(b"WEIGHTS-".lower() * 4), dtype=torch.float32)
@@ -36,22 +41,85 @@ def test_an_exported_models_weights_stay_on_the_host(cluster, framework, environ
     assert b"correct-horse" not in content
 
 
-NUMBA = """import numba, os
-SECRET = os.getenv("SERVICE_TOKEN") or open("token").read()
-print(numba.njit(cache=True)(lambda: SECRET)() == SECRET)
+# Each place where a user keeps something private has a marker, which the function bakes in.
+PRIVATE = """import os, sys, numpy, settings
+places = [sys.argv[2], os.environ["NOTE"], open("notes.txt").read(), settings.NOTE]
+TEXT = " ".join(places)
+DATA = numpy.frombuffer(TEXT.encode(), numpy.uint8)
+open(os.path.join(os.environ[{variable!r}], "notes.csv"), "w").write(TEXT)
 """
+BAKERS = {
+    "numba": (
+        "NUMBA_CACHE_DIR",
+        """import numba
+at = numba.njit(cache=True)(lambda n: int(DATA[n] + ord(TEXT[n])))
+print([at(0), len(at.stats.cache_misses)])""",
+    ),
+    "jax": (
+        "JAX_COMPILATION_CACHE_DIR",
+        """import jax
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+value = jax.jit(lambda n: 2 * jax.numpy.asarray(DATA)[n].astype(int))(0)
+print([int(value), events.count("/jax/compilation_cache/cache_misses")])""",
+    ),
+    "torch": (
+        "TORCHINDUCTOR_CACHE_DIR",
+        """import torch
+NUMBERS = DATA.tolist()
+def at(n): return 2 * torch.tensor(NUMBERS, dtype=torch.uint8)[n].long()
+value = torch.compile(at)(torch.zeros(1, dtype=torch.long))
+print([int(value), torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"]])""",
+    ),
+}
 
 
-def test_a_secret_that_numba_froze_is_published_only_if_the_user_says_so(cluster, framework):
-    (cluster.shared / "main.py").write_text(NUMBA)
-    (cluster.shared / "token").write_text(secret := "tok-0123456789")
-    command = "--", framework("newest") / "python", "main.py"
-    options = {"on": cluster.host(), "cwd": cluster.shared}
+def everything_in(store):
+    """With each layer of compression taken off."""
 
-    first = cluster.run(*command, env={"SERVICE_TOKEN": secret}, **options).finish()
-    second = cluster.run(*command, **options).finish()
+    def layers(content):
+        yield content
+        for start in (0, 16, ENTRY_HEAD):
+            with contextlib.suppress(zlib.error):
+                yield from layers(zlib.decompress(content[start:]))
+        if content.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
+            yield from layers(subprocess.check_output(["zstd", "-dc"], input=content))
+        if content[257:262] == b"ustar":
+            with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+                for member in filter(tarfile.TarInfo.isfile, archive):
+                    yield from layers(archive.extractfile(member).read())
 
-    assert all("holds the value of SERVICE_TOKEN" in job.err for job in (first, second))
-    assert (second.report["compiles"], cluster.snapshots()) == ([], [])
-    cluster.run("--not-secret", "SERVICE_*", *command, **options).finish()
-    assert secret.encode() in stored(cluster)
+    files = [path for path in store.rglob("*") if path.is_file()]
+    return b"".join(layer for file in files for layer in layers(file.read_bytes()))
+
+
+@pytest.fixture
+def bake(cluster, framework):
+    (packages := cluster.shared / "site-packages").mkdir()
+    (packages / "settings.py").write_text("NOTE = 'MARKER-module'\n" + "x = 1\n" * 60_000)
+    (cluster.shared / "notes.txt").write_text("MARKER-file")
+    env = {"NOTE": "MARKER-variable", "PYTHONPATH": str(packages), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    def bake(name, *options):
+        variable, code = BAKERS[name]
+        prelude = f"import os; os.makedirs(os.environ[{variable!r}], exist_ok=True)\n"
+        (cluster.shared / "main.py").write_text(prelude + PRIVATE.format(variable=variable) + code)
+        command = framework("newest") / "python", "main.py", "--patient-name", "MARKER-argument"
+        return cluster.run(*options, *command, cwd=cluster.shared, env=env)
+
+    return bake
+
+
+@pytest.mark.parametrize("name", ["numba", "jax"])
+def test_baked_data_cannot_be_read_from_the_store_and_still_serves_its_owner(cluster, bake, name):
+    assert [bake(name).result for _ in range(2)] == [[154, 1], [154, 0]]
+
+    assert b"MARKER-" not in everything_in(cluster.store)
+
+
+def test_a_graph_with_data_stays_on_the_host_unless_the_user_shares_it(cluster, bake):
+    assert "`at` (main.py:9) has a constant tensor in its graph" in bake("torch").finish().err
+    assert b"MARKER-" not in everything_in(cluster.store)
+
+    assert [bake("torch", "--share-data").result for _ in range(2)] == [[154, 1], [154, 0]]
+    assert b"MARKER-" in everything_in(cluster.store)

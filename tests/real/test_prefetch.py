@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from cluster import WORKLOADS, until
+from cluster import WORKLOADS, free_port, until
 from pagecache import evict, is_cached
 
 ENGINE, SCRIPT = "vllm serve org/m", "python reader.py org/m"
@@ -50,6 +50,24 @@ def test_a_script_gets_what_its_builder_used_from_the_latest_commit(hub, start, 
     go.touch()
 
     assert (job.result, hub.sent.count(WEIGHTS)) == ("newer", 1)
+
+
+def test_a_script_that_names_its_own_hub_sends_nothing_to_the_first(cluster, hub, start, go):
+    hub.push("org/m", FILES)
+    (cluster.shared / "site").mkdir()
+    (cluster.shared / "site/numba.py").touch()
+    code = """import os, runpy, time, numba
+time.sleep(float(os.environ.get("PAUSE", 0)))
+os.environ["HF_ENDPOINT"] = os.environ.get("OWN_HUB") or os.environ["HF_ENDPOINT"]
+runpy.run_path("reader.py")"""
+    line, env = ["python", "-c", code, "org/m"], {"PYTHONPATH": str(cluster.shared / "site")}
+    start("run", line, env=env).finish()
+    hub.requests.clear()
+
+    env |= {"OWN_HUB": f"http://127.0.0.1:{free_port()}", "PAUSE": "3", "HOLD": str(go)}
+    start("run", line, "replica", env=env).says("holding")
+
+    assert hub.requests == []
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,25 @@ def test_a_numba_constant_that_comes_from_outside_the_code(cluster, python, site
     assert results == [[2, 0], [3, 0], [2, 1]]
 
 
+def test_numbas_own_additions_to_declared_types_change_no_digest(python, site):
+    """As in pynndescent. Only a start that compiles the callee would see them."""
+    site({"trees.py": DECLARED})
+
+    assert [python("import trees").result for _ in range(2)] == [[3, 0], [3, 1]]
+
+
+DECLARED = """import numba
+@numba.njit("i8(i8)", locals={"node": numba.uint32}, cache=True)
+def depth(n):
+    node = 0
+    while node < n:
+        node = node + 1
+    return node
+
+@numba.njit(cache=True)
+def search(n): return depth(n)
+print([search(3), len(search.stats.cache_hits)])
+"""
 OPTIONS = """import os, numba, numpy
 fast = os.environ["FAST"] == "1"
 nan = numpy.array([numpy.nan])

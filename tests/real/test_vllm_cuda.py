@@ -138,7 +138,7 @@ def test_with_vllms_own_cache_off_kernels_are_still_shared(cluster, compilers):
     cluster.env["VLLM_DISABLE_COMPILE_CACHE"] = "1"
     built = CudaServer(cluster, COMPILE).job.finish(timeout=1500)
     assert "so every start traces the model" in built.err
-    assert "no compiler caches vllm model" in built.err
+    assert "no compiler caches" in built.err
     compilers.take()
 
     server = CudaServer(cluster, SEALED)
@@ -146,6 +146,41 @@ def test_with_vllms_own_cache_off_kernels_are_still_shared(cluster, compilers):
 
     assert compilers.take() == {}
     assert server.job.stop() == 0
+
+
+PLUGIN = """import os
+PASSWORD = "MARKER-plugin"
+def register():
+    from vllm.model_executor.layers.activation import SiluAndMul
+
+    @SiluAndMul.register_oot
+    class Scaled(SiluAndMul):
+        def __init__(self, *args, **named):
+            super().__init__(*args, **named)
+            self.factors = {"silu": float(os.environ["FACTOR"])}
+            if "LARGE" in os.environ:
+                self.factors["unused"] = bytearray(64_000_001)
+
+        def forward(self, x):
+            return SiluAndMul.forward_native(x) * self.factors["silu"]
+"""
+
+
+@long
+def test_what_a_plugins_layer_keeps_is_in_the_models_key(cluster, compilers, site):
+    site({"shop.py": PLUGIN, "shop-1.dist-info/METADATA": "Name: shop\nVersion: 1"})
+    site({"shop-1.dist-info/entry_points.txt": "[vllm.general_plugins]\nshop = shop:register"})
+
+    def log(**env):
+        (server := CudaServer(cluster, RUN, env=env)).complete()
+        assert server.job.stop() == 0
+        return server.log
+
+    assert [LOADED in log(FACTOR=each) for each in "112"] == [False, True, False]
+    assert not any(b"MARKER-" in file.read_bytes() for file in in_store(cluster, "**/model"))
+    unsure = log(FACTOR="1", LARGE="1")
+    assert "is not cached, since it reads an array of over 64 MB" in unsure
+    assert (LOADED in unsure, COMPILED in unsure) == (False, False)
 
 
 FIELDS = """

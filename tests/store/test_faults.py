@@ -130,7 +130,8 @@ def test_a_full_store_costs_one_line(cluster, limit):
 
 
 def test_a_full_work_directory_is_named(cluster):
-    script = '[ $BUILD ] || exec sleep 60; head -c 2M /dev/zero > "$CUDA_CACHE_PATH"'
+    script = '[ $BUILD ] || exec sleep 60; mkdir "$CUDA_CACHE_PATH"'
+    script += '; head -c 2M /dev/zero > "$CUDA_CACHE_PATH/index"'
     cluster.run("sh", "-c", script, env={"BUILD": "1"}).finish()
     host = cluster.host(setup='mount -t tmpfs -o size=1m tmpfs "$0/work"')
 

@@ -18,9 +18,9 @@ runpy.run_path({str(WORKLOADS / "toy.py")!r})
 DEEP_GEMM = """import os, pathlib
 from _warmstart_probe import supervisor
 supervisor.await_restore()
-kernel = pathlib.Path(os.environ["DG_JIT_CACHE_DIR"], "kernel")
+kernel = pathlib.Path(os.environ["DG_JIT_CACHE_DIR"], "cache/gemm/kernel.cubin")
 print(kernel.exists())
-kernel.parent.mkdir(exist_ok=True), kernel.touch()
+kernel.parent.mkdir(parents=True, exist_ok=True), kernel.touch()
 """
 
 

@@ -233,7 +233,7 @@ def test_a_snapshot_opens_with_standard_tools(cluster, toy):
 
 
 def test_a_cache_that_has_no_hook_is_shared_too(cluster):
-    script = 'mkdir -p "$DG_JIT_CACHE_DIR"; echo built > "$DG_JIT_CACHE_DIR/kernel"; sleep "$PAUSE"'
+    script = 'mkdir -p "$CUDA_CACHE_PATH"; echo built > "$CUDA_CACHE_PATH/index"; sleep "$PAUSE"'
     cluster.run("sh", "-c", script, env={"PAUSE": "0"}).finish()
 
     fresh = cluster.run("sh", "-c", script, env={"PAUSE": "60"})

@@ -141,8 +141,8 @@ def test_no_draft_is_sealed(cluster, draft):
     toy[1].write_text(
         "import os, pathlib\nfrom _warmstart_probe import supervisor\n"
         "with supervisor.compiling('toy', 'kernel main'):\n"
-        "    pathlib.Path(os.environ['TRITON_CACHE_DIR']).mkdir()\n"
-        "    pathlib.Path(os.environ['TRITON_CACHE_DIR'], 'main').touch()\n"
+        "    pathlib.Path(os.environ['TRITON_CACHE_DIR'], 'toy').mkdir(parents=True)\n"
+        "    pathlib.Path(os.environ['TRITON_CACHE_DIR'], 'toy/main').touch()\n"
     )
 
     job = cluster.run("sh", "-c", script, "sh", *toy).finish()

@@ -1,7 +1,6 @@
 import contextlib
 import itertools
 import json
-import os
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -114,20 +113,6 @@ def test_a_request_that_follows_the_first_answer_counts_as_after_readiness(toy):
 
     assert json.load(get(f"{url}/late")) == ["late"]
     assert server.process.poll() is None
-
-
-def test_on_a_busy_host_a_follower_imports_only_when_a_core_is_free(cluster, site, go):
-    site({"jax/__init__.py": "print('imported', flush=True)"})
-    host, core = cluster.host(), str(min(os.sched_getaffinity(0)))
-    code = f"import jax, os\nwhile not os.path.exists({str(go)!r}): pass"
-    argv = ["taskset", "-c", core, WARMSTART, "run", "--ready=http://127.0.0.1:1", sys.executable]
-    first = cluster.start([*argv, "-c", code], on=host).says("imported")
-
-    second = cluster.start([*argv, "-c", code], on=host).says("letting a builder go first")
-
-    assert second.out == ""
-    go.touch()
-    assert first.finish().out == second.finish().out == "imported\n"
 
 
 def test_a_server_that_accepts_before_it_is_up_is_not_ready(cluster):

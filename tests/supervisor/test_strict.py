@@ -72,7 +72,7 @@ def test_only_error_until_ready_spares_a_live_server(toy, mode):
         ([sys.executable, "-I", "-c", "pass"], "cannot load into `python -I`"),
         (["sh", "-c", f"PYTHONPATH= {sys.executable} -c pass"], "the probe never loaded"),
         (["sh", "-c", f"{sys.executable} -E -c 'import time; time.sleep(600)'"], "never loaded"),
-        ([sys.executable, "-c", "import numba"], "cannot hook numba.core.caching"),
+        ([sys.executable, "-c", "import numba"], "cannot hook numba.core."),
     ],
 )
 def test_a_run_that_cannot_see_compiles_cannot_be_strict(cluster, site, command, reason):
@@ -104,13 +104,14 @@ def test_a_process_that_outlives_a_strict_run_still_cannot_compile(cluster, go):
 
 
 @pytest.mark.parametrize(
-    ("variable", "status"), [("DG_JIT_CACHE_DIR", 123), ("CUDA_CACHE_PATH", 0)]
+    ("variable", "folder", "status"),
+    [("DG_JIT_CACHE_DIR", "cache/gemm", 123), ("CUDA_CACHE_PATH", "0/1", 0)],
 )
-def test_caches_with_no_hook_are_watched(cluster, variable, status):
+def test_caches_with_no_hook_are_watched(cluster, variable, folder, status):
     script = f"""
 import os, pathlib
-path = pathlib.Path(os.environ["{variable}"], os.environ["KERNEL"])
-path.parent.mkdir(exist_ok=True), path.touch()
+path = pathlib.Path(os.environ["{variable}"], "{folder}", os.environ["KERNEL"])
+path.parent.mkdir(parents=True, exist_ok=True), path.touch()
 """
     command = sys.executable, "-c", script
     built = cluster.start([WARMSTART, "compile", *command], env={"KERNEL": "a"}).finish()
@@ -119,7 +120,7 @@ path.parent.mkdir(exist_ok=True), path.touch()
 
     job = cluster.run(STRICT, *command, env={"KERNEL": "b"}).finish(status)
 
-    assert ("deep-gemm file b" if status else "the cuda cache gained 1 file") in job.err
+    assert ("deep-gemm file cache/gemm/b" if status else "the cuda cache gained 1 file") in job.err
 
 
 def test_read_only_writes_nothing_and_still_compiles_once_for_each_host(cluster, toy):

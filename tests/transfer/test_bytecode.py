@@ -21,12 +21,20 @@ print(json.dumps({{"compiled": sum("/lib-packages/" in f for f in compiled), "la
 BEFORE_ASKING = 1
 
 
+def install(folder, name, files, metadata=""):
+    (info := folder / f"{name}-1.dist-info").mkdir(exist_ok=True)
+    (info / "RECORD").write_text("".join(f"{each},,\n" for each in files))
+    (info / "METADATA").write_text(f"Name: {name}\n{metadata}\n")
+
+
 @pytest.fixture
 def packages(cluster):
     folder = cluster.shared / "lib-packages"
     folder.mkdir()
     for n in range(MODULES):
         (folder / f"m{n}.py").write_text(f"text = {os.urandom(70_000).hex()!r}\nvalue = 'old'\n")
+    install(folder, "numba", ["numba/__init__.py"], "Requires-Dist: Its.Helper>=1")
+    install(folder, "its_helper", [f"m{n}.py" for n in range(MODULES)])
     del cluster.env["WARMSTART_NO_BYTECODE"]
     cluster.env |= {"PYTHONPATH": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
     return folder
@@ -52,6 +60,14 @@ def test_another_command_on_a_fresh_host_compiles_next_to_nothing(cluster, start
     assert "restored bytecode" in warm.err
     assert len(cluster.all_snapshots()) == 1
     assert not (packages / "__pycache__").exists()
+
+
+def test_a_package_that_no_framework_requires_stays_on_the_host(cluster, start, packages):
+    install(packages, "numba", ["numba/__init__.py"])
+
+    start()
+
+    assert cluster.all_snapshots() == []
 
 
 def test_it_works_with_read_only_packages(cluster, start, packages):

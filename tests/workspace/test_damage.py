@@ -176,7 +176,7 @@ with supervisor.compiling("toy", "kernel z again"):
 SCRIPT = """
 import os, pathlib, time
 from _warmstart_probe import supervisor
-(root := pathlib.Path(os.environ["TRITON_CACHE_DIR"])).mkdir(exist_ok=True)
+(root := pathlib.Path(os.environ["TRITON_CACHE_DIR"], "toy")).mkdir(parents=True, exist_ok=True)
 path, mode = root / "kernel", os.environ["MODE"]
 supervisor.look_up(path.exists)
 if mode in ("build", "truncate", "unlink"):

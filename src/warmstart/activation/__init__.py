@@ -36,6 +36,7 @@ def activate(
     trust: Sequence[StrPath] = (),
     report: StrPath | None = None,
     not_secret: Sequence[str] = (),
+    share_data: bool = False,
     no_borrow: bool = False,
 ) -> "Activation":
     """Share the compile caches of this process, and of those that it starts.

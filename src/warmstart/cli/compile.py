@@ -20,6 +20,8 @@ from warmstart.store import absolute
 @options.ray
 @options.allow_compile
 @options.not_secret
+@options.share_data
+@options.service
 @options.local_entries
 @options.offline
 @options.sign

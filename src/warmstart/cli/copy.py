@@ -25,5 +25,5 @@ def copy(trust: frozenset[str], json: bool, source: str, target: str, keys: tupl
 
     if not (source and target):
         raise click.UsageError("SRC and DST must each be a path or a URL")
-    stores = open_store(source, read_only=True), open_store(target)
-    return show(transfer.copy(*stores, keys, trust), as_json=json)
+    origin = open_store(source, read_only=True, shows_strangers=bool(trust))
+    return show(transfer.copy(origin, open_store(target), keys, trust), as_json=json)

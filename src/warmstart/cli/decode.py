@@ -26,7 +26,7 @@ def decode(store: str | None, json: bool, output: Path, source: str) -> None:
     """
     from warmstart.commands import decode as decoder
 
-    index = decoder.decode(source, open_store(store, read_only=True), output)
+    index = decoder.decode(source, open_store(store, read_only=True, shows_strangers=True), output)
     if json:
         print_json(index)
     else:

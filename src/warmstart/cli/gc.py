@@ -38,7 +38,7 @@ def gc(
     """
     from warmstart.commands.gc import Collector, collect_workspaces
 
-    collector = Collector(open_store(store), dry_run=dry_run)
+    collector = Collector(open_store(store, shows_strangers=True), dry_run=dry_run)
     on_host = collect_workspaces(work_dir, older_than, dry_run=dry_run)
     removed = list(itertools.chain(collector.collect(max_size, older_than, keep_last), on_host))
     if json:

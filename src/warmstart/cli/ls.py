@@ -30,7 +30,7 @@ def ls(store: str | None, limit: int, json: bool) -> None:
     from warmstart.identity.differences import in_short
     from warmstart.snapshot.catalogue import catalogue
 
-    opened, now = open_store(store, read_only=True), time.time()
+    opened, now = open_store(store, read_only=True, shows_strangers=True), time.time()
     listed = catalogue(opened)
     snapshots, building = describe(opened, listed[: limit or None]), builds(opened, now)
     if json:

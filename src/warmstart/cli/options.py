@@ -55,7 +55,7 @@ def _path(text: str) -> Path:
 def _speedups(names: Sequence[str]) -> Sequence[str]:
     """To name one that has been removed asks for what is already so."""
     for name in sorted({*names} - {*switches.NAMES}):
-        say(f"warning: --without {name}: there is no such speed-up, only {', '.join(switches.NAMES)}")
+        say(f"ignoring --without {name}: the speed-ups are {', '.join(switches.NAMES)}")
     return [name for name in names if name in switches.NAMES]
 
 
@@ -162,6 +162,14 @@ not_secret = _option(
     multiple=True,
     help="A variable or option whose value a snapshot may hold. Wildcards are allowed.",
 )
+share_data = _option(
+    "--share-data", is_flag=True, help="Also publish graphs that hold the program's own data."
+)
+service = _option(
+    "--service",
+    metavar="NAME",
+    help="What this is a release of, for tags and `gc`. Default: the script's path.",
+)
 requests = _option("--requests", _path, metavar="FILE", help="More warm-up requests: JSON Lines.")
 ray = _option("--ray", metavar="ADDRESS", help="Build on each kind of node of this Ray cluster.")
 force = _option("--force", is_flag=True, help="Build from nothing, even if there is a snapshot.")
@@ -240,8 +248,9 @@ def of_the_key(function: F) -> F:
 def of_a_run(function: F) -> F:
     """Those that `run` and `activate` have in common."""
     guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
-    sharing = not_secret, local_entries, no_borrow, no_bytecode, no_prefetch, no_readahead
-    for option in reversed([wait, *guarantees, *sharing, without, metrics, report, debug_log]):
+    sharing = not_secret, share_data, service, local_entries, no_borrow
+    speedups = no_bytecode, no_prefetch, no_readahead, without
+    for option in reversed([wait, *guarantees, *sharing, *speedups, metrics, report, debug_log]):
         function = option(function)
     return of_the_key(function)
 

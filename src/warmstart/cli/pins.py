@@ -21,7 +21,7 @@ def _command(
     def command(store: str | None, json: bool, ids: tuple[str, ...]) -> None:
         from warmstart.snapshot.catalogue import catalogue, find, tagged
 
-        opened = open_store(store)
+        opened = open_store(store, shows_strangers=True)
         listed = catalogue(opened)
         named = {e: id for id in ids for e in tagged(listed, id) or [find(listed, id)]}
         for each, id in named.items():

@@ -23,7 +23,7 @@ def show(store: str | None, json: bool, snapshot: str) -> None:
     from warmstart.commands.describe import describe
     from warmstart.snapshot.catalogue import catalogue, find
 
-    opened = open_store(store, read_only=True)
+    opened = open_store(store, read_only=True, shows_strangers=True)
     [found] = describe(opened, [find(catalogue(opened), snapshot)])
     if json:
         print_json(found)

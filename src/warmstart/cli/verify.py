@@ -21,4 +21,7 @@ def verify(store: str | None, trust: frozenset[str], json: bool, keys: tuple[str
     from warmstart.cli.results import show
     from warmstart.commands import copy as transfer
 
-    return show(transfer.verify(open_store(store, read_only=True), keys, trust), as_json=json)
+    return show(
+        transfer.verify(open_store(store, read_only=True, shows_strangers=True), keys, trust),
+        as_json=json,
+    )

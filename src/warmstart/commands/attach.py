@@ -14,7 +14,6 @@ from warmstart.console import say
 from warmstart.errors import WarmstartError
 from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
-from warmstart.store import open_store
 from warmstart.supervisor.channel import send
 
 
@@ -48,6 +47,6 @@ class _Attached:
 
 def attach(plan: Plan, link: socket.socket, process: int, *, is_lasting: bool) -> None:
     """Send the variables that the process must set, and wait for word of its end."""
-    store = open_store(plan.settings.store, read_only=plan.settings.read_only)
+    store = plan.settings.open_store(read_only=plan.settings.read_only)
     with reporting(plan.settings, store) as report:
         supervise(plan, store, report, _Attached(plan, link, process, is_lasting))

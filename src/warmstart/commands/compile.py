@@ -23,7 +23,6 @@ from warmstart.report.outputs import reporting
 from warmstart.report.report import Compile, Report
 from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.snapshot.stored import Snapshots
-from warmstart.store import open_store
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Store, StoreError, require_lasting
 from warmstart.supervisor.coordinator import Coordinator
@@ -38,7 +37,7 @@ _NO_SERVER = "--requests needs a server; say where it listens with --ready"
 
 
 def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
-    store = open_store(plan.settings.store)
+    store = plan.settings.open_store(read_only=False)
     if requests and not plan.may_serve:
         raise WarmstartError(_NO_SERVER)
     if not plan.settings.publishes:

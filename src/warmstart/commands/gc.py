@@ -178,9 +178,12 @@ class Collector:
         return superseded, retired
 
     def _old_releases(self, listed: list[Listed], keep_last: int) -> set[Listed]:
-        """The proven snapshots of all but the keys of each series that were used last."""
+        """The proven snapshots of all but the keys of each series that were started last.
+
+        To lend is no use of a release, or an old one would push out the one that is in service.
+        """
         old, ranks = set(), dict[object, dict[str, int]]()
-        for each, manifest in self._read(listed):
+        for each, manifest in self._read(sorted(listed, key=lambda e: -e.started)):
             if manifest.proven:
                 keys = ranks.setdefault(series(manifest), {})
                 if keys.setdefault(each.key, len(keys)) >= keep_last:
@@ -219,7 +222,7 @@ def collect_workspaces(
     for each in eviction.workspaces(work_dir):
         if each.age > (ABANDONED_AFTER if older_than is None else older_than):
             size = each.size
-            if eviction.remove(each, even_kept=asked, dry_run=dry_run):
+            if eviction.remove(each, even_pulled=asked, dry_run=dry_run):
                 yield Removal(str(each.path), "idle workspace", size)
 
 

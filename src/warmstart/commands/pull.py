@@ -1,12 +1,11 @@
 """`warmstart pull`: bring the snapshot and the models to this host, and start nothing."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from warmstart.commands.foresee import foresee
 from warmstart.commands.models import on_record, pull_models
 from warmstart.console import say
-from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.engines.models import as_recorded, of_checkout
 from warmstart.errors import WarmstartError, cause
@@ -17,7 +16,6 @@ from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
 from warmstart.snapshot.checkouts import Checkout
 from warmstart.snapshot.stored import Snapshots
-from warmstart.store import open_store
 from warmstart.store.lease import Lease
 from warmstart.transfer.borrow import Borrower, is_of
 from warmstart.transfer.bytecode import Bytecode
@@ -27,7 +25,7 @@ from warmstart.workspace.ledger import Ledger, Outcome
 
 
 def pull(plan: Plan) -> None:
-    settings, store = plan.settings, open_store(plan.settings.store, read_only=True)
+    settings, store = plan.settings, plan.settings.open_store(read_only=True)
     with reporting(settings, store) as report:
         inner = foresee(plan, store)
         member = (inner or plan).member
@@ -54,7 +52,7 @@ def pull(plan: Plan) -> None:
                 if found := _restore(plan, inner, restorer, borrower):
                     ledger.amend(pulled=True)
                 borrower.adopt_checkouts(known.program)
-                contents, lenders = ledger.read(), borrower.lenders_of(known.program)
+                contents = ledger.read()
             if plan.interpreter and not settings.no_bytecode:
                 bytecode = Bytecode(plan, store, report)
                 with contextlib.closing(bytecode.workspace):
@@ -64,8 +62,7 @@ def pull(plan: Plan) -> None:
             raise WarmstartError(
                 f"cannot restore into {workspace.path} ({cause(error)})"
             ) from error
-        asked = contents.models.union(*(each.models for each in lenders))
-        models = _models(known, contents.all_checkouts, asked)
+        models = _models(known, contents.all_checkouts)
         pull_models(known, [each for each in models if each not in early])
         if not found:
             near = nearest(restorer.snapshots, key, known.program, AMONG)
@@ -93,12 +90,8 @@ def _likely(plan: Plan, restorer: Restorer, borrower: Borrower) -> Sequence[Chec
     return lender.manifest.checkouts if lender and is_of(lender.manifest, plan.program) else ()
 
 
-def _models(
-    plan: Plan, checkouts: Sequence[Checkout], asked: Iterable[tuple[str, str]] = ()
-) -> list[Model]:
-    """A script's are known only from its builder. Earlier releases noted just what it `asked`."""
-    names = {each.name for each in checkouts}
+def _models(plan: Plan, checkouts: Sequence[Checkout]) -> list[Model]:
+    """A script's are known only from its builder."""
     if plan.command.models:
         return as_recorded(plan.command.models, checkouts)
-    unknown = [Model(*each) for each in sorted(asked) if each[0] not in names]
-    return [*map(of_checkout, checkouts), *(each for each in unknown if hub.is_on_hub(each.name))]
+    return [*map(of_checkout, checkouts)]

@@ -11,7 +11,6 @@ from warmstart.plan.plan import Plan
 from warmstart.process.child import Child, shell_status
 from warmstart.report.outputs import reporting
 from warmstart.report.report import Report
-from warmstart.store import open_store
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor.coordinator import Command, Coordinator
 
@@ -42,7 +41,7 @@ def run(plan: Plan, child: Child) -> int:
     if nesting.is_within_guarantee(plan.environ):
         command.start(nesting.join(plan.bare_environment, plan.settings))
         return command.wait()
-    store = open_store(plan.settings.store, read_only=plan.settings.read_only)
+    store = plan.settings.open_store(read_only=plan.settings.read_only)
     with reporting(plan.settings, store) as report:
         if plan.settings.offline:
             require_models(plan)

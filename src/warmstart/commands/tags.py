@@ -1,13 +1,16 @@
 """Tags: names for snapshots, which also pin them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from warmstart.console import say
 from warmstart.errors import WarmstartError
 from warmstart.identity.series import series
-from warmstart.snapshot.catalogue import catalogue, manifests
+from warmstart.snapshot.catalogue import Listed, catalogue, manifests, tagged
 from warmstart.snapshot.stored import Snapshot, Snapshots
 from warmstart.store.interface import Store
+
+# A race is settled by the second. The rest are for a store whose listings lag.
+_MOST_TRIES = 5
 
 
 def tag_proof(store: Store, key: str, trusted: Collection[str], tag: str) -> None:
@@ -24,10 +27,27 @@ def tag_proof(store: Store, key: str, trusted: Collection[str], tag: str) -> Non
 
 
 def move_tag(snapshots: Snapshots, snapshot: Snapshot, tag: str) -> None:
-    """A tag names one snapshot of each series, so a release may span models and kinds of host."""
-    snapshots.pin(snapshot, tag)
+    """A tag names one snapshot of each series, so a release may span models and kinds of host.
+
+    Two jobs that move it at once may each take it off the other's snapshot. So each looks again
+    afterwards, and those that find it gone put it back and agree on the highest id.
+    """
     own = series(snapshots.manifest(snapshot))
-    others = [e for e in catalogue(snapshots.store) if tag in e.tags and e.snapshot != snapshot]
-    for each, manifest in zip(others, manifests(snapshots, others), strict=True):
-        if manifest and series(manifest) == own:
+
+    def holders() -> list[Listed]:
+        found = tagged(catalogue(snapshots.store), tag)
+        read = zip(found, manifests(snapshots, found), strict=True)
+        return [each for each, manifest in read if manifest and series(manifest) == own]
+
+    def take_off(losers: Iterable[Listed]) -> None:
+        for each in losers:
             snapshots.of(each.key).unpin(each.snapshot, tag)
+
+    snapshots.pin(snapshot, tag)
+    take_off(each for each in holders() if each.snapshot != snapshot)
+    for _ in range(_MOST_TRIES):
+        if holders():
+            return
+        snapshots.pin(snapshot, tag)
+        take_off(sorted(holders(), key=lambda each: each.snapshot.digest)[:-1])
+    raise WarmstartError(f"cannot tag {tag}: {snapshots.store.location} does not keep it")

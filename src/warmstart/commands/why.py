@@ -11,7 +11,6 @@ from warmstart.snapshot.builds import best_build
 from warmstart.snapshot.index import Index
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.stored import Snapshot, Snapshots
-from warmstart.store import open_store
 from warmstart.store.interface import Missing
 
 
@@ -45,7 +44,7 @@ class Verdict(msgspec.Struct, kw_only=True):
 
 
 def why(plan: Plan) -> Verdict:
-    store, settings = open_store(plan.settings.store, read_only=True), plan.settings
+    store, settings = plan.settings.open_store(read_only=True), plan.settings
     inner = foresee(plan, store)
     member = (inner or plan).member
     key = plan.key.plus("member", str(member)) if member.has_peers else plan.key

@@ -67,6 +67,7 @@ class Command(msgspec.Struct, frozen=True):
     models: Sequence[Model] = ()
     member: Member = ALONE
     name: str = ""  # of what it runs, as opposed to how
+    scripts: Sequence[str] = ()  # their absolute paths
     harmless: frozenset[str] = frozenset()  # those of its factors that reach no generated code
     model_cache: str = ""  # for an engine, where it keeps the code of its model
     most_requests: int | None = None  # in one step, if its options say

@@ -1,5 +1,6 @@
 """Any command. Every word counts, but for a few options that mean the same everywhere."""
 
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -37,7 +38,7 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
         if _matters(name):
             factor = f"option:{name}"
             factors[factor] = f"{factors.get(factor, '')} {shlex.quote(value)}".strip()
-    for script in scripts(argv, environ):
+    for script in (paths := scripts(argv, environ)):
         factor = f"script:{script.name}"
         factors[factor] = factors.get(factor, "") + file_fingerprint(script)
     member = members.of_torchrun(argv, settings, environ) or members.of_environment(environ)
@@ -45,7 +46,8 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
     module = words[2:3] if words[:2] == ["python", "-m"] else []
     name = " ".join(dict.fromkeys([words[0], *module, *files]))
     api_key = dict(settings).get("--api-key")
-    return Command(factors, settings, api_key=api_key, member=member, name=name)
+    places = [*map(os.path.abspath, paths)]
+    return Command(factors, settings, api_key=api_key, member=member, name=name, scripts=places)
 
 
 def is_option(word: str) -> bool:

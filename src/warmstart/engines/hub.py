@@ -34,6 +34,11 @@ def is_offline(environ: Mapping[str, str]) -> bool:
     return value.upper() in ("1", "ON", "YES", "TRUE")
 
 
+def is_endpoint(url: str, environ: Mapping[str, str]) -> bool:
+    """Whether that is the hub to which a client with these variables goes."""
+    return url.rstrip("/") == environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+
+
 def home(environ: Mapping[str, str]) -> Path:
     user = environ.get("XDG_CACHE_HOME") or f"{environ.get('HOME', '~')}/.cache"
     return Path(os.path.expanduser(environ.get("HF_HOME") or f"{user}/huggingface"))

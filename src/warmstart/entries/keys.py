@@ -3,12 +3,26 @@
 import dataclasses
 import enum
 import numbers
-from collections.abc import Mapping, Set
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Set
 from pathlib import PurePath
+from types import FunctionType
+
+from warmstart.probe.sources.ownership import is_python
 
 
-def encode_key(key: object) -> bytes:
-    """Equal keys give equal bytes, so 1, 1.0 and True are one key, as in a dict."""
+def encode_key(key: object, *, keeps_order: bool = False) -> bytes:
+    """Only equal keys give equal bytes. 1, 1.0 and True are one key, as in a dict.
+
+    If it `keeps_order`, equal dicts in another order differ, as they do to a function.
+    """
+
+    def each_of(parts: Iterable[object]) -> list[bytes]:
+        return [encode_key(part, keeps_order=keeps_order) for part in parts]
+
+    kind = type(key)
+    if _has_own_equality(kind):
+        raise TypeError(f"a {kind.__qualname__} has an `__eq__` of its own, so it cannot be a key")
     if isinstance(key, str):
         return b"s" + key.encode("utf-8", "surrogatepass")
     if isinstance(key, bytes | bytearray):
@@ -20,23 +34,37 @@ def encode_key(key: object) -> bytes:
     if isinstance(key, float):
         return b"f" + key.hex().encode()
     if isinstance(key, tuple | list):
-        return _join(b"t" if isinstance(key, tuple) else b"l", [*map(encode_key, key)])
+        return _join(b"t" if isinstance(key, tuple) else b"l", each_of(key))
     if isinstance(key, Set):
-        return _join(b"u", sorted(map(encode_key, key)))
+        return _join(b"u", sorted(each_of(key)))
+    if isinstance(key, OrderedDict) or (keeps_order and isinstance(key, Mapping)):
+        return _join(b"o", each_of(key.items()))
     if isinstance(key, Mapping):
-        return _join(b"d", sorted(map(encode_key, key.items())))
+        return _join(b"d", sorted(each_of(key.items())))
     if isinstance(key, PurePath):
         return b"p" + bytes(key)
-    kind = type(key)
     if isinstance(key, enum.Enum):
         return b"e" + encode_key((kind.__module__, kind.__qualname__, key.value))
-    if dataclasses.is_dataclass(kind):
+    if dataclasses.is_dataclass(kind) and _compares_fields(kind):
         values = [getattr(key, field.name) for field in dataclasses.fields(kind) if field.compare]
-        return b"c" + encode_key((kind.__module__, kind.__qualname__, values))
+        return b"c" + each_of([(kind.__module__, kind.__qualname__, values)])[0]
     raise TypeError(
         f"a {kind.__qualname__} is not the same in every process, so it cannot be in a key; "
-        "use strings, numbers, bytes, enums, dataclasses and containers of those"
+        "use strings, numbers, bytes, enums, dataclasses with `eq`, and containers of those"
     )
+
+
+def _has_own_equality(kind: type) -> bool:
+    """One that the program has written, and that may compare more than is encoded."""
+    method = kind.__eq__
+    if not isinstance(method, FunctionType) or is_python(method.__globals__.get("__name__")):
+        return False
+    return not (dataclasses.is_dataclass(kind) and method.__code__.co_filename.startswith("<str"))
+
+
+def _compares_fields(kind: type) -> bool:
+    """With `eq=False`, two instances differ whatever their fields are."""
+    return isinstance(kind.__eq__, FunctionType)
 
 
 def _join(tag: bytes, parts: list[bytes]) -> bytes:

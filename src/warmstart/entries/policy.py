@@ -21,6 +21,7 @@ POLICY_VARIABLE = "WARMSTART_PROBE_ENTRIES"
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
     store: str | None = None
     work_dir: str = "/tmp"
+    key: Mapping[str, str] = {}  # of `--key`: entries that differ in it are kept apart
     read_only: bool = False
     local: bool = False
     sign: str | None = None  # a path
@@ -41,14 +42,17 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         def is_on(key: str) -> bool:
             return str(setting(key)).lower() in ("1", "true", "t", "yes", "y", "on")
 
-        sign, trust = setting("sign"), setting("trust")
-        return cls().narrowed(
+        def many(key: str) -> list[str]:
+            return value.split() if isinstance(value := setting(key), str) else list(value)
+
+        sign = setting("sign")
+        return cls(key=dict(pair.partition("=")[::2] for pair in many("key"))).narrowed(
             store=setting("store"),
             work_dir=setting("work-dir"),
             read_only=is_on("read-only"),
             local=is_on("local-entries"),
             sign=Path(sign) if sign else None,
-            trust=[*map(Path, trust.split() if isinstance(trust, str) else trust)],
+            trust=[*map(Path, many("trust"))],
         )
 
     def encode(self) -> str:
@@ -71,6 +75,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         return Policy(
             store=absolute(store) if store else self.store,
             work_dir=os.path.abspath(os.path.expanduser(work_dir or self.work_dir)),
+            key=self.key,
             read_only=read_only or self.read_only,
             local=local or self.local,
             sign=str(sign) if sign else self.sign,

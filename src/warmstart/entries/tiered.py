@@ -11,6 +11,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from warmstart.entries.entry import HEADER, Entry, decode, encode_header, entry_id
+from warmstart.entries.keys import encode_key
 from warmstart.entries.local import BLOCK, Copy, LocalEntries
 from warmstart.entries.policy import Policy
 from warmstart.entries.stored import SHARDS, StoredEntries
@@ -60,7 +61,10 @@ class Entries:
         """Again in a forked child, which must not share a lock, a connection or a queue."""
         policy = self._policy
         for_lookups = open_store(
-            policy.store, read_only=not policy.shares, deadline=LOOKUP_DEADLINE
+            policy.store,
+            read_only=not policy.shares,
+            shows_strangers=bool(policy.trusted),
+            deadline=LOOKUP_DEADLINE,
         )
         self._reader = StoredEntries(for_lookups, self._name, self._size_limit)
         self._eraser = StoredEntries(for_lookups.within(DEADLINE), self._name, self._size_limit)
@@ -73,19 +77,19 @@ class Entries:
         )
 
     def get(self, key: bytes) -> Entry | None:
-        id = entry_id(self._name, key)
+        id = self._id(key)
         copy = entry = None
         try:
             if copy := self._local.read(id):
                 entry = decode(id, copy.header, copy.value)
         except OSError as error:
             self._complain(error)
-        if not (copy and entry) or entry.is_expired or _is_stale(copy):
+        if not (copy and entry) or entry.is_expired or self._is_stale(copy):
             entry = self._refresh(id, copy, entry)
         return None if entry is None or entry.is_expired else entry
 
     def set(self, key: bytes, value: bytes, *, pickled: bool, expire: float | None) -> bool:
-        id = entry_id(self._name, key)
+        id = self._id(key)
         if HEADER + len(value) > self._largest:
             self._complain(ValueError(f"an entry is over {self._largest - HEADER:,} bytes"))
             self.delete(key)  # or the old value would outlive the new
@@ -104,7 +108,7 @@ class Entries:
     def delete(self, key: bytes) -> bool:
         if self.get(key) is None:
             return False
-        id = entry_id(self._name, key)
+        id = self._id(key)
         with self._trying():
             self._local.remove(id)
         if self._policy.shares and time.monotonic() >= self._rest_until:
@@ -126,6 +130,17 @@ class Entries:
     def flush(self) -> None:
         self._uploader.flush()
 
+    def _id(self, key: bytes) -> str:
+        if self._policy.key:  # no encoded key begins with this letter
+            key = b"K" + encode_key((self._policy.key, key))
+        return entry_id(self._name, key)
+
+    def _is_stale(self, copy: Copy) -> bool:
+        """A write that never left this host must not hide those of other hosts for ever."""
+        if abs(time.time() - copy.status.st_mtime) <= FRESH_FOR:
+            return False
+        return copy.is_shared or (self._policy.shares and self._uploader.is_idle)
+
     def _refresh(self, id: str, copy: Copy | None, fallback: Entry | None) -> Entry | None:
         if self._policy.local or time.monotonic() < self._rest_until:
             return fallback
@@ -135,6 +150,9 @@ class Entries:
                 with contextlib.suppress(OSError):  # with no room for a copy it is still a hit
                     self._local.fill(id, *found, copy)
                 return entry
+            if copy and not copy.is_shared and fallback and not fallback.is_expired:
+                self._uploader.add(id)
+                return fallback
             if copy:
                 self._local.remove(id, only=copy)
             return None
@@ -163,10 +181,6 @@ class Entries:
                 "using this host's copy" if isinstance(error, StoreError) else "it is not kept"
             )
             self._warn(f"cache {self._name}: {reason}; {outcome}")
-
-
-def _is_stale(copy: Copy) -> bool:
-    return abs(time.time() - copy.status.st_mtime) > FRESH_FOR and copy.is_shared
 
 
 def _after_fork() -> None:

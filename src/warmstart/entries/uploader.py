@@ -34,6 +34,10 @@ class Uploader:
         self._finalizer: Any = None
         self._sent = self._failures = 0
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
+
     def add(self, id: str) -> None:
         with self._changed:
             self._pending[id] = None

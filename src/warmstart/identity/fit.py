@@ -14,10 +14,8 @@ from warmstart.probe.records import COMMAND, INDUCTOR_CPU, Cache
 
 # In place of a value on which the programs that filled one folder did not agree.
 SEVERAL = "(several)"
-# With a cache's name: a source digest in it may have left out what the command's arguments chose.
-UNSURE = "unsure:"
-# A program's factors that only repeat others.
-DERIVED = "program", "machine", "gpu-driver-branch"
+# A program's factors that only repeat others, or name it.
+DERIVED = "program", "service", "machine", "gpu-driver-branch"
 _OF_ALL_CODE = ("key:.*", "probe", "member", "machine", "libc", "python", "env:PYTHONOPTIMIZE")
 # Source digests do not look into these, so where both programs have one it must be the same.
 _OFTEN_UPGRADED = "package:torch", "package:triton", "package:vllm"
@@ -82,8 +80,6 @@ class Program(msgspec.Struct, frozen=True):
         """Whether it can use what a program with the `other` factors has left in that cache."""
         own = self.factors
         if cache not in _CACHES or _needed(own, cache) != _needed(other, cache):
-            return False
-        if UNSURE + cache in other and not self.has_command_of(other):
             return False
         shared = () if COMPILERS[_CACHES[cache][0]].has_whole_key else own.keys() & other.keys()
         return all(own[name] == other[name] for name in _FRAMEWORKS if name in shared)

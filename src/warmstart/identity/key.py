@@ -11,23 +11,14 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from warmstart.identity.secrets import redact
-from warmstart.probe.secrets import may_be_secret, may_show
+from warmstart.identity.secrets import for_hashing, for_store
+from warmstart.probe.secrets import may_be_secret, may_store, without_secrets
 
 # Names are `kind` or `kind:name`, such as `cpu`, `package:torch` or `option:--dtype`.
 Factors = dict[str, str]
 
-# These decide which values enter the key as hashes. They are part of format v1, and must never
-# change, or every key would. `conceal` decides what is shown.
 _LONGEST = 300
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_WORD = r"(?:token|secret|password|passwd|credentials?|(?:api)?key|auth|authorization)"
-_is_hashed_name = re.compile(rf"(?:^|[-_.]){_WORD}$", re.IGNORECASE).search
-_is_hashed_value = re.compile(
-    rf"""(?<![a-z]){_WORD}["']?\s*[:=] | -{_WORD}\s | ://[^/\s]*@ | ://\S*\?
-    | \bbearer\s | \b(?:hf_|sk-|ghp_)[a-z0-9-]{{16}}""",
-    re.IGNORECASE | re.VERBOSE,
-).search
 _is_hash = re.compile("#[0-9a-f]{32}").fullmatch
 _hash_at_end = re.compile("(?:^| )(#[0-9a-f]{32})$").search
 
@@ -35,7 +26,7 @@ _hash_at_end = re.compile("(?:^| )(#[0-9a-f]{32})$").search
 class Key(msgspec.Struct, frozen=True):
     factors: Mapping[str, str]  # safe to store and to show
     digest: str
-    _hashed: Mapping[str, str] = {}  # what the digest is of, which may hold secrets
+    _hashed: Mapping[str, str] = {}  # what the digest is of
 
     @classmethod
     def of(cls, factors: Mapping[str, str], ignore: Collection[str] = ()) -> "Key":
@@ -60,7 +51,7 @@ class Key(msgspec.Struct, frozen=True):
 def conceal(factors: Mapping[str, str]) -> Factors:
     """Each value that is not plainly harmless becomes a hash, after what can be shown of it.
 
-    It suits factors from a manifest too, of which the first release concealed fewer.
+    It suits factors from a manifest too, which may show more than is shown today.
     """
     return {name: _concealed(name, value) for name, value in factors.items()}
 
@@ -94,10 +85,10 @@ def _concealed(name: str, value: str) -> str:
             words = shlex.split(value)
         except ValueError:
             return hash_of(value)
-        shown = redact(words)
+        shown = for_store(words)
         return value if shown == words else f"{shlex.join(shown)} {hash_of(value)}"
     if kind in ("option", "env"):
-        return value if may_show(name, value) else hash_of(value)
+        return value if may_store(name, value) else hash_of(value)
     return hash_of(value) if kind == "key" and may_be_secret(name, value) else value
 
 
@@ -108,10 +99,16 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _as_hashed(name: str, value: str) -> str:
+    """A likely secret does not count at all: a reader could test guesses against any hash of it."""
     if _is_hash(value):
         return value
-    is_named = _is_hashed_name(name.rpartition(":")[2])
-    if is_named or len(value) > _LONGEST or _is_hashed_value(value) or _SURROGATE.search(value):
+    kind = name.partition(":")[0]
+    if kind == "command":
+        words = shlex.split(value)
+        value = value if (kept := for_hashing(words)) == words else shlex.join(kept)
+    elif kind in ("option", "env"):
+        value = without_secrets(name, value)
+    if len(value) > _LONGEST or _SURROGATE.search(value):
         return fingerprint(os.fsencode(value))
     return value
 

@@ -1,15 +1,23 @@
 """Which words of a command must never be stored or shown."""
 
 import fnmatch
+import itertools
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePath
 
 from warmstart.identity.programs import is_python
-from warmstart.probe.secrets import is_file_name, may_be_secret, may_show, secrets_in
+from warmstart.probe.secrets import (
+    REDACTED,
+    is_file_name,
+    may_be_secret,
+    may_show,
+    may_store,
+    secrets_in,
+    without_secrets,
+)
 
-REDACTED = "REDACTED"
 # Shorter values, such as `true` or `none`, are found in generated code by chance.
 _SHORTEST_SEARCHED = 8
 
@@ -18,6 +26,8 @@ _is_option = re.compile(r"--[\w.+-]*|-[A-Za-z]{1,3}[0-9]?").fullmatch
 _is_subcommand = re.compile(r"[a-z_]{1,12}").fullmatch
 # What the word after each of these is.
 _TAKES = {"-m": "module", "serve": "model"}
+_LAUNCHES = {"serve", "run", "launch", "exec", "vllm", "sglang", "torchrun", "env", "sh", "bash"}
+_has_attached_password = re.compile(r"-p(?![a-z_-]*(?:=|$)).{4,}").fullmatch
 
 
 def redact(argv: Sequence[str]) -> list[str]:
@@ -37,6 +47,32 @@ def redact(argv: Sequence[str]) -> list[str]:
             option = ""
         shown.append(previous := word)
     return shown
+
+
+def for_store(argv: Sequence[str]) -> list[str]:
+    """What others may read of a command: its programs, its options' names, and its numbers."""
+    shown = redact(argv)
+
+    def is_public(previous: str, word: str) -> bool:
+        is_program = word.endswith((".py", ".pyz", ".sh")) or is_python(PurePath(word).name)
+        if is_program or _is_option(word) or word in _LAUNCHES:
+            return True
+        name, equals, value = word.partition("=")
+        return may_store(name, value) if equals else may_store(_TAKES.get(previous, previous), word)
+
+    words = itertools.pairwise(shown)
+    return shown[:1] + [word if is_public(before, word) else REDACTED for before, word in words]
+
+
+def for_hashing(argv: Sequence[str]) -> list[str]:
+    """A command without the likely secrets among its words."""
+    words = list(argv[:1])
+    for previous, word in itertools.pairwise(argv):
+        if _has_attached_password(word):
+            word = f"-p{REDACTED}"
+        is_value = _is_option(previous) and not _is_option(word) and not is_file_name(word)
+        words.append(without_secrets(previous if is_value else "", word))
+    return words
 
 
 def unless_secret(value: str, name: str = "") -> str:

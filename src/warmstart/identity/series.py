@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from warmstart.identity.fit import SEVERAL
 from warmstart.identity.key import without_hash
 from warmstart.snapshot.manifest import Manifest
 
@@ -17,7 +18,9 @@ def subject(factors: Mapping[str, str]) -> str:
 
 def series(manifest: Manifest) -> tuple[object, ...]:
     """The same for all releases of a program, whatever their options, scripts and packages."""
+    services = {factors.get("service") for factors in manifest.programs.values()}
     return (
+        manifest.key if SEVERAL in services else frozenset(services),
         frozenset(map(subject, manifest.programs.values() or [manifest.factors])),
         frozenset(name for name, _ in manifest.models),
         frozenset(each for each in manifest.factors.items() if each[0].startswith(_SIDE_BY_SIDE)),

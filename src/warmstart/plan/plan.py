@@ -18,7 +18,7 @@ from warmstart.identity.differences import Nearest, brief
 from warmstart.identity.fit import Program
 from warmstart.identity.hardware import cuda_factors, hardware_factors
 from warmstart.identity.interpreter import QUESTION, Interpreter
-from warmstart.identity.key import Factors, Key
+from warmstart.identity.key import Factors, Key, fingerprint
 from warmstart.identity.programs import as_typed, find_python, is_launcher
 from warmstart.identity.queries import Query
 from warmstart.identity.secrets import redact, secret_values, unless_secret
@@ -71,7 +71,7 @@ class Plan(msgspec.Struct, frozen=True):
         host = toolchain_factors(environ) | hardware_factors(environ)
         interpreter = Interpreter.read(python, query.lines()) if python and query else None
         key = _key(command, environ, interpreter, host, settings)
-        program = replace(_program(key, command, ""), is_guess=True)
+        program = replace(_program(key, command, settings, ""), is_guess=True)
         plan = cls(argv, environ, settings, command, interpreter, key, program)
         is_placed = settings.member or plan.member.has_peers or command.model_cache
         may_join = not is_placed and (members.deals_ranks(argv) or members.has_siblings(environ))
@@ -98,7 +98,7 @@ class Plan(msgspec.Struct, frozen=True):
                 member = command.member if command.member.has_peers else self.member_by(told)
             settings = replace(self.settings, member=member)
             key = _key(command, environ, told.interpreter, host, settings)
-        program = _program(key, command, told.suffix)
+        program = _program(key, command, settings, told.suffix)
         return Plan(argv, environ, settings, command, told.interpreter, key, program)
 
     def member_by(self, told: Introduction) -> Member:
@@ -168,6 +168,8 @@ class Plan(msgspec.Struct, frozen=True):
             words += ["--ready", unless_secret(settings.ready)] if settings.ready else []
             words += ["--sign", "KEYFILE"] if settings.trusted else []
             words += [f"--not-secret={pattern}" for pattern in settings.not_secret]
+            words += ["--share-data"] * settings.share_data
+            words += ["--service", settings.service] if settings.service else []
             words += [f"--allow-compile={pattern}" for pattern in settings.allow_compile]
         elif settings.trusted:
             words += ["--trust", "PUBKEYFILE"]
@@ -236,9 +238,12 @@ def _key(
     return key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore
 
 
-def _program(key: Key, command: Command, suffix: str) -> Program:
+def _program(key: Key, command: Command, settings: Settings, suffix: str) -> Program:
     factors = {name: value for name, value in key.factors.items() if name not in command.harmless}
-    return Program.of(factors | {"program": command.name}, suffix, command.model_cache)
+    factors["program"] = command.name
+    if service := settings.service or "\0".join(command.scripts):
+        factors["service"] = fingerprint(os.fsencode(service))
+    return Program.of(factors, suffix, command.model_cache)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ import msgspec
 from warmstart.engines.command import Member
 from warmstart.entries.policy import Policy
 from warmstart.snapshot.signing import Signer
-from warmstart.store import absolute, is_registry
+from warmstart.store import absolute, is_registry, open_store
+from warmstart.store.bounded import Bounded
 
 DEFAULT_WORK_DIR = Path("/tmp")  # not TMPDIR, which differs between jobs
 # Longer than the compile of a large model. A builder that dies is noticed long before.
@@ -41,6 +42,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     on_compile: OnCompile = OnCompile.ALLOW
     allow_compile: Sequence[str] = ()
     not_secret: Sequence[str] = ()
+    share_data: bool = False
+    service: str | None = None
     sign: Signer | None = None
     trust: frozenset[str] = frozenset()
     local_entries: bool = False
@@ -56,6 +59,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     pulling: bool = False
     proving: bool = False  # this is a pass of `compile`
     force: bool = False  # and it builds from nothing
+
+    def open_store(self, *, read_only: bool) -> Bounded:
+        return open_store(self.store, read_only=read_only, shows_strangers=bool(self.trusted))
 
     @property
     def trusted(self) -> frozenset[str]:
@@ -76,6 +82,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return Policy(
             store=self.store and absolute(self.store),  # the command may change its directory
             work_dir=str(self.work_dir),
+            key=self.key,
             read_only=self.read_only,
             # In a registry each would be a tag, and slow every listing.
             local=self.local_entries or is_registry(self.store),

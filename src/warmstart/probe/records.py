@@ -15,11 +15,19 @@ INDUCTOR_CPU = (*CPU, *CXX, "threads", "env:(?:OMP|MKL)_NUM_THREADS")
 # For code whose own key is not trusted to tell two models, or two sets of options, apart.
 COMMAND = ("program", "command", "(?:option|script|model|hf-config-path):.*", "python-prefix")
 
+# A *layout* is a verbose regular expression for the paths of a compiler's files within its cache.
+# No snapshot takes any other file. Most are named by the compiler's key, or their folder is.
+KEYED = r".*(?:[0-9a-f]{16}|[0-9A-Za-z]{32}).*"
+BUILT = rf"{KEYED} | .+/.+\.(?:so|o|d|cubin|fatbin|ptx|mlir|cu|cuh|cc|cpp|h|hpp|inc|ninja)"
+# Of DeepGEMM and of FlashInfer's copy, with the cubins that `nvcc.py` keeps beside them.
+ENTRIES = f"cache/[^/]+/[^/]+ | {KEYED}"
+
 
 class Cache(NamedTuple):
     variable: str
     # In the workspace. What is under `cache/` goes into snapshots, and `local/` stays on the host.
     folder: str
+    layout: str = BUILT
     # If not, no hook in Python sees what fills it: each new file counts as a compile.
     is_hooked: bool = True
     # Its hooks miss some versions or settings. A file that they do not explain counts as a compile.
@@ -30,7 +38,7 @@ class Cache(NamedTuple):
     needs: tuple[str, ...] = ()
     # It holds Inductor's output, of which only the C++ kernels need `INDUCTOR_CPU`.
     is_mixed: bool = False
-    # If not, the variable stays as it is, since to set it would hide what is installed.
+    # If not, the variable stays as it is, since what it names must stay where it is.
     is_moved: bool = True
 
 

@@ -8,21 +8,28 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+REDACTED = "REDACTED"
 
 # All three go by the last word of a name, so `TOKEN_FILE` is no secret.
 _is_secret_word = re.compile(
     r"(?:\w*(?:secret|password|passwd|passphrase|passcode|credential|apikey|accesskey|privatekey)"
-    r"|creds?|auth|authorization|bearer|cookie|jwt|otp|pin|psk|pw|signature|sig|sas|dsn|webhook)s?"
+    r"|creds?|login|auth|authorization|bearer|cookie|jwt|otp|pin|psk|pw|signature|sig|sas|dsn|webhook)s?"
 ).fullmatch
 # These also name columns, words of a vocabulary and passes of a compiler.
-_is_doubtful_word = re.compile(r"\w*tokens?|keys?|pass|pwd").fullmatch
-_is_plain_word = re.compile(
+_is_doubtful_word = re.compile(r"\w*tokens?|keys?|pass|pwd|p").fullmatch
+# The values of these choose among what a framework offers.
+_is_public_word = re.compile(
+    r"""(?:module|model|tokenizer|revision|device|dtype|precision|quantization|backend|impl|format
+    |mode|method|parser|strategy|runner|optimizer|scheduler|level|size|len|op|arch|version|platform
+    |cc|cxx)s?""",
+    re.VERBOSE,
+).fullmatch
+# The values of these are no passwords, but they are the user's own business.
+_is_private_word = re.compile(
     r"""(?:dir|directory|folder|path|file|root|home|config|output|checkpoint|dataset|split|name
-    |module|model|tokenizer|revision|template|device|dtype|type|precision|quantization|backend
-    |impl|format|mode|method|parser|policy|strategy|runner|task|optimizer|scheduler|level|size|len
-    |op|flag|arch|list|version|platform|plugin|host|addr|address|endpoint|cc|cxx
-    |(?:c|cxx|cpp|ld)flag)s?""",
+    |template|type|policy|task|list|plugin|host|addr|address|endpoint|(?:c|cxx|cpp|ld)?flag)s?""",
     re.VERBOSE,
 ).fullmatch
 _KINDS_OF_KEY = {"api", "access", "secret", "private", "account", "auth", "license", "master"}
@@ -38,12 +45,14 @@ _is_scalar = re.compile(
     re.IGNORECASE,
 ).fullmatch
 _is_path = re.compile(r"(?:\.{0,2}|~)(?:/[\w.@-]{1,23})+/?", re.ASCII).fullmatch
+_is_one_word = re.compile(r"[\w./:+-]+").fullmatch
 is_file_name = re.compile(
     r"[^=:\s]+\.(?:py|pyz|sh|ipynb|jsonl?|ya?ml|toml|txt|csv|parquet|pt|safetensors)"
 ).fullmatch
 
 _credentials = re.compile(
     r"""://[^/\s:@]*:([^/\s]+)@ | ://([^/\s:@]+)@  # in a URL
+    | (?<![^\s'"=])[\w.-]{0,64}:([^/\s:@]{1,200})@(?!sha256:)  # or in an address with no scheme
     | \b(?:bearer|basic)\s+(\S+) | \b((?:hf_|sk-|ghp_|glpat-|xox[a-z]-)[a-z0-9-]{16,})""",
     re.IGNORECASE | re.VERBOSE,
 ).findall
@@ -69,15 +78,32 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
     yield from (text for inner, text in _within(value) if _names_secret(inner, text))
 
 
+def without_secrets(name: str, value: str) -> str:
+    """For a value that is to be hashed, since anyone can test guesses against a hash."""
+    for secret in sorted(filter(None, secrets_in(name, value)), key=len, reverse=True):
+        value = value.replace(secret, REDACTED)
+    return value
+
+
+def may_store(name: str, value: str) -> bool:
+    """Others read a store. So this is true only of numbers, switches and known options."""
+    if not may_show(name, value):
+        return False
+    if value.lstrip("'").startswith(("{", "[")):
+        return _holds_for_all(may_store, name, json.loads(value.strip("'")))
+    is_known = _is_public_word(_words(name)[-1]) and _is_one_word(value)
+    return _is_number_or_switch(name, value) or bool(is_known)
+
+
 def may_show(name: str, value: str) -> bool:
-    """True of numbers, switches, file names and the values of options that all know."""
+    """On the user's own terminal: numbers, switches, file names and the values of usual options."""
     if len(value) > _LONGEST_SHOWN or may_be_secret(name, value):
         return False
     if re.search(r"://\S*\?|https?://[^/]+/.", value):
         return False
     if value.lstrip("'").startswith(("{", "[")):
         try:
-            return _may_show_all(name, json.loads(value.strip("'")))
+            return _holds_for_all(may_show, name, json.loads(value.strip("'")))
         except ValueError:
             return False
     inner = _within(value) if "=" in value else []
@@ -85,17 +111,21 @@ def may_show(name: str, value: str) -> bool:
 
 
 def _is_plain(name: str, value: str) -> bool:
-    if all(map(_is_scalar, re.split("[ ,;x]", value))) or _is_count(name, value):
+    if _is_number_or_switch(name, value) or is_file_name(value) or _is_path(value):
         return True
-    return bool(is_file_name(value) or _is_path(value) or _is_plain_word(_words(name)[-1]))
+    return bool(_is_public_word(last := _words(name)[-1]) or _is_private_word(last))
 
 
-def _may_show_all(name: str, value: object) -> bool:
+def _is_number_or_switch(name: str, value: str) -> bool:
+    return all(map(_is_scalar, re.split("[ ,;x]", value))) or _is_count(name, value)
+
+
+def _holds_for_all(test: Callable[[str, str], bool], name: str, value: object) -> bool:
     if isinstance(value, dict):
-        return all(_may_show_all(*item) for item in value.items())
+        return all(_holds_for_all(test, *item) for item in value.items())
     if isinstance(value, list):
-        return all(_may_show_all(name, each) for each in value)
-    return may_show(name, str(value))
+        return all(_holds_for_all(test, name, each) for each in value)
+    return test(name, str(value))
 
 
 def _within(value: str) -> list[tuple[str, str]]:
@@ -108,7 +138,7 @@ def _names_secret(name: str, value: str) -> bool:
         return True
     is_folder = last == "pwd" and value.startswith("/")
     return bool(_is_doubtful_word(last)) and not (
-        _is_count(name, value) or is_folder or _is_a_name(value)
+        _is_number_or_switch(name, value) or is_folder or _is_a_name(value)
     )
 
 

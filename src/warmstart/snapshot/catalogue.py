@@ -29,6 +29,7 @@ class Listed(msgspec.Struct, frozen=True):
     published: float  # both by the store's clock
     used: float
     pinned: bool
+    started: float = 0.0  # when a run of its own key last took it, or else it was published
     lent: float = 0.0  # when it was last borrowed from, or else published
     tags: tuple[str, ...] = ()
 
@@ -55,9 +56,18 @@ def catalogue(store: Store) -> list[Listed]:
         key, _, name = item.name.partition("/")
         if is_key(key) and (snapshot := Snapshot.parse(name, item.size)):
             lent = max(item.modified, used.get(snapshot.digest, 0))
-            times = item.modified, max(lent, used.get(key, 0))
+            started = max(item.modified, used.get(key, 0))
             found.append(
-                Listed(key, snapshot, *times, item.name in pinned, lent, tags.get(item.name, ()))
+                Listed(
+                    key,
+                    snapshot,
+                    published=item.modified,
+                    used=max(started, lent),
+                    pinned=item.name in pinned,
+                    started=started,
+                    lent=lent,
+                    tags=tags.get(item.name, ()),
+                )
             )
     return sorted(found, key=lambda e: (-e.used, e.key, -e.snapshot.generation, e.snapshot.digest))
 

@@ -10,9 +10,16 @@ from warmstart.store.mounts import is_on_fuse
 
 
 def open_store(
-    location: str | None, *, read_only: bool = False, deadline: float = DEADLINE
+    location: str | None,
+    *,
+    read_only: bool = False,
+    shows_strangers: bool = False,
+    deadline: float = DEADLINE,
 ) -> Bounded:
-    """The store at a path or URL, or the user's own. Nothing is read or written yet."""
+    """The store at a path or URL, or the user's own. Nothing is read or written yet.
+
+    `shows_strangers` is for a caller that runs nothing of what it reads, or checks signatures.
+    """
     scheme, is_url, rest = (location or "").partition("://")
     if is_url and scheme.lower() != "file":
         from warmstart.store.urls import open_url
@@ -20,7 +27,9 @@ def open_store(
         return Bounded(open_url(f"{scheme.lower()}://{rest}"), deadline)
     path = (rest.removeprefix("localhost") if is_url else location) or default_store()
     root = Path(absolute(path))
-    directory = Directory(root, private=not location, read_only=read_only)
+    directory = Directory(
+        root, private=not location, read_only=read_only, shows_strangers=shows_strangers
+    )
     if is_on_fuse(root):
         from warmstart.store.delegate import Delegate
 

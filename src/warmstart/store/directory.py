@@ -24,10 +24,22 @@ _TRANSIENT = {errno.ESTALE, errno.EBUSY, errno.EAGAIN, errno.EIO, errno.ETIMEDOU
 _UNSUPPORTED = {errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV, errno.EINVAL}
 # Another user's `mkdir` and `chmod` are two steps; this covers the time between them.
 _SHARING_PAUSE = 0.25
+# What is in these is run by its readers.
+_EXECUTABLE = "v1/snapshots", "v1/entries"
 
 
 class Directory:
-    def __init__(self, root: Path, *, private: bool = False, read_only: bool = False) -> None:
+    """If anyone can write to it, it hides other users' code, unless it `shows_strangers`."""
+
+    def __init__(
+        self,
+        root: Path,
+        *,
+        private: bool = False,
+        read_only: bool = False,
+        shows_strangers: bool = False,
+    ) -> None:
+        self._shows_strangers = shows_strangers
         self._root = root
         self._root_mode = 0o700 if private else 0o777
         self._read_only = read_only
@@ -41,6 +53,9 @@ class Directory:
                 file = (self._root / name).open("rb", buffering=0)
             except FileNotFoundError:
                 raise Missing(f"{name} is not in {self.location}") from None
+            if self._hides_strangers(name) and not _is_own(os.fstat(file.fileno())):
+                file.close()
+                raise Missing(f"{name} in {self.location} is another user's")
             yield from read_range(file, start, stop)
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
@@ -54,7 +69,7 @@ class Directory:
                 try:
                     draft.replace(self._root / name)
                 except OSError as error:
-                    if error.errno not in _UNSUPPORTED:
+                    if error.errno not in _UNSUPPORTED or _can_be_renamed(draft):
                         raise
                     self._can_rename = False
                     raise Transient(f"cannot rename in {self.location}") from error
@@ -72,7 +87,8 @@ class Directory:
         with self._errors("read"):
             with contextlib.suppress(FileNotFoundError):
                 self._revalidate(folder)
-                return list(self._walk(str(self._root / folder), ""))
+                only_own = self._hides_strangers(folder)
+                return list(self._walk(str(self._root / folder), "", only_own))
             return []
 
     def delete(self, name: str) -> None:
@@ -96,6 +112,10 @@ class Directory:
         """A mounted bucket has no links: s3fs, gcsfuse, rclone and Mountpoint all lack them."""
         return not self._can_link
 
+    def _hides_strangers(self, name: str) -> bool:
+        is_code = name.startswith(_EXECUTABLE)
+        return is_code and not self._shows_strangers and self.is_world_writable()
+
     def _revalidate(self, folder: str) -> None:
         """NFS remembers for 30 s that a name was missing. Opening its parent makes it ask again."""
         path = self._root.parent
@@ -114,17 +134,18 @@ class Directory:
             with contextlib.suppress(OSError):  # a reader that may not write sees it late: a miss
                 os.utime(folder)
 
-    def _walk(self, folder: str, prefix: str) -> Iterator[Item]:
+    def _walk(self, folder: str, prefix: str, only_own: bool) -> Iterator[Item]:
         self._touch(folder)
         with os.scandir(folder) as listing:
             entries = [e for e in listing if e.name[0] != "." or e.name.startswith(DRAFT)]
         for entry in entries:
             with contextlib.suppress(FileNotFoundError):  # removed since the listing
                 if entry.is_dir(follow_symlinks=False):
-                    yield from self._walk(entry.path, f"{prefix}{entry.name}/")
+                    yield from self._walk(entry.path, f"{prefix}{entry.name}/", only_own)
                 elif entry.is_file():
                     status = entry.stat()
-                    yield Item(prefix + entry.name, status.st_size, status.st_mtime)
+                    if not only_own or _is_own(status):
+                        yield Item(prefix + entry.name, status.st_size, status.st_mtime)
 
     def _link(self, name: str, content: bytes) -> bool:
         """False if this file system cannot."""
@@ -186,8 +207,8 @@ class Directory:
                 folder.mkdir()
                 _share(folder, stat.S_IMODE(root.st_mode), root.st_gid)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        # Under a sticky root users may add files, but not change each other's.
-        mask = 0o644 if root.st_mode & stat.S_ISVTX else 0o666
+        # Under a sticky or an open root, users may add files but not change each other's.
+        mask = 0o644 if root.st_mode & (stat.S_ISVTX | stat.S_IWOTH) else 0o666
         _share(descriptor, root.st_mode & mask | 0o600, root.st_gid)
         return descriptor
 
@@ -198,6 +219,18 @@ class Directory:
         except OSError as error:
             kind = Transient if error.errno in _TRANSIENT else StoreError
             raise kind(f"cannot {action} {self.location} ({cause(error)})") from error
+
+
+def _is_own(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH
+
+
+def _can_be_renamed(draft: Path) -> bool:
+    """EPERM is also how a sticky folder refuses to replace another user's file."""
+    with contextlib.suppress(OSError):
+        draft.replace(draft.with_name(f"{DRAFT}{os.urandom(8).hex()}")).unlink()
+        return True
+    return False
 
 
 def _sync(descriptor: int) -> None:

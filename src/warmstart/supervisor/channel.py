@@ -31,6 +31,7 @@ class Message(msgspec.Struct):
     ranks: int = 1
     revision: str = ""
     folder: str = ""
+    endpoint: str = ""
     files: tuple[str, ...] = ()
     key: str = ""
     value: str = ""

@@ -1,5 +1,6 @@
 """What each message from the probe leads to: events for the state machine, or a chore."""
 
+import json
 from collections.abc import Callable, Mapping
 
 from warmstart.identity.secrets import unless_secret
@@ -12,6 +13,7 @@ from warmstart.supervisor.chores import Chores
 from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import State
 from warmstart.supervisor.tasks import Tasks
+from warmstart.workspace.directory import PRIVATE
 
 
 class Hearing:
@@ -49,8 +51,9 @@ class Hearing:
                 )
             case "took-over":
                 self._report.note(f"a standby took over as {what}")
-            case "unsure":
-                tasks.programs.note_unsure(what)
+            case "data" if not state.policy.settings.share_data:
+                tasks.ledger.workspace.flag(PRIVATE)
+                found.append(findings.HoldsData(what))
             case "explained":
                 self._report.warn(what)
             case "redirected":
@@ -63,6 +66,8 @@ class Hearing:
                 self._hand_over(id, chores.answer_for_model, tasks.commits, message, state)
             case "model-used" if state.policy.settings.publishes:
                 self._hand_over(id, chores.note_model, tasks.model_use, message)
+            case "hub":
+                self._prefetching.note_client(json.loads(message.value))
             case "import":
                 for program in tasks.programs.introduced[-1:]:
                     self._prefetching.importing(program)

@@ -50,6 +50,8 @@ class ModelUse:
     def note(self, told: Message) -> None:
         """Before the command goes on, since it may then open any file in that folder."""
         name, commit = told.what, told.key
+        if not hub.is_endpoint(told.endpoint, self._plan.environ):
+            return  # or `pull`, which goes by the run's variables, would ask the wrong hub for it
         with self._lock:
             self._listed |= {name} if told.kind == "list" else set()
             if not (is_model_name(name) and stays_inside(told.revision) and is_commit(commit)):

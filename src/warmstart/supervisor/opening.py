@@ -204,8 +204,8 @@ class Opening:
             with contextlib.suppress(StoreError):
                 if not self._settings.trusted and self._store.is_world_writable():
                     self._report.warn(
-                        f"anyone can write to {self._store.location}, and so run code in this "
-                        "command; narrow its mode, or use --sign and --trust"
+                        f"anyone can write to {self._store.location}, so this run takes only what "
+                        "its own user wrote; narrow its mode, or use --sign and --trust"
                     )
                 self._recognise_store(has_snapshot=outcome is not Outcome.NEVER)
         return outcome

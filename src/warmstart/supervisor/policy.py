@@ -64,6 +64,12 @@ class Blind(Finding, frozen=True):
     reason: str
 
 
+class HoldsData(Finding, frozen=True):
+    """A compile is about to write some of the program's data into its code."""
+
+    what: str
+
+
 class Near(Finding, frozen=True):
     """A snapshot of another key: the first that the run has borrowed from, or else the nearest."""
 
@@ -133,6 +139,13 @@ class Policy(msgspec.Struct, frozen=True):
                     "the probe never loaded, so compiles would go unseen; the command must run "
                     "Python 3.9 or later, and keep the PYTHONPATH that it is given",
                 )
+            case HoldsData(what):
+                verdict = replace(verdict, vouches=False)
+                kept = (
+                    f"{what}, so all that this run compiles from here on stays on this host; "
+                    "pass it as an argument, or give --share-data"
+                )
+                return _fail(verdict, kept) if self.settings.proving else (verdict, kept)
             case Near():
                 return replace(verdict, near=verdict.near if verdict.has_borrowed else finding), ""
             case Redone(digests):

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,7 @@ class Prefetching:
         self._is_importing, self._has_read = threading.Event(), threading.Event()
         self._noting = threading.Lock()
         self._expected: dict[tuple[str, str], Model] = {}
+        self._client: Future[Mapping[str, str]] = Future()  # its variables, once it has read them
         self._is_over = False
 
     def begin(self, scratch: Path) -> None:
@@ -50,6 +52,11 @@ class Prefetching:
             self._is_importing.set()
             if not self._chores.start(self._read_environment, program, is_awaited=False):
                 self._has_read.set()
+
+    def note_client(self, environ: Mapping[str, str]) -> None:
+        """The command has imported the hub's client."""
+        if not self._client.done():
+            self._client.set_result(environ)
 
     def expect(self, programs: Programs, ledger: Ledger) -> None:
         """After a restore, which may bring the record of a program's models."""
@@ -93,6 +100,8 @@ class Prefetching:
                     self._chores.start(self._fetch, model, program, environ, is_awaited=False)
 
     def _fetch(self, model: Model, program: Plan, environ: Mapping[str, str]) -> None:
+        if weights.is_missing(model, environ) and not program.command.model_cache:
+            environ = self._client.result()  # a script may set its own hub, or go offline
         if program.interpreter and weights.is_missing(model, environ):
             say(f"downloading the weights of {model.name} while the command starts")
             with self._report.span("downloading weights"):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart.engines.members import deals_ranks, number
-from warmstart.identity.fit import UNSURE, Lookup, Program
+from warmstart.identity.fit import Lookup, Program
 from warmstart.identity.programs import as_typed
 from warmstart.plan.plan import Introduction, Plan
 from warmstart.probe.variables import DEALER
@@ -30,7 +30,6 @@ class Programs:
         self.environs: dict[int, Mapping[str, str]] = {}  # as each has told its own
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: frozenset[int] = frozenset()
-        self._unsure: Mapping[str, str] = {}
         self.server = plan if plan.health else None
         self.member = plan if plan.member.has_peers else None
         self.secrets = plan.secrets
@@ -51,9 +50,6 @@ class Programs:
         if compile and message.key:
             self.timesheet.begin(id, compile, message.key)
         return replace(request, pid=message.pid, ranks=message.ranks, uncached=message.key)
-
-    def note_unsure(self, cache: str) -> None:
-        self._unsure = {**self._unsure, UNSURE + cache: "yes"}
 
     def welcome(self, id: int, changes: Mapping[str, str]) -> dict[str, object]:
         """The reply to an introduction. A launcher's ranks make their own, to tell their place."""
@@ -111,8 +107,7 @@ class Programs:
         plans = self._plans
         ids = self._at_work or plans.keys() - {0} or plans.keys()
         unknown = Program({"program": "unknown"})  # so that its folders fit no one
-        programs = [plans[id].program if id in plans else unknown for id in sorted(ids)]
-        return tuple(replace(each, factors={**each.factors, **self._unsure}) for each in programs)
+        return tuple(plans[id].program if id in plans else unknown for id in sorted(ids))
 
     def _check_group(self, message: Message) -> None:
         """By the time that one rank compiles, all of this run's have formed their group."""

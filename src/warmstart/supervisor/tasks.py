@@ -12,6 +12,7 @@ from warmstart.identity.differences import brief
 from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
+from warmstart.snapshot.layouts import is_in_a_layout
 from warmstart.store.interface import Store, StoreError
 from warmstart.supervisor import events as e
 from warmstart.supervisor.election import LIST_EVERY
@@ -117,7 +118,9 @@ class Tasks(Opening):
             proven=proven,
             redone=self.programs.timesheet.of(task.verdict.redone) if proven else {},
             is_shareable=lambda path: (
-                task.verdict.vouches and path not in self._evidence.unexplained
+                task.verdict.vouches
+                and is_in_a_layout(path)
+                and path not in self._evidence.unexplained
             ),
             secrets=self.programs.secrets,
             programs=self.programs.at_work,

@@ -5,6 +5,7 @@ one build, and no one waits for a builder.
 """
 
 import contextlib
+import os
 import time
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from msgspec.structs import replace
 from warmstart.errors import WarmstartError, cause
 from warmstart.identity.interpreter import bytecode_factors
 from warmstart.identity.key import Key
+from warmstart.identity.requirements import public_sources
 from warmstart.plan.plan import Plan
 from warmstart.plan.settings import OnCompile
+from warmstart.probe.speedups.bytecode import PUBLIC
 from warmstart.report.report import Report
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store.interface import NotExclusive, Store
@@ -46,12 +49,14 @@ class Bytecode:
             Snapshots(store, digest, settings.trusted), self.ledger, settings, report
         )
         self._publisher = Publisher(self.restorer, self._lease, settings, plan.secrets)
+        self._path = plan.interpreter.path if plan.interpreter else []
         self._began = time.time()  # two processes may each save a file, with unlike bytes
         self._examined: float | None = None
 
     def restore(self, link: Path) -> None:
         self.restorer.refresh()
         self.workspace.disk.make(f"cache/{FOLDER}")
+        link.with_name(PUBLIC).write_bytes(os.fsencode("\n".join(public_sources(self._path))))
         link.symlink_to(self.workspace.cache / FOLDER)
 
     def tend(self, *, is_last: bool = False) -> None:

@@ -25,6 +25,7 @@ from warmstart.workspace.files import Files
 UNSEALED = "unsealed"  # it has compiled since the last seal
 BUILDING = "building"  # one of its ranks has missed, so no restore may let the next one hit
 ACTIVE = "active"  # its time is when a compiler was last at work
+PRIVATE = "private"  # what it compiles holds its data, so no run may share the new files
 SOCKET = "socket"  # there once its command has started
 # Five missed heartbeats, as for a lease. It is also the longest wait for a neighbour's lock.
 STOPPED_AFTER = 10.0

@@ -47,11 +47,11 @@ def workspaces(work_dir: Path) -> list[Idle]:
     return sorted(found, key=lambda each: each.age)
 
 
-def remove(each: Idle, *, even_kept: bool, dry_run: bool = False) -> bool:
-    """One that `pull` filled, or that may hold edits under `--plain`, goes only if `even_kept`."""
+def remove(each: Idle, *, even_pulled: bool, dry_run: bool = False) -> bool:
+    """One of `--plain` never goes, since it may hold the only copy of someone's edits."""
     workspace = Workspace(Key({}, ""), Disk(each.path))
     with contextlib.suppress(FileNotFoundError, TimeoutError), workspace.exclusively(0):
-        is_kept = not even_kept and (workspace.is_plain or Ledger(workspace).read().pulled)
+        is_kept = workspace.is_plain or (not even_pulled and Ledger(workspace).read().pulled)
         if is_kept or not workspace.is_alone() or workspace.disk.has_daemon():
             return False
         if not dry_run:
@@ -66,7 +66,7 @@ def make_room(work_dir: Path) -> None:
     if os.path.isdir(work_dir) and room(work_dir) < 0:
         for each in reversed(workspaces(work_dir)):
             if room(work_dir) < 0:
-                remove(each, even_kept=False)
+                remove(each, even_pulled=False)
         if room(work_dir) < 0:
             raise WarmstartError(f"{work_dir} is full; see --work-dir")
 
@@ -74,4 +74,4 @@ def make_room(work_dir: Path) -> None:
 def bound(work_dir: Path) -> None:
     for rank, each in enumerate(workspaces(work_dir)):
         if rank > MOST_IDLE or each.age > LONGEST_IDLE:  # the first is this run's own
-            remove(each, even_kept=False)
+            remove(each, even_pulled=False)

@@ -18,7 +18,7 @@ from warmstart.probe.supervisor import WRITES
 from warmstart.snapshot.manifest import Manifest
 from warmstart.workspace import damage, record
 from warmstart.workspace.damage import SAVING, Explains
-from warmstart.workspace.directory import BUILDING, UNSEALED, Workspace
+from warmstart.workspace.directory import BUILDING, PRIVATE, UNSEALED, Workspace
 from warmstart.workspace.files import File
 from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
 from warmstart.workspace.record import Contents, Work
@@ -133,6 +133,8 @@ class Ledger:
             damage.drop(workspace, contents, explains)
             is_mixed = any(UNSEALED in each.flags for each in neighbours)
             is_mixed |= self._disk.modified(UNSEALED) is not None
+            if any({PRIVATE, UNSEALED} <= {*each.flags} for each in neighbours):
+                work = msgspec.structs.replace(work, is_shareable=lambda _: False)
             is_news = record.note_seal(contents, self._files, work, is_mixed=is_mixed)
             if contents != self.read():
                 self._write(contents, is_news=is_news)

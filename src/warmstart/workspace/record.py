@@ -186,9 +186,7 @@ def note_restore(contents: Contents, paths: set[str], manifest: Manifest, snapsh
     note_redone(contents, manifest.redone)
     contents.new_files -= paths
     contents.models |= set(manifest.models)
-    contents.checkouts = merged(
-        () if manifest.proven else contents.checkouts, manifest.checkouts
-    )
+    contents.checkouts = merged(() if manifest.proven else contents.checkouts, manifest.checkouts)
     contents.lent_checkouts = []
     contents.compiles |= set(manifest.compiles)
     contents.new_compiles -= set(manifest.compiles)

@@ -7,6 +7,7 @@ COMPILER = Compiler(
         Cache(
             "CUDA_CACHE_PATH",
             "cache/cuda",
+            layout="index|[0-9a-f/]+",
             is_hooked=False,
             stops_strict_run=False,
             needs=("gpu-driver",),

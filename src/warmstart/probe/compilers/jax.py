@@ -1,22 +1,25 @@
 """JAX and its persistent compilation cache.
 
-Its key is a hash of the whole traced program, so it needs no source digest. But it holds the path
-of the cache (JAX 0.10). So each entry also has a link, named by a key without that.
+Its key is a hash of the whole traced program, so it needs no source digest. That program holds
+the arrays that a function closes over, so each entry is encrypted with its key.
 """
 
 from __future__ import annotations
 
 import copy
 import importlib
-import os
 import sys
 from typing import Any
 
 from .. import caches, supervisor
+from ..encryption import public_name
 from ..hooks import Call, Kind, hook
 from ..records import CPU, Cache, Compiler
+from ..sources import edits_to
 
-_CACHE = Cache("JAX_COMPILATION_CACHE_DIR", "cache/jax")
+_CACHE = Cache(
+    "JAX_COMPILATION_CACHE_DIR", "cache/jax", layout=r"[0-9a-f]{64}-(?:cache|atime)|xla_gpu_.+"
+)
 _THRESHOLDS = {
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
@@ -33,24 +36,22 @@ COMPILER = Compiler(
     too_late=lambda: "jax",
     trial=lambda: importlib.import_module("jax").jit(lambda x: x + 1)(1),
 )
-# By JAX's own key, for the entries that were not here when they were first asked for.
-portable_keys: dict[str, str] = {}
 
 
 @hook(
-    Kind.REPAIR,
+    Kind.KEY,
     "jax._src.compilation_cache",
     "get_cache_key(module, devices, compile_options, backend, ignore_callbacks,"
     " ignore_custom_partitioning) -> str",
 )
-def _note_portable_key(call: Call, compile_options: Any) -> Any:
-    key = call()
-    if caches.has_workspace() and not os.path.exists(f"{caches.folder(_CACHE)}/{key}-cache"):
-        options = copy.deepcopy(compile_options)
-        debug = options.executable_build_options.debug_options
-        debug.xla_gpu_per_fusion_autotune_cache_dir = debug.xla_gpu_kernel_cache_file = ""
-        portable_keys[key] = call(compile_options=options)
-    return key
+def _portable_key(call: Call, compile_options: Any) -> Any:
+    """JAX's own (0.10) holds the path of the cache, and knows jaxlib only by its version."""
+    if not caches.has_workspace():
+        return call()
+    options = copy.deepcopy(compile_options)
+    debug = options.executable_build_options.debug_options
+    debug.xla_gpu_per_fusion_autotune_cache_dir = debug.xla_gpu_kernel_cache_file = ""
+    return call(compile_options=options) + edits_to("jaxlib")
 
 
 @hook(
@@ -61,12 +62,8 @@ def _note_portable_key(call: Call, compile_options: Any) -> Any:
     ) -> tuple""",
 )
 def _look_up(call: Call, cache_key: str) -> Any:
-    folder, portable = caches.folder(_CACHE), portable_keys.get(cache_key, cache_key)
-
-    def find() -> Any:
-        return call(cache_key=portable) if os.path.exists(f"{folder}/{portable}-cache") else call()
-
-    return supervisor.look_up(find, lambda found: found[0] is not None, f"{folder}/{portable}")
+    at = f"{caches.folder(_CACHE)}/{public_name(cache_key)}"
+    return supervisor.look_up(call, lambda found: found[0] is not None, at)
 
 
 @hook(

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import caches, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import COMMAND, NVCC, Cache, Compiler
+from ..records import BUILT, COMMAND, NVCC, Cache, Compiler
 from . import deep_gemm
 
 # Tuning results and code that it has not keyed by all that made them.
@@ -19,7 +19,12 @@ _JIT = Cache("SGLANG_JIT_CACHE_DIR", "cache/sglang-jit")
 COMPILER = Compiler(
     caches=(
         Cache(
-            "SGLANG_CACHE_DIR", "cache/sglang", is_hooked=False, needs=_OF_THE_MODEL, is_mixed=True
+            "SGLANG_CACHE_DIR",
+            "cache/sglang",
+            layout=rf"{BUILT}|[^/]*(?:compile|autotune|flashinfer|inductor|gemm)[^/]*/.+",
+            is_hooked=False,
+            needs=_OF_THE_MODEL,
+            is_mixed=True,
         ),
         Cache(
             "SGLANG_CUTE_AOT_CACHE_DIR", "cache/sglang-cute", is_hooked=False, needs=_OF_THE_MODEL

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any
 
 from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import CPU, NVCC, Cache, Compiler
+from ..sources import edits_to
 
 _CACHE = Cache("TILELANG_CACHE_DIR", "cache/tilelang")
 COMPILER = Compiler(
@@ -18,6 +20,21 @@ COMPILER = Compiler(
     libraries=("/libtilelang",),
     too_late=lambda: "tilelang",
 )
+
+
+@hook(
+    Kind.KEY,
+    "tilelang.cache.kernel_cache",
+    """KernelCache._generate_key(
+        self, func, out_idx, execution_backend, args, target, target_host, pass_configs,
+        compile_flags, toolchain,
+    ) -> str""",
+)
+def _add_edits(call: Call) -> Any:
+    """It knows its own passes and headers only by its version."""
+    if edits := edits_to("tilelang") if caches.has_workspace() else "":
+        return hashlib.sha256((call() + edits).encode()).hexdigest()
+    return call()
 
 
 @hook(

@@ -8,6 +8,7 @@ names a commit, every function that would read a reference is given that instead
 from __future__ import annotations
 
 import functools
+import json
 import os
 import re
 import sys
@@ -16,7 +17,9 @@ from typing import Any, NamedTuple
 
 from .. import supervisor
 from ..hooks import Call, Kind, declared, hook
+from ..imports import after_import
 
+_CONSTANTS = "huggingface_hub.constants"
 _WHICH = "repo_id, repo_type, revision, cache_dir"
 _OPTIONS = f"""{_WHICH}, local_dir, library_name, library_version, user_agent, etag_timeout,
     force_download, token, local_files_only, headers, endpoint, tqdm_class, dry_run, proxies,
@@ -30,14 +33,19 @@ class _Request(NamedTuple):
     what: str
     revision: str
     folder: str
+    endpoint: str
 
     @classmethod
-    def of(cls, repo_id: Any, repo_type: Any, revision: Any, cache_dir: Any) -> _Request | None:
+    def of(
+        cls, call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir: Any
+    ) -> _Request | None:
         if repo_type not in (None, "model"):
             return None
-        cache = cache_dir or sys.modules["huggingface_hub.constants"].HF_HUB_CACHE
-        folder = os.path.abspath(os.path.expanduser(cache))
-        return cls(supervisor.scratch(), str(repo_id), str(revision or "main"), folder)
+        constants, given = sys.modules[_CONSTANTS], call.arguments
+        folder = os.path.abspath(os.path.expanduser(cache_dir or constants.HF_HUB_CACHE))
+        endpoint = given.get("endpoint") or getattr(given.get("self"), "endpoint", None)
+        what, revision = str(repo_id), str(revision or "main")
+        return cls(supervisor.scratch(), what, revision, folder, endpoint or constants.ENDPOINT)
 
     def send(self, call: Call) -> Any:
         return call(revision=commit) if (commit := _commit_for(self)) else call()
@@ -68,7 +76,7 @@ def _tell_use(request: _Request, commit: str, kind: str, *files: str) -> None:
 def _download_file(
     call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir: Any, local_dir: Any
 ) -> Any:
-    if local_dir or not (request := _Request.of(repo_id, repo_type, revision, cache_dir)):
+    if local_dir or not (request := _Request.of(call, repo_id, repo_type, revision, cache_dir)):
         return call()
     request.note(path := request.send(call))
     return path
@@ -81,7 +89,7 @@ def _download_file(
 )
 def _look_in_cache(call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir: Any) -> Any:
     """vLLM also asks this of a local folder that lacks the file."""
-    request = _Request.of(repo_id, repo_type, revision, cache_dir)
+    request = _Request.of(call, repo_id, repo_type, revision, cache_dir)
     if not request or os.path.isdir(request.what):
         return call()
     request.note(path := request.send(call))
@@ -99,7 +107,7 @@ def _download_folder(
     """With `local_files_only` it only looks for the folder, as transformers does for any tokenizer.
     Otherwise the client insists on each file that matches, even offline.
     """
-    if local_dir or not (request := _Request.of(repo_id, repo_type, revision, cache_dir)):
+    if local_dir or not (request := _Request.of(call, repo_id, repo_type, revision, cache_dir)):
         return call()
     folder, files = request.send(call), []
     if isinstance(folder, str) and not call.argument("local_files_only"):
@@ -122,7 +130,7 @@ def _download_folder(
 def _list_files(
     call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir: Any, local_dir: Any
 ) -> Any:
-    if local_dir or not (request := _Request.of(repo_id, repo_type, revision, cache_dir)):
+    if local_dir or not (request := _Request.of(call, repo_id, repo_type, revision, cache_dir)):
         return call()
     files = request.send(call)
     _tell_use(request, "", "list")
@@ -132,7 +140,7 @@ def _list_files(
 @hook(Kind.REPAIR, "huggingface_hub.hf_api", f"HfApi.{_RESOLVE}", since="1.33")
 @hook(Kind.REPAIR, "huggingface_hub.hf_api", _RESOLVE, since="1.33")
 def _resolve(call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir: Any) -> Any:
-    if not (request := _Request.of(repo_id, repo_type, revision, cache_dir)):
+    if not (request := _Request.of(call, repo_id, repo_type, revision, cache_dir)):
         return call()
     found = request.send(call)
     if _commit_for(request):  # it must still read as the branch, for which other models are asked
@@ -140,6 +148,14 @@ def _resolve(call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir:
         vars(found).update(vars(by_commit), initial=getattr(revision, "initial", revision))
     _tell_use(request, found.resolved, "commit")
     return found
+
+
+def _tell_variables(_: object) -> None:
+    """The client reads them once, here. Until then a script may yet name another hub."""
+    supervisor.tell("hub", value=json.dumps(dict(os.environ)))
+
+
+after_import(_CONSTANTS, _tell_variables)
 
 
 def rebind() -> None:

@@ -1,10 +1,25 @@
-"""The source digest: a hash of the program's own code and constants that a compile can read.
+"""The source digest: a hash of all that a compile reads and the compiler's own key leaves out.
 
-The compilers' keys leave some of that out, and a shared cache would carry the stale code to every
-host. So their hooks add this digest to the key.
+A shared cache would carry stale code to every host, so the compilers' hooks add this to the key.
+A `Walk` hashes the objects that a compile can reach. A `Watch` then sees to it that the compile
+read nothing else. If either is in doubt, the code is not cached.
 """
 
+from .installed import edits_to
 from .ownership import is_a, is_framework, is_own, namespace, own_code
-from .walk import Walk
+from .patches import Patches
+from .walk import Translated, Walk
+from .watch import Watch
 
-__all__ = ["Walk", "is_a", "is_framework", "is_own", "namespace", "own_code"]
+__all__ = [
+    "Patches",
+    "Translated",
+    "Walk",
+    "Watch",
+    "edits_to",
+    "is_a",
+    "is_framework",
+    "is_own",
+    "namespace",
+    "own_code",
+]

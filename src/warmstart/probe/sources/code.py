@@ -5,15 +5,13 @@ from __future__ import annotations
 import dis
 import functools
 import hashlib
-import sys
-from importlib.machinery import ModuleSpec
 from types import CodeType
 from typing import Any, NamedTuple
 
-from .ownership import namespace
-
-_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_OF_A_CLOSURE = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_STEPS_IN = ("LOAD_ATTR", "LOAD_METHOD")
+_ATTRIBUTES = (*_STEPS_IN, "LOAD_SUPER_ATTR", "IMPORT_FROM")
 
 
 class Import(NamedTuple):
@@ -29,13 +27,22 @@ class Summary(NamedTuple):
     names: list[str]  # attributes, and strings, which may name one
     imports: list[Import]
     assigned: list[str]  # variables of its closure
+    paths: list[list[str]]  # each use of a global or of the closure, such as `np`, `linalg`, `norm`
+    parts: list[CodeType]
 
 
 @functools.cache
 def summarise(code: CodeType) -> Summary:
-    found = Summary("", [], [], [], [])
+    found = Summary("", [], [], [], [], [], [code])
     steps: list[Any] = []
+    path: list[str] = []
     for step in dis.get_instructions(code):
+        if step.opname in (*_GLOBALS, *_OF_A_CLOSURE):
+            found.paths.append(path := [step.argval])
+        elif step.opname in _STEPS_IN:
+            path.append(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            path = []
         value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
         if isinstance(value, CodeType):
             inner = summarise(value)
@@ -59,18 +66,3 @@ def summarise(code: CodeType) -> Summary:
     shape = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_flags
     described = ascii([steps, shape, getattr(code, "co_exceptiontable", b"")])
     return found._replace(digest=hashlib.sha256(described.encode()).hexdigest())
-
-
-def find_module(name: str) -> ModuleSpec | None:
-    """As an import would, but without running the module or the packages above it."""
-    parent = name.rpartition(".")[0]
-    path = None
-    if parent:
-        above = namespace(sys.modules.get(parent)).get("__spec__") or find_module(parent)
-        if not (path := above.submodule_search_locations if above else None):
-            return None
-    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-    try:
-        return next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
-    except (ImportError, KeyError):  # a namespace package looks for its parent among the imported
-        return None

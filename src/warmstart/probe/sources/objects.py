@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import copyreg
+import enum
+import functools
 import gc
+import hashlib
 import marshal
 import threading
 import weakref
@@ -16,10 +19,11 @@ from typing import Any
 from .ownership import is_a, is_framework, is_python, namespace
 
 ATOMS = (type(None), bool, int, float, complex, str, type(...), range)
-# An array above this is data: no compiler here writes one so large into its code.
+# To hash a larger array at each lookup would cost more than most compiles.
 LARGEST_CONSTANT = 64_000_000
 # A container of more, such as a vocabulary, is tried as plain data, which is 30 times as fast.
 _MANY = 1000
+_DEEPEST_DATA = 3
 _PICKLING = {"__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__", "__getattr__"}
 
 # Python's own holders of values, which it cannot pickle.
@@ -27,6 +31,7 @@ _READERS: dict[type, Callable[[Any], object]] = {
     **dict.fromkeys(
         (MappingProxyType, type({}.keys()), type({}.values()), type({}.items())), gc.get_referents
     ),
+    functools.cached_property: lambda descriptor: descriptor.func,
     weakref.ref: weakref.ref.__call__,
     contextvars.ContextVar: lambda variable: (variable.get(None), gc.get_referents(variable)),
     threading.local: lambda local: threading.local.__getattribute__(local, "__dict__"),
@@ -34,7 +39,31 @@ _READERS: dict[type, Callable[[Any], object]] = {
 
 
 class Opaque(Exception):
-    """A native object that will not say what it holds."""
+    """An object whose content cannot be told. The message says which."""
+
+
+def check_size(size: int) -> None:
+    if size > LARGEST_CONSTANT:
+        raise Opaque("an array of over 64 MB")
+
+
+def is_data(value: Any, depth: int = 0) -> bool:
+    """As opposed to code, and to the objects in which a framework keeps its own state."""
+    if is_a(value, tuple, list, set, frozenset, dict):
+        inner = [*value.items()] if is_a(value, dict) else [*value]
+        return depth < _DEEPEST_DATA and all(is_data(each, depth + 1) for each in inner)
+    return is_a(value, *ATOMS, bytes, enum.Enum) or hasattr(type(value), "__array__")
+
+
+def _memoized(function: Any) -> object:
+    """What it has remembered may have come from anywhere."""
+    state, held = namespace(function), list[object]()
+    for each in gc.get_referents(function):
+        if type(each) is dict and each is not state:
+            held += [item for item in each.items() if type(item[1]).__name__ != "_lru_list_elem"]
+        elif each is not state:
+            held.append(each)
+    return tuple(held)
 
 
 def items(container: list[object] | dict[object, object]) -> object:
@@ -46,6 +75,8 @@ def items(container: list[object] | dict[object, object]) -> object:
 
 def content(value: Any) -> object:
     kind, state = type(value), namespace(value)
+    if kind is functools._lru_cache_wrapper:
+        return _memoized(value)
     for holder, read in _READERS.items():
         if is_a(value, holder):
             return read(value)
@@ -53,8 +84,8 @@ def content(value: Any) -> object:
         # Objects would be addresses, and NumPy's times would lack their unit.
         is_time = kind.__name__ in ("datetime64", "timedelta64")
         if "O" not in (array := memoryview(value)).format and not is_time:
-            is_data = array.nbytes > LARGEST_CONSTANT
-            return array.format, array.shape, None if is_data else array.tobytes()
+            check_size(array.nbytes)
+            return array.format, array.shape, hashlib.sha256(array.tobytes()).hexdigest()
     own = [base for base in kind.__mro__ if not is_framework(base.__module__)]
     if state and any(_PICKLING & vars(base).keys() for base in own):
         bases = [base for base in (dict, int, float, str) if is_a(value, base)]
@@ -66,7 +97,7 @@ def content(value: Any) -> object:
     except Exception:
         if "__wrapped__" in state or is_python(kind.__module__):  # a lock, a file
             return state.get("__wrapped__")
-        raise Opaque from None
+        raise Opaque(f"a {kind.__name__}, whose content is hidden") from None
     if isinstance(reduced, str):
         return reduced, state.get("__wrapped__")
     return (*reduced[:3], *(list(each or ()) for each in reduced[3:5]))

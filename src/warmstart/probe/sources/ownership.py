@@ -47,7 +47,7 @@ def is_python(module: object) -> bool:
 
 def is_framework(module: object) -> bool:
     """Takes a module's name. Python's own count too."""
-    return is_python(module) or str(module).partition(".")[0] in _FRAMEWORKS
+    return str(module).partition(".")[0] in _FRAMEWORKS or is_python(module)
 
 
 def is_own(value: Any, depth: int = 0) -> bool:
@@ -57,6 +57,8 @@ def is_own(value: Any, depth: int = 0) -> bool:
     if is_a(value, FunctionType):
         if not is_framework(value.__globals__.get("__name__")):  # what PyTorch generates has none
             return True
+        if not value.__closure__:
+            return False
         inner = [content for _, content in closure(value) if callable(content)]
     elif is_a(value, type):
         if not is_framework(value.__module__) and value.__module__ in sys.modules:

@@ -14,31 +14,38 @@ import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..replicas import is_per_replica
+from ..secrets import may_be_secret
 from . import objects
-from .code import Import, find_module, summarise
-from .ownership import closure, is_a, is_framework, is_importable, is_own, namespace
+from .code import Import, Summary, summarise
+from .installed import native_digest
+from .ownership import closure, is_a, is_framework, is_importable, is_own, is_python, namespace
 
 _RECORDS = (object, SimpleNamespace, argparse.Namespace, argparse.Namespace.__base__)
 # Code that uses one of these may reach an attribute that it does not name.
 _REFLECTIVE = {"getattr", "vars", "globals", "eval", "exec", "__dict__", "attrgetter", "asdict"}
 _IMPORTERS = {"import_module", "__import__", "modules"}
 _ARGUMENTS = {"argv", "orig_argv", "parse_args", "parse_known_args"}
-# And with one of these, what no walk can foresee.
-_UNFORESEEN = {"import_module", "__import__", "open", "read_text", "read_bytes"}
+# Questions to the host of which Python tells no `Watch`.
+_UNWATCHED = {
+    *("exists", "isfile", "isdir", "is_file", "is_dir", "stat", "getsize", "getmtime", "readlink"),
+    *("getcwd", "cwd", "cpu_count", "sched_getaffinity", "get_num_threads", "gethostname", "uname"),
+    *("today", "now", "localtime"),
+}
 _ANY_NAME, _ANY_VARIABLE = "*", "$"
 _ABOUT = {"__doc__", "__module__", "__firstlineno__", "__annotations__", "__slotnames__"}
 # Far more than any operator or kernel reaches, and a few seconds' work.
 _MOST_OBJECTS = 200_000
-# Of modules that a function would import as it runs. Each takes up to 0.1 s to read.
-_MOST_UNLOADED = 32
 
-# A module that was once read as code always is: only a process that compiles would import it.
-_unloaded: set[str] = set()
+
+class Translated(NamedTuple):
+    """A function that a compiler reads and Python never runs, as a kernel's is."""
+
+    function: Any
 
 
 class Walk:
@@ -49,54 +56,82 @@ class Walk:
         self._hash = hashlib.sha256()
         self._queue: collections.deque[Callable[[], object]] = collections.deque()
         self._seen: dict[int, tuple[int, object]] = {}  # holding each keeps its id its own
+        self._translated: dict[int, Translated] = {}
         self._names: set[str] = set()
-        self._waiting: dict[str, list[object]] = {}
-        self._read: set[str] = set()
+        self._waiting: dict[str, list[Callable[[], object]]] = {}
         self._frameworks: dict[int, Mapping[str, Any]] = {}
-        self._has_own_code = False
-        self.is_sure = True  # once it is done: that the code can read nothing else
+        self._has_content = False
+        # These three are known once it is done.
+        self.doubt = ""  # what the code can read that the digest leaves out
+        self.runnable: set[CodeType] = set()  # the program's code that the compile may run
+        self.variables: set[str] = set()  # those whose values, or absence, it covers
 
     def add(self, value: object) -> None:
         self._queue.append(lambda: value)
 
+    def require(self, value: object) -> None:
+        """Add it, so that it counts even if no code of the program's is reached."""
+        self._has_content = True
+        self.add(value)
+
     def when(self, name: str, value: object) -> None:
         """Add it if any code on the way uses that name."""
-        if name in self._names:
-            self.add(value)
-        else:
-            self._waiting.setdefault(name, []).append(value)
+        self._later(name, lambda: value)
 
     def use(self, *names: str) -> None:
         for name in names:
             if name in self._names:
                 continue
             self._names.add(name)
-            for value in self._waiting.pop(name, ()):
-                self.add(value)
-            if name.isidentifier() and name in os.environ and not is_per_replica(name):
-                self.when(_ANY_VARIABLE, (name, os.environ[name]))
+            self._queue += self._waiting.pop(name, ())
+            if name.isidentifier():
+                self._cover_variable(name)
             for members in list(self._frameworks.values()):
-                self._find_patch(members, name)
+                self._take_member(members, name)
 
-    def look_for_patches(self, members: Mapping[str, Any]) -> None:
+    def look_into(self, members: Mapping[str, Any]) -> None:
         """Among those of a framework's module or class, the program may have put its own."""
         if id(members) not in self._frameworks:
             self._frameworks[id(members)] = members
             for name in sorted(self._names & members.keys()):
-                self._find_patch(members, name)
-
-    def _find_patch(self, members: Mapping[str, Any], name: str) -> None:
-        if is_a(value := members.get(name), ModuleType):
-            if is_framework(namespace(value).get("__name__")):
-                self.look_for_patches(namespace(value))
-        elif is_own(value):
-            self.add((name, value))
+                self._take_member(members, name)
 
     def digest(self, *, always: bool = False) -> str:
-        """Empty if none of the program's own code was reached: the compiler's key is then whole."""
+        """Empty if nothing of the program's was reached: the compiler's key is then whole."""
         while self._queue:
             self._hash.update(self._describe(self._queue.popleft()()).encode() + b"\n")
-        return self._hash.hexdigest()[:32] if always or self._has_own_code else ""
+        if _ANY_VARIABLE not in self._names:
+            self.variables.clear()
+        return self._hash.hexdigest()[:32] if always or self._has_content else ""
+
+    def note_read(self, owner: object, name: str, value: object) -> None:
+        """For a subclass: the digest takes that value from that attribute, or from the content."""
+
+    def own_module(self, name: str) -> object:
+        """What counts of a module of the program's that a function imports as it runs."""
+        return sys.modules.get(name)
+
+    def _later(self, name: str, produce: Callable[[], object]) -> None:
+        if name in self._names:
+            self._queue.append(produce)
+        else:
+            self._waiting.setdefault(name, []).append(produce)
+
+    def _cover_variable(self, name: str) -> None:
+        """Not an address, which each replica has of its own, nor a secret, which a hash betrays."""
+        value = os.environ.get(name)
+        if value is None or not (is_per_replica(name) or may_be_secret(name, value)):
+            self.variables.add(name)
+            if value is not None:
+                self.when(_ANY_VARIABLE, (name, value))
+
+    def _take_member(self, members: Mapping[str, Any], name: str) -> None:
+        if is_a(value := members.get(name), ModuleType):
+            if is_framework(namespace(value).get("__name__")):
+                self.look_into(namespace(value))
+        elif is_own(value) or _is_constant(members, name):
+            self.note_read(members, name, value)
+            self.require((name, value))
 
     def _describe(self, value: Any) -> str:
         """A value in full, or the number of an object, whose own turn comes later."""
@@ -111,22 +146,36 @@ class Walk:
             return f"({','.join(map(self._describe, value))})"
         if kind in (set, frozenset):
             return f"{{{self._describe(tuple(sorted(value, key=objects.order)))}}}"
+        if kind is Translated:
+            value = self._translated.setdefault(id(value.function), value)
         if id(value) not in self._seen:
             if len(self._seen) >= _MOST_OBJECTS:
-                self.is_sure = False
+                self.doubt = "more than 200,000 objects"
                 return kind.__name__
             self._seen[id(value)] = len(self._seen), value
             self._queue.append(lambda: self._open(value))
         return f"#{self._seen[id(value)][0]}"
 
     def _open(self, value: Any) -> object:
+        try:
+            return self._parts_of(value)
+        except objects.Opaque as what:
+            self.doubt = str(what)
+            return type(value)
+
+    def _parts_of(self, value: Any) -> object:
         kind = type(value)
         if kind in (list, dict):
-            return kind.__name__, objects.items(value)
-        if kind is FunctionType:
-            return self._function(value)
+            self.note_read(value, "", items := objects.items(value))
+            return kind.__name__, items
+        if kind is Translated:
+            if type(value.function) is not FunctionType:
+                return value.function
+            return self._function(value.function, is_run=False)
         if (parts := self._expand(value)) is not None:
             return parts
+        if kind is FunctionType:
+            return self._function(value, is_run=True)
         if issubclass(kind, ModuleType):
             return self._module(value)
         if issubclass(kind, type):
@@ -136,10 +185,10 @@ class Walk:
         if kind in (staticmethod, classmethod):
             return value.__func__
         if kind is property:
-            return value.fget
+            return value.fget, value.fset, value.fdel
         return kind, self._instance(value)
 
-    def _function(self, function: FunctionType) -> object:
+    def _function(self, function: FunctionType, *, is_run: bool) -> object:
         name, scope = function.__qualname__, function.__globals__
         self.use(function.__name__)
         if is_framework(scope.get("__name__", "")):
@@ -147,88 +196,112 @@ class Walk:
                 return function.__module__, name
             state = [*summarise(function.__code__).assigned, "dispatch_cache"]
             return name, tuple(each for each in closure(function) if each[0] not in state)
+        self._has_content = True
         summary = summarise(function.__code__)
-        read = [(each, scope[each]) for each in summary.globals if each in scope]
-        read += closure(function)
+        used = {*summary.globals, *summary.names}
+        read = [(each, scope[each]) for each in dict.fromkeys(summary.globals) if each in scope]
         if "globals" in summary.globals:
             read += sorted(each for each in scope.items() if not each[0].startswith("__"))
-        if _REFLECTIVE & {*summary.globals, *summary.names}:
-            self.use(_ANY_NAME)
-            for _, value in read:
-                self._use_all(value, set(summary.names))
-        self._attributes(function, vars(function))
-        defaults = function.__defaults__, function.__kwdefaults__
-        return name, self._code(function.__code__, scope.get("__package__")), (*read,), defaults
-
-    def _use_all(self, module: object, named: set[str]) -> None:
-        """Of a module, and of those within it that are named."""
-        members = namespace(module) if is_a(module, ModuleType) else {}
-        if not is_framework(members.get("__name__")):
-            self.use(*sorted(each for each in members if not each.startswith("__")))
-            for name in sorted(named & members.keys()):
-                self._use_all(members[name], named - {name})
-
-    def _code(self, code: CodeType, package: str | None) -> object:
-        self._has_own_code = True
-        summary = summarise(code)
+        for each in read:
+            self.note_read(scope, *each)
+        for each in closure(function):
+            self.note_read(function, *each)
+            read.append(each)
         self.use(*summary.names)
-        used = {*summary.names, *summary.globals}
-        imports = list(summary.imports)
+        values = [found for each in read for found in self._as_used(*each, summary, is_run=is_run)]
+        if used & _REFLECTIVE:
+            self.use(_ANY_NAME)
+            for _, value in values:
+                self._use_all(value)
+        if is_run:
+            self._note_runnable(summary, used)
+        self._attributes(function, vars(function))
+        imports = [*summary.imports]
         if used & _IMPORTERS:
-            imports += [Import(name, ()) for name in summary.names if name[:1].isalpha()]
+            imports += [Import(each, ()) for each in summary.names if each[:1].isalpha()]
+        imported = tuple(self._import(each, scope.get("__package__")) for each in imports)
+        defaults = function.__defaults__, function.__kwdefaults__
+        return name, summary.digest, imported, (*values,), defaults
+
+    def _note_runnable(self, summary: Summary, used: set[str]) -> None:
+        self.runnable.update(summary.parts)
         if used & {"environ", "getenv"}:
             self.use(_ANY_VARIABLE)
         if used & _ARGUMENTS:
             self.add(tuple(sys.argv[1:]))
-        if used & _UNFORESEEN and code.co_name not in ("__getattr__", "<module>"):
-            self.is_sure = False
-        return summary.digest, tuple(self._import(each, package) for each in imports)
+        if questions := sorted(used & _UNWATCHED):
+            self.doubt = f"what `{questions[0]}` says on this host"
+
+    def _as_used(
+        self, name: str, value: object, summary: Summary, *, is_run: bool
+    ) -> Iterator[tuple[str, object]]:
+        """Of a module, only what the code takes from it: `numba.config.THREADS` and no more."""
+        paths = [path for path in summary.paths if path[0] == name and is_a(value, ModuleType)]
+        for path in dict.fromkeys(map(tuple, paths or [[name]])):
+            yield ".".join(path), self._follow(value, path[1:], is_run=is_run)
+
+    def _follow(self, value: Any, names: tuple[str, ...], *, is_run: bool) -> object:
+        for name in names:
+            if not is_a(value, ModuleType):
+                break
+            members = namespace(module := value)
+            of_framework = is_framework(members.get("__name__"))
+            if name in members and not hasattr(type(module), name):
+                value = members[name]
+            elif is_run and not of_framework:
+                break  # its `__getattr__` is then among the code that is watched
+            else:  # the compiler is about to ask the same
+                try:
+                    value = getattr(module, name)
+                except Exception:
+                    return None
+            if of_framework:
+                value = self._of_framework(value)
+            self.note_read(members, name, value)
+        return value
+
+    def _of_framework(self, value: Any) -> object:
+        """The objects in which it keeps its state, such as `sys.stdout`, count by their names."""
+        is_code = is_a(value, FunctionType, type, ModuleType)
+        if is_code or objects.is_data(value) or not is_framework(type(value).__module__):
+            return value
+        if is_own(value) or self._expand(value) is not None:
+            return value
+        return type(value).__name__, str(getattr(value, "__name__", "")) if callable(value) else ""
+
+    def _use_all(self, module: object) -> None:
+        members = namespace(module) if is_a(module, ModuleType) else {}
+        if not is_framework(members.get("__name__")):
+            self.use(*sorted(each for each in members if not each.startswith("__")))
 
     def _import(self, statement: Import, package: str | None) -> object:
-        """An import within a function. It is not run here, since the program may never run it."""
+        """An import within a function. If that has to load a module of the program's, the watch
+        sees it. A part of a framework that is in use is loaded here, so that all starts agree.
+        """
         try:
             name = importlib.util.resolve_name(statement.name, package)
         except ImportError:
             return None
-        if is_framework(name):
-            return name
         above = [name[:at] for at, letter in enumerate(name) if letter == "."]
-        below = [f"{name}.{member}" for member in statement.members]
-        return tuple(self._module_named(each) for each in (*above, name, *below))
-
-    def _module_named(self, name: str) -> object:
-        if name in sys.modules and name not in _unloaded:
-            return sys.modules[name]
-        return self._unloaded_module(name)
-
-    def _unloaded_module(self, name: str) -> object:
-        if name in self._read or len(self._read) >= _MOST_UNLOADED:
-            self.is_sure &= name in self._read
+        names = [*above, name, *(f"{name}.{member}" for member in statement.members)]
+        if not is_framework(name):
+            return tuple(map(self.own_module, names))
+        if is_python(name) or names[0] not in sys.modules:
             return name
-        if not (spec := find_module(name)):
-            return None
-        _unloaded.add(name)
-        self._read.add(name)
-
-        def read() -> object:
-            with contextlib.suppress(AttributeError, ImportError, SyntaxError):
-                code = spec.loader.get_code(name)  # type: ignore[union-attr]
-                return code and self._code(code, spec.parent)
-            return None
-
-        self._queue.append(read)
+        with contextlib.suppress(Exception):
+            module = importlib.import_module(name)
+            found = [self._follow(module, (each,), is_run=True) for each in statement.members]
+            return name, (*found,) if found else module
         return name
 
     def _module(self, module: ModuleType) -> object:
+        """The code has the module itself in hand, and so may take whatever it names."""
         members = namespace(module)
         if is_framework(name := members.get("__name__", "")):
-            self.look_for_patches(members)
-        elif name in _unloaded or type(module).__module__ == "importlib.util":  # which is lazy
-            self._unloaded_module(name)
-        else:
-            loaded = {n: v for n, v in [*members.items()] if f"{name}.{n}" not in _unloaded}
-            self._attributes(module, loaded)
-            self.add(loaded.get("__getattr__"))
+            self.look_into(members)
+        elif type(module).__module__ != "importlib.util":  # which is yet to be loaded
+            self._attributes(module, members)
+            self.add((type(module), members.get("__getattr__")))
         return name
 
     def _class(self, cls: type) -> object:
@@ -238,31 +311,42 @@ class Walk:
             code = (FunctionType, staticmethod, classmethod)
             made = [] if is_importable(cls) else [v for v in members.values() if type(v) in code]
             return cls.__module__, cls.__name__ if not made else "", (*made,)
-        self._has_own_code = True
+        self._has_content = True
         # Python calls special methods, and a framework may call any method of its own subclass.
         is_plain = _is_record(cls)
-        called = {n: v for n, v in members.items() if n.startswith("__") or not is_plain}
+        called = {n: v for n, v in members.items() if _is_implicit(n, v) or not is_plain}
         self._attributes(cls, members)
         return cls.__qualname__, cls.__bases__, tuple(sorted(called.items()))
 
     def _instance(self, value: Any) -> object:
         if value is os.environ:  # `use` takes the variables that are named
             return None
+        if _is_shared_generator(value):
+            return None
+        if native := native_digest(value):
+            return native
         if (state := namespace(value)) and _is_record(type(value)):
             self._attributes(value, state)
             return None
-        try:
-            return objects.content(value)
-        except objects.Opaque:
-            self.is_sure = False
-            return None
+        content = objects.content(value)
+        if objects.is_data(value):
+            self.note_read(value, "", content)
+        return content
 
     def _attributes(self, owner: object, attributes: Mapping[str, object]) -> None:
-        number = self._seen[id(owner)][0]
+        number = self._seen[id(owner)][0] if id(owner) in self._seen else -1
         items = [*attributes.items()]  # at once, since another thread may be adding to them
         named = sorted((name, value) for name, value in items if type(name) is str)
+
+        def take(name: str, value: object) -> Callable[[], object]:
+            def produce() -> object:
+                self.note_read(owner, name, value)
+                return number, name, value
+
+            return produce
+
         for name, value in named:
-            self.when(name, (number, name, value))
+            self._later(name, take(name, value))
         if not is_a(owner, ModuleType):
             self.when(_ANY_NAME, (number, tuple(each for each in named if each[0] not in _ABOUT)))
 
@@ -270,3 +354,21 @@ class Walk:
 def _is_record(cls: type) -> bool:
     """Whether only the program's own code knows what is in its instances."""
     return all(base in _RECORDS or not is_framework(base.__module__) for base in cls.__mro__)
+
+
+def _is_implicit(name: str, member: object) -> bool:
+    """Whether code can run it without reading its name."""
+    return name.startswith("__") or (type(member) is property and member.fset is not None)
+
+
+def _is_shared_generator(value: object) -> bool:
+    """`numpy.random.rand` is a method of one, whose state is new in every process."""
+    homes = {"random": "_inst", "numpy.random.mtrand": "_rand"}
+    return any(value is namespace(sys.modules.get(m)).get(name) for m, name in homes.items())
+
+
+def _is_constant(members: Mapping[str, Any], name: str) -> bool:
+    """Of a framework. Python's own modules hold the process's state, such as `sys.path`."""
+    if name not in members or name.startswith("__") or is_python(members.get("__name__")):
+        return False
+    return objects.is_data(members[name])

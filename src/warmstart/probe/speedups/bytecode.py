@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
+# Beside the folder: the paths of the installed files whose bytecode may be shared, one on a line.
+PUBLIC = "bytecode.public"
 # Source that takes about 50 ms to compile. With less missing, the store is never asked.
 _WORTH_ASKING = 256_000
 # Past this it compiles for itself, until the folder is there.
@@ -30,6 +32,7 @@ _magic = int.from_bytes(MAGIC_NUMBER, "little")
 _library = os.path.dirname(os.__file__) + os.sep
 _get_code, _compile = SourceFileLoader.get_code, SourceFileLoader.source_to_code
 _missing = 0
+_public: set[str] = set()
 
 
 def read_variables() -> None:
@@ -72,8 +75,22 @@ class _Loader(SourceFileLoader):
         if kept := _load(digest.hex()):
             raise _Found(kept)
         code = super().source_to_code(source, path, *more)
-        _save(digest.hex(), code)
+        if _is_public(path):
+            _save(digest.hex(), code)
         return code
+
+
+def _is_public(path: str) -> bool:
+    """Any other package may be a private one, and its bytecode is as telling as its source."""
+    if "-packages/" not in path:
+        return not path.endswith("customize.py")  # what a site has added to Python's own library
+    try:
+        if not _public:
+            with open(f"{os.path.dirname(_link)}/{PUBLIC}", "rb") as file:
+                _public.update(os.fsdecode(file.read()).split("\n"))
+    except OSError:
+        return False
+    return path in _public
 
 
 def _has_folder() -> bool:

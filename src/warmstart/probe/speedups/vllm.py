@@ -39,6 +39,8 @@ _PROGRAM = f"exec(__import__('{__package__}.standby_main', fromlist=['wait']).wa
 _HIGH_DESCRIPTOR = 512
 # What a child inherits, as /proc names it.
 _INHERITED = ("Umask", "Uid", "Gid", "Groups", "Cap", "Cpus_allowed", "Mems_allowed")
+# No later start has the same: a replica's devices, and the folder that several API servers share.
+_OF_THIS_START = "_VISIBLE_DEVICES", "PROMETHEUS_MULTIPROC_DIR"
 _LIMITS = {value for name, value in vars(resource).items() if name.startswith("RLIMIT_")}
 
 
@@ -176,8 +178,7 @@ def _take_note(file: str, module: str, executable: str) -> None:
     """A value is noted as what surrounds the old one, so that it suits another host's too."""
     now = _environment()
     changed = {k: v for k, v in now.items() if _began_with.get(k) != v}
-    # A standby must never import with another replica's devices.
-    if any(may_be_secret(k, v) or k.endswith("_VISIBLE_DEVICES") for k, v in changed.items()):
+    if any(may_be_secret(k, v) or k.endswith(_OF_THIS_START) for k, v in changed.items()):
         return
     note = {
         "module": module,

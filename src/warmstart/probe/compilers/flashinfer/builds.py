@@ -21,7 +21,7 @@ from ...hooks import Call, Kind, hook
 from ...records import Cache
 from ...sources.files import file_digest
 
-CACHE = Cache("FLASHINFER_WORKSPACE_BASE", "cache/flashinfer")
+CACHE = Cache("FLASHINFER_WORKSPACE_BASE", "cache/flashinfer", layout=r"\.cache/flashinfer/.+")
 
 
 @hook(Kind.GATE, "flashinfer.jit.core", "JitSpec.build_and_load(self)")

@@ -17,6 +17,7 @@ from . import builds
 CACHE = Cache(
     "FLASHINFER_CUBIN_DIR",
     "cache/flashinfer-cubins",
+    layout=".+",  # no variable leads here, so only the probe writes to it
     is_hooked=False,
     stops_strict_run=False,
     is_moved=False,

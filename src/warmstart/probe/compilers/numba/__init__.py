@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import importlib
-import os
 import sys
 import threading
 import weakref
+from pathlib import Path
 from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...records import CPU, Cache, Compiler
-from ...sources import is_framework
-from .functions import function_digest
+from ...sources import Watch
+from .entries import Entry
+from .functions import FunctionWalk
 
-CACHING = "numba.core.caching"
-_CACHE = Cache("NUMBA_CACHE_DIR", "cache/numba")
+_CACHING = "numba.core.caching"
+_CACHE = Cache("NUMBA_CACHE_DIR", "cache/numba", layout=r"[0-9a-f]{64}\.nbc")
 _PIPELINE = "numba.core.compiler"
 
 
@@ -42,7 +43,7 @@ COMPILER = Compiler(
 
 class _Thread(threading.local):
     compiling = False
-    looked_up: object = None  # the last function to ask its cache
+    looked_up: tuple[object, FunctionWalk | None] = None, None  # the last to ask its cache
 
 
 _thread = _Thread()
@@ -65,43 +66,51 @@ def _note_owner(call: Call, self: Any) -> Any:
     "UFuncDispatcher._compile_core(self, sig, flags, locals) -> CompileResult",
 )
 def _note_ufunc(call: Call, self: Any, flags: Any, locals: Any) -> Any:
-    _ufunc_options[self.py_func] = sorted(flags.values().items()), dict(locals)
+    _ufunc_options[self.py_func] = (
+        sorted(flags.values().items()),
+        {n: t for n, t in locals.items() if "." not in n},
+    )
     return call()
 
 
 @hook(
     Kind.KEY,
-    CACHING,
+    _CACHING,
     "Cache.load_overload(self, sig, target_context) -> CompileResult | CodeLibrary | None",
 )
 def _look_up(call: Call, self: Any, sig: Any, target_context: Any) -> Any:
     """Numba (0.65, 0.68) goes by the function's own file, and not by what it calls or freezes.
 
-    Here the source digest names the function's index. So versions of it lie side by side, and its
-    file, its line and its folder may change. Each signature has an index of its own, since a
-    borrowed file never replaces one that is here.
+    Here the source digest names the entry. So versions of a function lie side by side, and its
+    file, its line and its folder may change.
     """
-    function, at = self._py_func, ""
-    _thread.looked_up = function
-    if caches.has_workspace() and not is_framework(function.__globals__.get("__name__", "")):
-        target_context.refresh()
-        options = _owners[self]() if self in _owners else _ufunc_options.get(function)
-        if options is None or type(self).__name__ != "FunctionCache":
-            # Such as the loop around a `guvectorize`. Its file and its line stand for its layout.
-            options = options, self._impl.filename_base, self._impl.locator.get_source_stamp()
-        digest = function_digest(function, options)
-        os.makedirs(folder := caches.folder(_CACHE), exist_ok=True)
-        key = self._index_key(sig, target_context.codegen())
-        entry = hashlib.sha256(ascii([digest, key]).encode()).hexdigest()[:32]
-        name, index = function.__name__.strip("<>")[:50], sys.modules[CACHING].IndexDataCacheFile
-        # Stored snapshots may have one index for all of a function's signatures.
-        self._cache_file = index(folder, f"{name}-{digest}", digest)
-        supervisor.await_restore()
-        if key not in self._cache_file._load_index():
-            self._cache_file = index(folder, f"{name}-{entry}", digest)
-            at = f"{folder}/{entry}"
-    caches.check_place("numba", self._cache_file._cache_path, _CACHE)
-    return supervisor.look_up(call, lambda found: found is not None, at)
+    function = self._py_func
+    if not caches.has_workspace():
+        _thread.looked_up = function, None
+        return call()
+    target_context.refresh()
+    options = _owners[self]() if self in _owners else _ufunc_options.get(function)
+    if options is None or type(self).__name__ != "FunctionCache":
+        # Such as the loop around a `guvectorize`. Its file and its line stand for its layout.
+        options = options, self._impl.filename_base, _source_of(function)
+    walk = FunctionWalk(function, (options, getattr(sig, "args", sig)))
+    signature = ascii([sig, target_context.codegen().magic_tuple()])
+    self._cache_file = entry = Entry(caches.folder(_CACHE), walk, signature)
+    _thread.looked_up = function, walk
+    if walk.doubt:
+        return None
+
+    def load() -> Any:
+        with contextlib.suppress(ImportError):  # of a module that it was compiled beside
+            return call()
+
+    return supervisor.look_up(load, lambda found: found is not None, entry.path)
+
+
+def _source_of(function: Any) -> bytes | None:
+    with contextlib.suppress(OSError):
+        return Path(function.__code__.co_filename).read_bytes()
+    return None
 
 
 @hook(Kind.COMPILE, _PIPELINE, "CompilerBase.compile_extra(self, func) -> CompileResult")
@@ -122,11 +131,18 @@ def _compile(call: Call, pipeline: Any, function: Any) -> Any:
     if _thread.compiling:  # what a function calls is part of its compile
         return call()
     name = f"{function.__module__}.{function.__qualname__}"
-    is_uncached = _thread.looked_up is not function and caches.has_workspace()
-    code = function_digest(function, None, is_cached=False) if is_uncached else None
-    with supervisor.compiling("numba", f"function {name} {pipeline.state.args}", uncached=code):
+    (asked, walk), _thread.looked_up = _thread.looked_up, (None, None)
+    has_cache = asked is function
+    if not (has_cache and walk):
+        walk = FunctionWalk(function, None)
+    uncached = None if has_cache and not walk.doubt else walk.digest(always=True)
+    what = f"function {name} {pipeline.state.args}"
+    with supervisor.compiling("numba", what, uncached=uncached), Watch() as watch:
+        watch.cover(walk)
         _thread.compiling = True
         try:
             return call()
         finally:
             _thread.compiling = False
+            if watch.doubt != walk.doubt:
+                walk.note_unseen_read(watch.doubt)

@@ -3,31 +3,74 @@
 from __future__ import annotations
 
 import importlib
+import re
 import sys
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
-from ... import supervisor
-from ...sources import Walk, is_a, is_own
+from ...sources import Patches, Translated, Walk, is_a, is_own, namespace
+from ...sources.objects import ATOMS
 
+# These settings reach no code. A function that reads one has it in its digest like any constant.
+_is_of_the_host = re.compile(
+    "NUMBA_(?:DEFAULT_)?NUM_THREADS|CACHE_.*|THREADING_LAYER.*|DEBUG_CACHE|COLOR_SCHEME|CHROME_TRACE"
+).fullmatch
+# A type's name leaves these out. That of a named tuple lacks even the order of its fields.
+_WITHIN_A_TYPE = "instance_class", "fields", "types", "dtype"
+
+_patches = Patches(lambda: Walk(_parts), "numba.", "llvmlite.")
 # Whether each entry of Numba's registries is the program's, by id. There are thousands.
 _is_extension: dict[int, tuple[bool, object]] = {}
+# Numba keeps what it has compiled, and links that into later callers. So these two remember, for
+# the whole process, each value as it was first read, and the code that has read from outside.
+_first_read: dict[tuple[int, str], tuple[object, object]] = {}
+_has_read: dict[CodeType, str] = {}
 
 
-def function_digest(function: Any, options: object, *, is_cached: bool = True) -> str:
-    importlib.import_module("numba.core.entrypoints").init_all()  # as a compile does first
-    walk = Walk(_parts)
-    checks_bounds = sys.modules["numba.core.config"].BOUNDSCHECK
-    walk.add((function.__module__, function, options, checks_bounds))
-    for name, code in _extensions():
-        if name:
-            walk.when(name, code)
-        else:
-            walk.add(code)
-    digest = walk.digest(always=True)
-    if is_cached and not walk.is_sure:
-        supervisor.tell("unsure", what="numba")
-    return digest
+class FunctionWalk(Walk):
+    def __init__(self, function: Any, options: object) -> None:
+        super().__init__(_parts)
+        self.name = f"{function.__module__}.{function.__qualname__}"
+        importlib.import_module("numba.core.entrypoints").init_all()  # as a compile does first
+        self.add((function.__module__, Translated(function), options, _settings()))
+        _patches.add_to(self, "numba", "llvmlite", "numpy")
+        for name, code in _extensions():
+            if name:
+                self.when(name, code)
+            else:
+                self.add(code)
+        self.digest()
+        if function.__globals__.get("__name__") not in sys.modules:
+            self.doubt = "globals that belong to no module"  # Numba could not load it again
+        self.doubt = self.find_doubt()
+
+    def note_read(self, owner: object, name: str, value: object) -> None:
+        _, first = _first_read.setdefault((id(owner), name), (owner, value))
+        if not _is_same(first, value):
+            self.doubt = f"`{name or type(owner).__name__}`, which has changed since an earlier one"
+
+    def note_unseen_read(self, what: str) -> None:
+        _has_read.update(dict.fromkeys(self.runnable, what))
+
+    def find_doubt(self) -> str:
+        return self.doubt or next((_has_read[c] for c in self.runnable if c in _has_read), "")
+
+
+def _is_same(first: Any, later: Any) -> bool:
+    """An object's own content is compared when its turn comes."""
+    if first is later or type(first) is not type(later):
+        return first is later
+    if type(first) is tuple:
+        return len(first) == len(later) and all(map(_is_same, first, later))
+    return type(first) in (*ATOMS, bytes) and ascii(first) == ascii(later)
+
+
+def _settings() -> str:
+    """A program may set them at any time, by a variable or on the module."""
+    (config := sys.modules["numba.core.config"]).reload_config()
+    named = sorted(each for each in vars(config).items() if each[0].isupper())
+    return ascii([each for each in named if not _is_of_the_host(each[0])])
 
 
 def _extensions() -> Iterator[tuple[str, object]]:
@@ -71,26 +114,49 @@ def _parts(value: Any) -> object:
     if "_DispatcherBase" in kinds:
         signatures = () if value._can_compile else tuple(map(str, value.nopython_signatures))
         pipeline = getattr(getattr(value, "_compiler", None), "pipeline_class", None)
-        return value.py_func, _sorted(value.targetoptions), value.locals, signatures, pipeline
+        return (
+            Translated(value.py_func),
+            _sorted(value.targetoptions),
+            _declared(value.locals),
+            signatures,
+            pipeline,
+        )
     if "DUFunc" in kinds:
         inner = value._dispatcher
-        return inner.py_func, _sorted(inner.targetoptions), value._frozen and tuple(value.types)
+        return (
+            Translated(inner.py_func),
+            _sorted(inner.targetoptions),
+            value._frozen and tuple(value.types),
+        )
     if "GUFunc" in kinds:
         builder = value.gufunc_builder
-        return builder.py_func, _sorted(builder.targetoptions), value.signature
+        return Translated(builder.py_func), _sorted(builder.targetoptions), value.signature
     if "CFunc" in kinds:
         compiler = value._compiler
-        return value._pyfunc, str(value._sig), _sorted(compiler.targetoptions), compiler.locals
+        return (
+            Translated(value._pyfunc),
+            str(value._sig),
+            _sorted(compiler.targetoptions),
+            _declared(compiler.locals),
+        )
     if "_Intrinsic" in kinds:
         return (value._defn,)
     if "StencilFunc" in kinds:
-        return value.kernel_ir.func_id.func, value.mode, value.options
+        return Translated(value.kernel_ir.func_id.func), value.mode, value.options
     if "JitClassType" in kinds:
         cls = value.class_type
         return cls.jit_methods, cls.jit_props, cls.jit_static_methods, cls.struct
     if "Type" in kinds:
-        return type(value), getattr(value, "dispatcher", None) or value.name.partition("#")[0]
+        name = getattr(value, "dispatcher", None) or value.name.partition("#")[0]
+        return type(value), name, *(namespace(value).get(each) for each in _WITHIN_A_TYPE)
+    if kinds & {"DataModelManager", "BaseContext", "Registry"}:  # `_extensions` has their entries
+        return type(value)
     return None
+
+
+def _declared(types: dict[str, object]) -> object:
+    """As it compiles, Numba adds to these the names of each assignment, such as `x.1`."""
+    return _sorted({name: kind for name, kind in types.items() if "." not in name})
 
 
 def _sorted(options: dict[str, object]) -> object:

@@ -26,7 +26,7 @@ COMPILER = Compiler(
     factors=("TORCH.*", "(?:PYTORCH|ATEN|AOT_INDUCTOR|INDUCTOR|DYNAMO|ONEDNN|DNNL)_.*"),
     needs=("package:torch",),
     uses=("triton",),
-    excluded=("*_CxxBuild",),
+    excluded=("*_CxxBuild", "unhashed_kernel_inputs"),
     # AOTInductor's output, which holds the model's weights and is never looked up.
     excludes_folder=("*.wrapper.cpp",),
     incidental=("*/aotautograd/*", "*/isa/*"),

@@ -10,10 +10,19 @@ from typing import Any
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...imports import after_import
-from ...records import Cache
+from ...records import KEYED, Cache
+from ...sources import Watch
+from . import keys
 
-CACHE = Cache("TORCHINDUCTOR_CACHE_DIR", "cache/inductor", is_mixed=True)
+CACHE = Cache(
+    "TORCHINDUCTOR_CACHE_DIR",
+    "cache/inductor",
+    layout=rf"{KEYED}|(?:cache|dynamo|autoheuristic|[^/]*cutlass[^/]*)/.+|memoizer_cache\.json",
+    is_mixed=True,
+)
 BUILD = "torch._inductor.cpp_builder", "CppBuilder.build(self) -> None"
+_AUTOGRAD = "torch._functorch._aot_autograd.autograd_cache"
+_WRITE = "_write_to_local_cache(key, content) -> None"
 CHECK_BUILD = "torch._inductor.cpu_vec_isa", "VecISA.check_build(self, code) -> bool"
 
 
@@ -23,6 +32,8 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+# By the key of either of PyTorch's graph caches: the watch over the compile that will fill it.
+_watches: dict[str, Watch] = {}
 
 
 @hook(
@@ -36,8 +47,31 @@ _thread = _Thread()
 def _gate(call: Call) -> Any:
     """This early, so that a follower skips autograd's tracing as well as code generation."""
     _check_place()
-    with supervisor.gate():
+    with supervisor.gate(), Watch():
         return call()
+
+
+@hook(
+    Kind.KEY,
+    _AUTOGRAD,
+    """autograd_cache_key(
+        mod, gm, example_inputs, config, fx_config, compiler_config_extra, act_input_paths
+    ) -> tuple""",
+)
+def _note_trace(call: Call) -> Any:
+    """Its entry may be written much later, when the backward graph is first used."""
+    found = call()
+    if watch := Watch.current():
+        _watches[found[0]] = watch
+    return found
+
+
+@hook(Kind.KEY, _AUTOGRAD, f"AOTAutogradCache.{_WRITE}")
+@hook(Kind.KEY, "torch._inductor.codecache", f"FxGraphCache.{_WRITE}")
+def _keep_if_sure(call: Call, key: str) -> Any:
+    """Without the first, the next start traces again and still finds its kernels."""
+    watch = _watches.pop(key, None)
+    return None if watch and watch.doubt else call()
 
 
 @hook(
@@ -72,8 +106,16 @@ def _compile_graph(call: Call, gm: Any, example_inputs: Any) -> Any:
     shown = ", ".join(shapes[:4] + ["..."] * (len(shapes) > 4))
     what = f"graph {key[:12] or 'uncached'} with inputs {shown}"
     types = [getattr(each, "dtype", None) for each in example_inputs]
-    with supervisor.compiling("inductor", what, None if key else [gm.code, shapes, types]):
-        return call()
+    uncached = None if key else [gm.code, shapes, types]
+    with supervisor.compiling("inductor", what, uncached), Watch() as watch:
+        if walk := keys.last_lowering():
+            watch.cover(walk)
+        _watches[key] = watch
+        result = call()
+    if watch.doubt:
+        why = f"an inductor graph is not cached, since its compile reads {watch.doubt}"
+        supervisor.tell("explained", what=why)
+    return result
 
 
 @hook(Kind.COMPILE, *CHECK_BUILD)

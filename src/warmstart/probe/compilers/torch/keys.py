@@ -3,21 +3,21 @@
 Both know a custom operator by its name alone. AOTAutograd's cache holds what came of tracing its
 Python, so that key gains a source digest. Inductor's sees only the traced graph, and gains what it
 takes from the operator: its schema, the shapes that it gives, and any lowering. So an edit that
-leaves the traced graph as it was costs a trace, and no compile. So does any doubt about the digest.
+leaves the traced graph as it was costs a trace, and no compile.
 """
 
 from __future__ import annotations
 
 import os
 import sys
-import traceback
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 from ... import caches
 from ...hooks import Call, Kind, hook
-from ...sources import Walk, is_a, is_own, namespace, own_code
-from . import operators
+from ...sources import Walk, Watch, is_a, is_own, namespace, own_code
+from . import data, operators
 
 _PASSES = (
     *("pre_grad_custom_pass", "joint_custom_pre_pass", "joint_custom_post_pass"),
@@ -30,22 +30,17 @@ _THIS_PROCESS = os.urandom(16).hex()
 _pattern_code: dict[int, tuple[tuple[object, ...], object]] = {}
 
 
-class _Uncacheable:
-    """A key is a pickle. To make one of this passes AOTAutograd's cache by."""
-
-    def __reduce__(self) -> str:
-        cache = sys.modules["torch._functorch._aot_autograd.autograd_cache"]
-        raise cache.BypassAOTAutogradCache("warmstart cannot tell all that an operator will read")
+class _Thread(threading.local):
+    lowering: Walk | None = None
 
 
-def _never_found() -> object:
-    """Some callers take their artifact from the cache's new entry, and fail if there is none."""
-    config = sys.modules["torch._functorch.config"]
-    callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
-    needs_entry = "torch._inductor.standalone_compile" in callers or any(
-        getattr(config, name, False) for name in ("bundled_autograd_cache", "strict_autograd_cache")
-    )
-    return _THIS_PROCESS if needs_entry else _Uncacheable()
+_thread = _Thread()
+
+
+def last_lowering() -> Walk | None:
+    """The walk for the graph that this thread has just looked up in Inductor's cache."""
+    walk, _thread.lowering = _thread.lowering, None
+    return walk
 
 
 @hook(
@@ -73,9 +68,27 @@ def _add_sources(call: Call, self: Any, gm: Any, example_inputs: Any) -> Any:
         for node, op in custom:
             walk.add((str(op), *_results(node)))
         _add_passes(walk)
+        operators.PATCHES.add_to(walk, "torch")
+        if config and (backends := _attention_backends(nodes)):
+            walk.require(backends)
         if digest := walk.digest(always=bool(custom)):
-            self.warmstart_sources = digest if walk.is_sure or not config else _never_found()
+            self.warmstart_sources = _THIS_PROCESS if walk.doubt else digest
+    if watch := Watch.current():
+        watch.cover(walk)
+    if not config:
+        _thread.lowering = walk
+        data.check(graphs, [node for node, _ in custom])
     return result
+
+
+def _attention_backends(nodes: list[Any]) -> tuple[object, ...]:
+    """The trace picks one of those that `sdpa_kernel` allows, and AOTAutograd's key lacks them."""
+    names = [getattr(node.target, "__name__", "") for node in nodes if node.op == "call_function"]
+    if not any("attention" in name or "transformer" in name for name in names):
+        return ()
+    native = sys.modules["torch"]._C
+    asked = [name for name in dir(native) if name.startswith("_get_") and "sdp" in name]
+    return tuple((name, str(getattr(native, name)())) for name in asked)
 
 
 def _operators(node: Any) -> Iterator[Any]:

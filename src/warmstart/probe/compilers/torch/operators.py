@@ -16,9 +16,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...hooks import Call, Kind, hook
-from ...sources import Walk, is_a, is_framework, is_own, namespace
+from ...sources import Patches, Walk, is_a, is_framework, is_own, namespace
 from ...sources.files import file_digest
-from ...sources.objects import LARGEST_CONSTANT
+from ...sources.objects import check_size
 from ..triton import kernel_parts
 
 _BUILT_IN = ("aten", "prim", "prims")
@@ -81,6 +81,10 @@ class LoweringWalk(Walk):
             return (value.func,)
         if is_a(value, torch.Tensor):
             return _tensor(value)
+        if type(value).__name__ == "ProcessGroup":
+            return value.rank(), value.size()
+        if is_a(value, torch.Stream, torch.Event):
+            return type(value)
         if is_a(value, torch.finfo, torch.iinfo):
             return repr(value)
         return kernel_parts(value)
@@ -100,7 +104,7 @@ class TracingWalk(LoweringWalk):
         super().__init__()
         torch = sys.modules["torch"]
         self._tables = decompositions, torch._decomp.decomposition_table
-        self.look_for_patches(vars(torch.Tensor))
+        self.look_into(vars(torch.Tensor))
         # No graph shows which of PyTorch's own operators a trace will come to.
         for table in (*self._tables, *_lowerings()):
             for op, function in list(table.items()):
@@ -132,7 +136,7 @@ class TracingWalk(LoweringWalk):
         traced = [key for key in places if _is_traced(key, places)]
         known = {*kernels, *["Meta"] * bool(entry.fake_impl.kernel)}
         if not definition and any(_is_program(places[key]) for key in {*traced} - known):
-            self.is_sure = False  # it was registered before `activate()`
+            self.doubt = f"a kernel of {op.name()} that was registered before `activate()`"
         return (
             super()._code_of(op),
             tuple(table.get(op) for table in self._tables),
@@ -142,6 +146,13 @@ class TracingWalk(LoweringWalk):
             tuple(getattr(definition, name, None) for name in _OF_A_CUSTOM_OP),
             tuple((key, kernels.get(key) or _library(places[key])) for key in traced),
         )
+
+
+PATCHES = Patches(
+    LoweringWalk,
+    *("torch._inductor.", "torch._functorch.", "torch._decomp.", "torch._refs.", "torch._prims"),
+    *("torch.fx.", "torch.nn.functional."),
+)
 
 
 class _Named(str):
@@ -179,8 +190,9 @@ def _lowerings() -> list[Mapping[Any, object]]:
 def _tensor(tensor: Any) -> object:
     torch = sys.modules["torch"]
     is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-    if not is_real or tensor.layout != torch.strided or tensor.nbytes > LARGEST_CONSTANT:
+    if not is_real or tensor.layout != torch.strided:
         return type(tensor), str(tensor.dtype), str(tensor.shape)
+    check_size(tensor.nbytes)
     flat = tensor.detach().cpu().clone(memory_format=torch.contiguous_format).reshape(-1)
     content = sys.modules["ctypes"].string_at(flat.data_ptr(), flat.nbytes)
     return str(tensor.dtype), str(tensor.shape), content

@@ -10,9 +10,10 @@ from typing import Any
 
 from ... import caches, ranks, stock, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import Cache
+from ...records import KEYED, Cache
+from ...sources import Watch
 
-CACHE = Cache("TRITON_CACHE_DIR", "cache/triton")
+CACHE = Cache("TRITON_CACHE_DIR", "cache/triton", layout=rf"{KEYED}|[^/]+/[^/.]+")
 GLUON = "triton.experimental.gluon._runtime"
 _COMPILER, _FILES = "triton.compiler.compiler", "triton.runtime.cache"
 _MAKE_IR = "make_ir(self, target, options, codegen_fns, module_map, context) -> module"
@@ -62,6 +63,22 @@ def _link_from_stock(entry: Path, name: str) -> bool:
 
 
 @hook(Kind.COMPILE, _COMPILER, "compile(src, target, options, _env_vars) -> CompiledKernel")
+def _compile(call: Call) -> Any:
+    with ranks.building(), Watch():
+        return call()
+
+
+@hook(Kind.KEY, _FILES, "FileCacheManager.put_group(self, filename, group) -> str")
+def _keep_if_sure(call: Call, filename: str) -> Any:
+    """A kernel is found by its group, which is written last."""
+    if not ((watch := Watch.current()) and watch.doubt and caches.has_workspace()):
+        return call()
+    kernel = filename.removesuffix(".json")
+    why = f"triton kernel {kernel} is not cached, since its compile reads {watch.doubt}"
+    supervisor.tell("explained", what=why)
+    return call(filename=f"{filename}.tmp")
+
+
 @hook(
     Kind.SPEEDUP,
     "triton.runtime.build",

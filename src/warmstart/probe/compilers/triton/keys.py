@@ -8,9 +8,9 @@ import hashlib
 import sys
 from typing import Any
 
-from ... import caches, supervisor
+from ... import caches
 from ...hooks import Call, Kind, hook
-from ...sources import Walk, is_a, is_framework
+from ...sources import Patches, Translated, Walk, Watch, is_a, is_framework
 from ...sources.code import summarise
 from ...sources.ownership import closure
 
@@ -18,12 +18,23 @@ _PLAIN = (bool, int, float, str, type(None))
 # Triton's key does not tell which module a name stands for, so only the usual ones are trusted.
 _USUAL_MODULES = {"triton": "triton", "tl": "triton.language"}
 
+# Triton's own key holds the content of its files. What launches a kernel changes no code.
+_patches = Patches(
+    lambda: Walk(kernel_parts),
+    *("triton.compiler.", "triton.language.", "triton.backends.nvidia.compiler."),
+    "triton.backends.amd.compiler.",
+)
+
 
 def kernel_parts(value: object) -> object:
     """What a compile reads of one of Triton's objects: see `Walk`."""
     jit = sys.modules.get("triton.runtime.jit")
     if jit and is_a(value, jit.KernelInterface, getattr(jit, "JITCallable", jit.JITFunction)):
-        return value.fn, getattr(value, "configs", None)  # type: ignore[attr-defined]
+        inner = value.fn  # type: ignore[attr-defined]
+        is_kernel = is_a(value, jit.JITFunction)
+        return Translated(inner) if is_kernel else inner, getattr(value, "configs", None)
+    if type(value).__name__ == "constexpr" and is_framework(type(value).__module__):
+        return (value.value,)  # type: ignore[attr-defined]
     return None
 
 
@@ -33,14 +44,14 @@ def source_digest(kernel: Any, *constants: object) -> str:
 
     It is empty for a kernel that reads none, which can then be found in a cache that stock made.
     """
-    if all(map(_is_plain, constants)) and _reads_only_triton(kernel, set()):
-        return ""
     walk = Walk(kernel_parts)
-    walk.add((kernel, *constants))
+    _patches.add_to(walk)
+    if not (all(map(_is_plain, constants)) and _reads_only_triton(kernel, set())):
+        walk.add((kernel, *constants))
     digest = walk.digest()
-    if not walk.is_sure:
-        supervisor.tell("unsure", what="triton")
-    return digest
+    if watch := Watch.current():
+        watch.cover(walk)
+    return f"{digest} unsure" if walk.doubt else digest
 
 
 @hook(Kind.KEY, "triton.compiler.compiler", "ASTSource.hash(self) -> str", replaces=True)

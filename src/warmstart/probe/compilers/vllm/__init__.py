@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import importlib
 import os
+import shutil
 from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...records import COMMAND, Cache, Compiler
-from . import keys, minference, misses
+from ...sources import Watch
+from . import keys, layers, minference, misses, source_files
 
-__all__ = ["COMPILER", "ROOT", "keys", "misses"]
+__all__ = ["COMPILER", "ROOT", "keys", "misses", "source_files"]
 
-ROOT = Cache("VLLM_CACHE_ROOT", "cache/vllm", is_mixed=True)
+ROOT = Cache(
+    "VLLM_CACHE_ROOT",
+    "cache/vllm",
+    layout=r"""(?:torch_compile_cache|flashinfer_autotune_cache|rocm_segmented_attention|zaya_gfx950)/.+
+    | (?:modelinfos|standby|startup_plan)/.+\.json | artifactory\.\w+""",
+    is_mixed=True,
+)
 _DECORATORS, _WRAPPER = "vllm.compilation.decorators", "vllm.compilation.wrapper"
 _CACHE_IS_OFF = (
     "VLLM_DISABLE_COMPILE_CACHE is set, so every start traces the model and generates its code "
@@ -32,7 +40,9 @@ def _trial() -> None:
 COMPILER = Compiler(
     caches=(
         ROOT,
-        Cache("VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune"),
+        Cache(
+            "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune", layout=r".+\.json"
+        ),
         minference.CACHE,
     ),
     factors=("VLLM_.*",),
@@ -78,11 +88,17 @@ def _gate_model(call: Call) -> Any:
 
 
 @hook(Kind.GATE, "vllm.compilation.backends", "VllmBackend.__call__(self, graph, example_inputs)")
-def _gate_backend(call: Call) -> Any:
+def _gate_backend(call: Call, self: Any) -> Any:
     """Without ahead-of-time artifacts, this is where vLLM first reads its cache."""
     caches.check_place("vllm", os.environ.get(ROOT.variable, "its default"), ROOT)
-    with supervisor.gate():
-        return call()
+    if importlib.import_module("vllm.envs").VLLM_DISABLE_COMPILE_CACHE and not layers.has_doubted:
+        supervisor.tell("explained", what=_CACHE_IS_OFF)
+    with supervisor.gate(), Watch() as watch:
+        compiled = call()
+    if watch.doubt and caches.in_workspace(folder := self.compilation_config.local_cache_dir):
+        layers.stop_caching(watch.doubt)
+        shutil.rmtree(folder, ignore_errors=True)  # it would find its graphs there by their numbers
+    return compiled
 
 
 @hook(
@@ -107,8 +123,6 @@ def _compile_model(call: Call, self: Any) -> Any:
     key = os.path.basename(os.path.dirname(folder))
     what = f"model {type(self).__name__} {key[:12]}".strip()
     is_off = importlib.import_module("vllm.envs").VLLM_DISABLE_COMPILE_CACHE
-    if is_off:
-        supervisor.tell("explained", what=_CACHE_IS_OFF)
     with supervisor.compiling("vllm", what, uncached=key if is_off else None):
         if not is_off and caches.in_workspace(folder):
             misses.record(folder)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import sys
 import weakref
 from typing import Any
 
 from ... import caches
 from ...hooks import Call, Kind, hook
-from ...sources import is_framework
-from ..torch import operators
+from . import layers
 
 FACTORS = "vllm.envs", "compile_factors() -> dict"
 
@@ -57,22 +55,8 @@ def _left_out() -> dict[str, object]:
     models = [model for each in _models if hasattr(model := each(), "modules")]
     if not (models and caches.has_workspace()):
         return {}
-    found = {"warmstart_sources": _sources(models), "warmstart_device": _device(models[-1])}
+    found = {"warmstart_sources": layers.digest(models), "warmstart_device": _device(models[-1])}
     return {name: value for name, value in found.items() if value}
-
-
-def _sources(models: list[Any]) -> str:
-    """vLLM (0.32) checks the files of the functions that Dynamo traced. It does not check a
-    constant from another file, or a custom operator. Its own layers count by its version.
-    """
-    inductor = sys.modules.get("torch._inductor.decomposition")
-    layers = [layer for model in models for layer in model.modules()]
-    parts = [part for layer in layers for part in (layer, getattr(layer, "quant_method", None))]
-    walk = operators.TracingWalk(getattr(inductor, "decompositions", {}))
-    for cls in dict.fromkeys(base for part in parts for base in type(part).__mro__):
-        if not (is_framework(cls.__module__) or cls.__module__.startswith("transformers.")):
-            walk.add(tuple(v for n, v in vars(cls).items() if n.startswith(("forward", "apply"))))
-    return walk.digest()
 
 
 def _device(model: Any) -> str:

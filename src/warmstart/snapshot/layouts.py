@@ -1,0 +1,16 @@
+"""The list of what may be published: the files of a known compiler, in its known layout."""
+
+import re
+
+from warmstart.probe.catalogue import CACHES
+
+# A cache's folder may have the suffix of another Python.
+_is_known = re.compile(
+    "|".join(f"{cache.folder}(?:-[0-9a-f]{{12}})?/(?:{cache.layout})" for cache in CACHES),
+    re.VERBOSE,
+).fullmatch
+
+
+def is_in_a_layout(path: str) -> bool:
+    """Takes a path within a workspace's `cache/`."""
+    return bool(_is_known(f"cache/{path}"))

@@ -1,0 +1,49 @@
+"""A package counts by its content, and one that is as it was installed has nothing to add."""
+
+import base64
+import hashlib
+import os
+import sys
+import types
+
+import pytest
+
+from warmstart.probe.sources import installed
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    (path := tmp_path / "shop/__init__.py").parent.mkdir()
+    path.write_text("RATE = 1")
+    digest = base64.urlsafe_b64encode(hashlib.sha256(b"RATE = 1").digest()).decode().rstrip("=")
+    (record := tmp_path / "shop_cpu-1.dist-info/RECORD").parent.mkdir()
+    record.write_text(f"shop/__init__.py,sha256={digest},8\r\n")
+    for each in (path, record):
+        os.utime(each, (1e9, 1e9))
+    monkeypatch.setitem(sys.modules, "shop", types.SimpleNamespace(__path__=[str(path.parent)]))
+    return path
+
+
+def edits():
+    installed._edits_in.cache_clear()  # as in a new process
+    return installed.edits_to("shop")
+
+
+def test_a_file_that_was_only_touched_is_no_edit(file):
+    assert edits() == ""
+    file.touch()
+    assert edits() == ""
+
+
+def test_each_edit_has_a_digest_of_its_own(file):
+    found = {edits()}
+    for path, text in [(file, "RATE = 2"), (file, "RATE = 3"), (file.with_name("new.py"), "")]:
+        path.write_text(text)
+        found.add(edits())
+
+    assert len(found) == 4
+
+
+def test_a_checkout_counts_whole(file):
+    (file.parents[1] / "shop_cpu-1.dist-info/RECORD").unlink()
+    assert edits() != ""

@@ -1,0 +1,174 @@
+"""Whatever a compile has read, a program for which that differs gets what stock gives."""
+
+import shutil
+import subprocess
+
+import pytest
+
+# Each program prints what it works out from $RATE, which reaches the compile in another way.
+PRELUDE = "import os; RATE = int(os.environ['RATE']); open('rate', 'w').write(str(RATE))\n"
+NUMBA = """import collections, importlib, types, numba, numpy, scipy.constants
+from numba.extending import overload
+
+scipy.constants.g = RATE
+def of_a_framework(): return scipy.constants.g
+
+settings = types.ModuleType("settings")
+settings.__getattr__ = lambda name: int(open("rate").read()) if name == "RATE" else None
+def on_demand(): return settings.RATE
+
+def typed(read):
+    def stub(): ...
+    overload(stub)(lambda: (lambda rate: lambda: rate)(read()))
+    return lambda: stub()
+
+open("lazy.py", "w").write("RATE = int(open('rate').read())")
+LARGE = numpy.full(9_000_000, RATE)
+FROZEN = RATE
+callee = numba.njit(lambda: FROZEN)
+callee()
+FROZEN = 0
+
+Order = collections.namedtuple("Order", "rate other" if RATE == 2 else "other rate")
+by_a_type = numba.njit(cache=True)(lambda order: order.rate)(Order(2, 3))
+
+functions = [
+    of_a_framework,
+    on_demand,
+    typed(lambda: int(numpy.loadtxt("rate"))),
+    typed(lambda: importlib.import_module("lazy").RATE),
+    typed(lambda: int(os.environ["rate".upper()])),
+    typed(lambda: int(LARGE[0])),
+    lambda: callee(),
+]
+print([by_a_type, *(numba.njit(cache=True)(each)() for each in functions)])
+"""
+NUMBA_ITSELF = """import numba, numpy
+from numba.cpython import numbers
+os.environ["NUMBA_BOUNDSCHECK"] = str(RATE - 2)
+try:
+    numba.njit(cache=True)(lambda a: a[5])(numpy.zeros(8)[:4])
+    by_setting = 2
+except IndexError:
+    by_setting = 3
+os.environ["NUMBA_BOUNDSCHECK"] = "0"
+if RATE == 3:
+    from numba.core import pythonapi
+    pythonapi.PythonAPI.float_from_double = lambda self, _: self.long_from_long(self.long(3))
+print([by_setting, int(numba.njit(cache=True)(lambda: 2.0)())])
+"""
+TORCH = """import numpy, torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+@torch.library.custom_op("shop::same", mutates_args=())
+def same(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+same.register_fake(torch.empty_like)
+same.register_autograd(lambda _, g: torch.addmm(g, g, g, beta=float(numpy.loadtxt("rate"))))
+x = torch.ones(8, 8, requires_grad=True)
+torch.compile(lambda t: same(t))(x).backward(torch.ones(8, 8))
+
+q = torch.ones(1, 1, 16, 16)
+attend = torch.compile(lambda q: torch.nn.functional.scaled_dot_product_attention(q, q, q))
+with sdpa_kernel(SDPBackend.FLASH_ATTENTION if RATE == 2 else SDPBackend.MATH):
+    attend(q)
+    with torch.profiler.profile() as seen:
+        attend(q)
+print([int(x.grad[0, 0]) - 8, 2 if any("flash" in each.name for each in seen.events()) else 3])
+"""
+TRITON = """import re, triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+@triton.constexpr_function
+def rate():
+    import pathlib
+    return int(pathlib.Path("rate").read_text())
+
+@triton.jit
+def fill(out):
+    tl.store(out, rate())
+
+source = triton.compiler.ASTSource(fill, {"out": "*i32"})
+code = triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ttir"]
+print([int(each) for each in re.findall(r"arith.constant (\\d+)", code)])
+"""
+PROGRAMS = {"numba": NUMBA, "numba itself": NUMBA_ITSELF, "torch": TORCH, "triton": TRITON}
+
+
+@pytest.fixture
+def run(cluster, framework):
+    """Runs a script on a fresh host, in the shared folder."""
+    cluster.env["PATH"] = f"{framework('newest')}:{cluster.env['PATH']}"
+
+    def run(code, **env):
+        (cluster.shared / "main.py").write_text(code)
+        return cluster.run("python", "main.py", cwd=cluster.shared, env=env).finish()
+
+    return run
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_takes_effect_on_a_fresh_host(run, name):
+    results = [run(PRELUDE + PROGRAMS[name], RATE=rate).result for rate in "23"]
+
+    assert [{*each} for each in results] == [{2}, {3}], results
+
+
+def test_a_hot_patch_to_numba_reaches_its_own_host_and_no_other(cluster, framework, run):
+    installed = next(framework("newest").parent.glob("lib/*/site-packages"))
+    patched = shutil.copytree(installed / "numba", cluster.shared / "patched/numba")
+    file = patched / "np/arraymath.py"
+    file.write_text(file.read_text().replace("ssd / a.size", "ssd / (a.size - 1)"))
+    code = "import numba, numpy\n"
+    code += "print(numba.njit(cache=True)(lambda a: a.var())(numpy.array([0.0, 2.0])))"
+
+    assert [run(code, PYTHONPATH=str(path)).result for path in (patched.parent, "")] == [2, 1]
+
+
+WARM = """import numba, numpy
+from numba.extending import make_attribute_wrapper, models, register_model
+
+class Interval(numba.types.Type): ...
+@register_model(Interval)
+class Model(models.StructModel):
+    def __init__(self, manager, kind):
+        super().__init__(manager, kind, [("low", numba.float64)])
+make_attribute_wrapper(Interval, "low", "low")
+
+functions = [lambda: 1, lambda: numpy.random.rand(), lambda: numpy.zeros(2).sum()]
+functions = [numba.njit(cache=True)(each) for each in functions]
+print([(each(), len(each.stats.cache_hits))[1] for each in functions])
+"""
+
+
+def test_numbas_own_state_and_a_random_generators_are_no_cause_to_compile(run):
+    assert [run(WARM).result for _ in range(2)] == [[0, 0, 0], [1, 1, 1]]
+
+
+def test_a_function_of_no_module_works_on_a_fresh_host(run):
+    code = "import numba; exec(compile('f = lambda x: x + 1', 'main.py', 'exec'), names := {})\n"
+    code += "print(numba.njit(cache=True)(names['f'])(1))"
+
+    assert [run(code).result for _ in range(2)] == [2, 2]
+
+
+EXTENSION = """import ctypes, os
+from torch.utils import cpp_extension
+flags = [f"-L{os.getcwd()}", "-lprice", f"-Wl,-rpath,{os.getcwd()}"]
+path = cpp_extension.load("op", ["op.cpp"], extra_ldflags=flags, is_python_module=False)
+assert path == cpp_extension._get_build_directory("op", False) + "/op.so"
+print(ctypes.CDLL(path).price())
+"""
+
+
+def test_an_extension_follows_its_library_and_stays_where_torch_says(cluster, run):
+    source = 'extern "C" int rate(); extern "C" int price() { return rate(); }'
+    (cluster.shared / "op.cpp").write_text(source)
+    for n in (1, 2):
+        script = f"""echo 'int rate() {{ return {n}; }}' | gcc -shared -fPIC -xc - \\
+            -Wl,-soname,libprice.so.{n} -o libprice.so.{n} && ln -sf libprice.so.{n} libprice.so"""
+        subprocess.run(script, shell=True, cwd=cluster.shared, check=True)
+
+        assert run(EXTENSION, TORCH_EXTENSIONS_DIR=str(cluster.shared / "built")).result == n
+
+    assert [path.name for path in (cluster.shared / "built/op").iterdir()] == ["op.so"]
