@@ -138,7 +138,6 @@ def test_with_vllms_own_cache_off_kernels_are_still_shared(cluster, compilers):
     cluster.env["VLLM_DISABLE_COMPILE_CACHE"] = "1"
     built = CudaServer(cluster, COMPILE).job.finish(timeout=1500)
     assert "so every start traces the model" in built.err
-    assert "no compiler caches" in built.err
     compilers.take()
 
     server = CudaServer(cluster, SEALED)

@@ -24,8 +24,8 @@ ROOT = Cache(
 )
 _DECORATORS, _WRAPPER = "vllm.compilation.decorators", "vllm.compilation.wrapper"
 _CACHE_IS_OFF = (
-    "VLLM_DISABLE_COMPILE_CACHE is set, so every start traces the model and generates its code "
-    "again, and only kernels are shared; set it to 0 to be spared that"
+    "VLLM_DISABLE_COMPILE_CACHE is set, so every start traces the model again, and only what "
+    "Inductor and Triton cache is shared; set it to 0 to be spared that"
 )
 
 
