@@ -92,7 +92,7 @@ def main():
             for state in ["cold"] * args.cold_rounds + ["warm"] * args.rounds:
                 for who in (STOCK, OURS):
                     start = time_start(cluster, gpus, state, who)
-                    # On two GPUs stock may compile again at its second start. That is not warm.
+                    # Stock may compile again at its second start, which is then not warm.
                     if state == "warm" and who == STOCK and start.compiles:
                         start = time_start(cluster, gpus, state, who)
                     starts[gpus, state, who].append(start)
