@@ -47,7 +47,8 @@ def encode_key(key: object, *, keeps_order: bool = False) -> bytes:
         return b"e" + encode_key((kind.__module__, kind.__qualname__, key.value))
     if dataclasses.is_dataclass(kind) and _compares_fields(kind):
         values = [getattr(key, field.name) for field in dataclasses.fields(kind) if field.compare]
-        return b"c" + each_of([(kind.__module__, kind.__qualname__, values)])[0]
+        described = kind.__module__, kind.__qualname__, values
+        return b"c" + encode_key(described, keeps_order=keeps_order)
     raise TypeError(
         f"a {kind.__qualname__} is not the same in every process, so it cannot be in a key; "
         "use strings, numbers, bytes, enums, dataclasses with `eq`, and containers of those"

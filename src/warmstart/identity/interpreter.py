@@ -21,6 +21,11 @@ def bytecode_factors(factors: Mapping[str, str]) -> Factors:
     return kept | {"command": _BYTECODE}
 
 
+def normalised(distribution: str) -> str:
+    """Its name as PyPI compares it."""
+    return re.sub(r"[-_.]+", "-", distribution).lower()
+
+
 def is_bytecode(factors: Mapping[str, str]) -> bool:
     return factors.get("command") == _BYTECODE
 
@@ -48,6 +53,6 @@ class Interpreter(msgspec.Struct, frozen=True):
             # One version number can stand for many commits; this file says which was installed.
             if os.path.exists(origin := os.path.join(folder, entry, "direct_url.json")):
                 version += f" {file_fingerprint(Path(origin))[:9]}"
-            factors.setdefault(f"package:{re.sub(r'[-_.]+', '-', name).lower()}", version)
+            factors.setdefault(f"package:{normalised(name)}", version)
         factors.pop("package:warmstart", None)  # what it changes is in the probe's version
         return factors

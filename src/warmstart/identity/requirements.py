@@ -4,6 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
+from warmstart.identity.interpreter import normalised
 from warmstart.probe.catalogue import COMPILERS
 from warmstart.probe.program import distributions
 
@@ -18,7 +19,7 @@ def public_sources(path: list[str]) -> list[str]:
     requires: dict[str, list[str]] = {}
     wanted = []
     for entry, folder in distributions(path):
-        name = _normalised(entry.partition("-")[0])
+        name = normalised(entry.partition("-")[0])
         with contextlib.suppress(OSError, ValueError):
             if name not in files:
                 sources = _sources(Path(folder, entry, "RECORD").read_text("utf-8"))
@@ -27,11 +28,7 @@ def public_sources(path: list[str]) -> list[str]:
                 wanted += [name] if _FRAMEWORKS.intersection(sources) else []
     found = []
     while wanted:
-        if (name := _normalised(wanted.pop())) in files:
+        if (name := normalised(wanted.pop())) in files:
             found += files.pop(name)
             wanted += requires[name]
     return found
-
-
-def _normalised(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()

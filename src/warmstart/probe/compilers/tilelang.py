@@ -32,7 +32,7 @@ COMPILER = Compiler(
 )
 def _add_edits(call: Call) -> Any:
     """It knows its own passes and headers only by its version."""
-    if edits := edits_to("tilelang") if caches.has_workspace() else "":
+    if caches.has_workspace() and (edits := edits_to("tilelang")):
         return hashlib.sha256((call() + edits).encode()).hexdigest()
     return call()
 

@@ -15,7 +15,7 @@ from ...hooks import Call, Kind, hook
 from ...records import CPU, Cache, Compiler
 from ...sources import Watch
 from .entries import Entry
-from .functions import FunctionWalk
+from .functions import FunctionWalk, declared_types
 
 _CACHING = "numba.core.caching"
 _CACHE = Cache("NUMBA_CACHE_DIR", "cache/numba", layout=r"[0-9a-f]{64}\.nbc")
@@ -66,10 +66,7 @@ def _note_owner(call: Call, self: Any) -> Any:
     "UFuncDispatcher._compile_core(self, sig, flags, locals) -> CompileResult",
 )
 def _note_ufunc(call: Call, self: Any, flags: Any, locals: Any) -> Any:
-    _ufunc_options[self.py_func] = (
-        sorted(flags.values().items()),
-        {n: t for n, t in locals.items() if "." not in n},
-    )
+    _ufunc_options[self.py_func] = sorted(flags.values().items()), declared_types(locals)
     return call()
 
 

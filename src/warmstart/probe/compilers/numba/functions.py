@@ -117,7 +117,7 @@ def _parts(value: Any) -> object:
         return (
             Translated(value.py_func),
             _sorted(value.targetoptions),
-            _declared(value.locals),
+            declared_types(value.locals),
             signatures,
             pipeline,
         )
@@ -137,7 +137,7 @@ def _parts(value: Any) -> object:
             Translated(value._pyfunc),
             str(value._sig),
             _sorted(compiler.targetoptions),
-            _declared(compiler.locals),
+            declared_types(compiler.locals),
         )
     if "_Intrinsic" in kinds:
         return (value._defn,)
@@ -154,7 +154,7 @@ def _parts(value: Any) -> object:
     return None
 
 
-def _declared(types: dict[str, object]) -> object:
+def declared_types(types: dict[str, object]) -> object:
     """As it compiles, Numba adds to these the names of each assignment, such as `x.1`."""
     return _sorted({name: kind for name, kind in types.items() if "." not in name})
 
