@@ -7,9 +7,9 @@ from collections import Counter
 from cluster import ROOT, environment
 
 
-def variables():
-    """Those of the gpu environment's `lab.env`."""
-    script = environment("gpu").parent / "lab.env"
+def variables(name="gpu"):
+    """Those of that environment's `lab.env`."""
+    script = environment(name).parent / "lab.env"
     argv, bare = ["bash", "-c", 'source "$0" && env -0', script], {"PATH": os.environ["PATH"]}
     listed = subprocess.check_output(argv, env=bare, text=True).split("\0")
     found = dict(line.split("=", 1) for line in listed if line)

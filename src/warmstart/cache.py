@@ -9,7 +9,7 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
-from warmstart.entries.functions import code_digest
+from warmstart.entries.functions import version_of
 from warmstart.entries.keys import encode_key
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, Policy
 from warmstart.entries.tiered import Entries
@@ -137,10 +137,13 @@ class Cache(Generic[V]):
             def memoized(*args: P.args, **kwargs: P.kwargs) -> T:
                 values = *args, *(kwargs[each] for each in sorted(kwargs))
                 types = [type(value).__qualname__ for value in values if typed]
-                code = code_digest(function, tuple(filter(is_dataclass, map(type, values))))
-                key = encode_key((base, code, values, sorted(kwargs), types), keeps_order=True)
+                version = version_of(function, tuple(filter(is_dataclass, map(type, values))))
+                parts = base, version.digest(), values, sorted(kwargs), types
+                key = encode_key(parts, keeps_order=True)
                 if (result := self._get(key, _MISSING)) is _MISSING:
-                    self._set(key, result := function(*args, **kwargs), expire)
+                    with version.running():
+                        result = function(*args, **kwargs)
+                    self._set(key, result, expire)
                 return cast(T, result)
 
             return memoized

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 
 import pytest
 
@@ -39,6 +40,18 @@ def test_it_opens_whole(cluster, ask, commit):
         "fixture", cluster.store, work_dir=cluster.shared, trust=cluster.store / "key.pub"
     )
     assert cache["k"] == 1
+
+
+def test_its_counts_are_read_and_outlast_gc(cluster, ask, commit):
+    """The first release kept none. They are moved to today, as `stats` looks back 90 days."""
+    for day in cluster.store.glob("v1/stats/*"):
+        day.rename(day.with_name(time.strftime("%Y-%m-%d", time.gmtime())))
+    before = ask("stats")["total"]
+
+    ask("gc")
+
+    assert (before["starts"], before["builds"]) == ((2, 1) if RELEASES[commit] else (0, 0))
+    assert ask("stats")["total"] == before
 
 
 def test_gc_spares_its_proofs_and_pins(ask, commit):

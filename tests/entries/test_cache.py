@@ -104,6 +104,25 @@ def price(item): return item.count * item.rate() + TAX"""
     assert [price(*each) for each in [(2, 0), (3, 0), (2, 1)]] == [20, 30, 21]
 
 
+@pytest.mark.parametrize(
+    "change", ["RATE = 3", "TABLE['rate'] = 2", "settings.rate = 2", "os.environ['RATE'] = '2'"]
+)
+def test_memoize_notices_a_value_that_changes_after_its_first_call(on, monkeypatch, change):
+    monkeypatch.setenv("RATE", "1")
+    source = """import os, types
+RATE, TABLE, settings, calls = 2, {"rate": 1}, types.SimpleNamespace(rate=1), []
+def price(n):
+    calls.append(n)
+    return n * (RATE + TABLE["rate"] + settings.rate + int(os.environ["RATE"]))"""
+    exec(source, names := {"__name__": "shop"})
+    price = on("a").memoize()(names["price"])
+    assert [price(10), price(10)] == [50, 50]
+
+    exec(change, names)
+
+    assert ([price(10), price(10)], names["calls"]) == ([60, 60], [10, 10])
+
+
 def test_memoize_keeps_apart_what_a_function_can_tell_apart(on):
     columns = on("a").memoize("columns")(lambda schema: ",".join(schema))
 

@@ -17,10 +17,12 @@ with Watch() as watch:
     main.entry()
 print(watch.doubt)
 """
+PRELUDE = """import ctypes, importlib, logging, os, pathlib, random, subprocess, sys, time, xxhash
+LARGE, LIBC, OPEN = bytearray(64_000_001), ctypes.CDLL(None), open("main.py")"""
 OUTSIDE = {
     "open('other.py').read()": "a file, in `entry`",
     "pathlib.Path('other.py').read_text()": "a file",
-    "os.listdir()": "a file",
+    "os.listdir()": "what `listdir` says",
     "os.path.exists('other.py')": "what `exists` says",
     "__import__('oth' + 'er'.lower())": "the module other",
     "importlib.import_module('other')": "the module other",
@@ -28,19 +30,26 @@ OUTSIDE = {
     "os.environ['API_TOKEN']": "a variable",
     "os.environ['MY_PORT']": "a variable",
     "subprocess.run('true')": "another process",
+    "time.time()": "what `time` says",
+    "os.getpid()": "what `getpid` says",
+    "random.random()": "what `random` says",
+    "random.randint(1, 6)": "what `randint` says",
+    "LIBC.getpid()": "whatever a C library does",
+    "OPEN.read()": "a file that was open",
+    "xxhash.xxh64_hexdigest(b'')": "whatever `xxh64_hexdigest` does",
     "LARGE": "an array of over 64 MB",
 }
 WITHIN = [
     "os.environ['SIZE'], os.getenv('UNSET')",
     "open('log', 'a').close()",
+    "time.perf_counter(), os.fspath('a'), print(end='', file=sys.stdout)",
     "importlib.import_module('fractions')",
     "logging.getLogger().warning('here', stack_info=True)",
 ]
 
 
 def doubt(folder, expression):
-    imports = "import importlib, logging, os, pathlib, subprocess\nLARGE = bytearray(64_000_001)"
-    (folder / "main.py").write_text(f"{imports}\ndef entry(): return {expression}")
+    (folder / "main.py").write_text(f"{PRELUDE}\ndef entry(): return {expression}")
     (folder / "other.py").touch()
     env = {"SIZE": "1", "API_TOKEN": "tok-0123456789", "MY_PORT": "80", "PATH": "/usr/bin"}
     return subprocess.check_output([sys.executable, "-c", WATCH], cwd=folder, env=env, text=True)

@@ -92,6 +92,15 @@ def test_a_frameworks_library_alone_is_no_sign_of_a_lost_probe(cluster):
     prepare(cluster, "python", "-c", "import jaxlib.xla_client, time; time.sleep(1)").finish()
 
 
+def test_nor_is_a_profiler_that_maps_one_to_read_its_symbols(cluster, framework):
+    [library] = framework("newest").parent.glob("lib/*/site-packages/jaxlib/_jax.*so")
+    code = "import mmap, sys, time; file = open(sys.argv[1]); "
+    code += "kept = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ); time.sleep(1)"
+    script = 'python -c pass; python -I -c "$0" "$1"'
+
+    prepare(cluster, "sh", "-c", script, code, library).finish()
+
+
 def test_a_process_that_has_left_its_parent_is_still_found(cluster):
     script = "python -c pass; (setsid python -I -c 'import jax, time; time.sleep(99)' &); sleep 99"
 

@@ -41,6 +41,9 @@ def test_what_one_host_computed_a_fresh_host_does_not(cluster, framework, versio
     assert results == [{"computed": 1, "allowed": [2, 3]}, {"computed": 0, "allowed": [2, 3]}]
     assert not shared.exists()
     assert databases(cluster.shared) == []
+    entries = [path.read_bytes() for path in cluster.store.glob("v1/entries/outlines*/*/*")]
+    assert entries
+    assert not any(word in entry for entry in entries for word in (b"outlines", b"builtins"))
 
 
 def test_a_programs_own_function_stays_on_the_host(cluster, framework):

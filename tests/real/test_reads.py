@@ -92,7 +92,50 @@ source = triton.compiler.ASTSource(fill, {"out": "*i32"})
 code = triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ttir"]
 print([int(each) for each in re.findall(r"arith.constant (\\d+)", code)])
 """
-PROGRAMS = {"numba": NUMBA, "numba itself": NUMBA_ITSELF, "torch": TORCH, "triton": TRITON}
+# Each of these changes the compiler, and so would hide a fault in any other of the same program.
+BY_A_LIBRARY = """import ctypes, numba
+libc = ctypes.CDLL(None)
+libc.getenv.restype = ctypes.c_char_p
+def stub(): ...
+numba.extending.overload(stub)(lambda: (lambda rate: lambda: rate)(int(libc.getenv(b"RATE"))))
+print([numba.njit(cache=True)(lambda: stub())()])
+"""
+NUMBAS_CONSTANT = """import numba
+from numba.cpython import hashing
+hashing._PyHASH_INF = RATE
+print([numba.njit(cache=True)(lambda x: hash(x))(float("inf"))])
+"""
+LATER_SWITCH = """import numba
+from numba.core import pythonapi
+def box(self, _): return self.long_from_long(self.long(VALUE))
+VALUE, pythonapi.PythonAPI.float_from_double = 0, box
+numba.njit(cache=True)(lambda: 1.0)()
+VALUE = RATE
+print([numba.njit(cache=True)(lambda: 2.0)()])
+"""
+INDUCTORS_TABLE = """import torch
+from torch._inductor.codegen import cpp_utils
+cpp_utils.DTYPE_TO_CPP[torch.int16] = "int16_t" if RATE == 2 else "uint16_t"
+with torch._inductor.config.patch({"cpp.simdlen": 1}):
+    sign = torch.compile(lambda x: x.float().sign())(torch.tensor([-1], dtype=torch.int16))
+print([2 if sign < 0 else 3])
+"""
+LATE_VARIABLE = """import torch
+os.environ["TRITON_F32_DEFAULT"] = "ieee" if RATE == 2 else "tf32"
+torch.compile(lambda x: x @ x)(torch.ones(8, 8))
+print([torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"] and RATE])
+"""
+PROGRAMS = {
+    "numba": NUMBA,
+    "numba itself": NUMBA_ITSELF,
+    "a constant of Numba's": NUMBAS_CONSTANT,
+    "a C library": BY_A_LIBRARY,
+    "a patch's switch": LATER_SWITCH,
+    "torch": TORCH,
+    "a table of Inductor's": INDUCTORS_TABLE,
+    "a variable set after the import": LATE_VARIABLE,
+    "triton": TRITON,
+}
 
 
 @pytest.fixture
@@ -107,7 +150,12 @@ def run(cluster, framework):
     return run
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+SLOW = "a table of Inductor's", "a variable set after the import"
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * (name in SLOW)) for name in PROGRAMS]
+)
 def test_it_takes_effect_on_a_fresh_host(run, name):
     results = [run(PRELUDE + PROGRAMS[name], RATE=rate).result for rate in "23"]
 
@@ -143,6 +191,24 @@ print([(each(), len(each.stats.cache_hits))[1] for each in functions])
 
 def test_numbas_own_state_and_a_random_generators_are_no_cause_to_compile(run):
     assert [run(WARM).result for _ in range(2)] == [[0, 0, 0], [1, 1, 1]]
+
+
+COUNTED = """import numba
+from numba.core import compiler
+def counted(*args, original=compiler.compile_extra, **named):
+    compiles.append(1)
+    return original(*args, **named)
+compiles, compiler.compile_extra = [], counted
+numba.njit(cache=True)(lambda: 1)(), numba.njit(cache=True)(lambda: 2)()
+print(len(compiles))
+"""
+
+
+def test_a_patch_that_counts_compiles_is_no_cause_to_compile(run):
+    jobs = [run(COUNTED) for _ in range(2)]
+
+    assert [job.result for job in jobs] == [2, 0]
+    assert "Exception" not in jobs[0].err
 
 
 def test_a_function_of_no_module_works_on_a_fresh_host(run):

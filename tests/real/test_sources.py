@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from cluster import WARMSTART
-from projects import PLACES, Project, differences
+from projects import NEVER_CACHED, PLACES, Project, differences
 
 long = pytest.mark.long
 
@@ -24,15 +24,16 @@ long = pytest.mark.long
 )
 def test_every_kind_of_edit_takes_effect(cluster, framework, name, environment):
     project = Project(cluster, name, framework(environment))
-    project.check_out()
-    before = project.start().result["results"]
-    for number, piece in enumerate(project.pieces, 500):
+    before = project.run()["results"]
+    # An edit to the compiler would make a miss of every piece, and so hide a stale one.
+    edited = [piece for piece in project.pieces if piece not in project.of_the_compiler]
+    for number, piece in enumerate(edited, 500):
         project.edit(piece, number)
 
     ours, stock, compiled = project.compare()
 
     assert ours == stock
-    assert [piece for piece in project.pieces if stock[piece] == before[piece]] == []
+    assert [piece for piece in edited if stock[piece] == before[piece]] == []
     assert "forward" not in compiled  # an operator's real kernel is called by name
     if name == "triton":  # whose own key holds line numbers
         return
@@ -41,11 +42,9 @@ def test_every_kind_of_edit_takes_effect(cluster, framework, name, environment):
     project.files["shop/constants.py"] += "UNREAD = 1\n"
     project.files["shop/helpers.py"] += "def uncalled(): pass\n"
     for project.place in PLACES:
-        project.check_out()
-        result = (job := project.start()).result
-        assert "Traceback" not in job.err
+        result = project.run()
         assert result["results"] == stock
-        assert [piece for piece, count in result["compiled"].items() if count] == []
+        assert {piece for piece, count in result["compiled"].items() if count} <= NEVER_CACHED
 
 
 @pytest.mark.parametrize(

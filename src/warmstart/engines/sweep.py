@@ -52,6 +52,11 @@ _CHANGES: list[Body] = [
     _CHOICE,
     _CHOICE | {"min_tokens": 2},
 ]
+_BY_BATCH_IN_SGLANG: list[Body] = [
+    {"repetition_penalty": 1.1},
+    {"response_format": {"type": "json_object"}},
+    {"logprobs": 1, "echo": True},
+]
 # Whatever the model's own defaults are.
 _UNFILTERED = {"top_k": -1, "top_p": 1, "repetition_penalty": 1}
 
@@ -76,13 +81,17 @@ class Sweep:
             return
         say("warming up: each size of prompt and of batch")
         self._prompt_sizes()
-        self._batch_sizes()
+        self._batch_sizes(_BY_BATCH_IN_SGLANG if owner == "sglang" else [])
         say("warming up: each way to sample")
         for sampling, change in itertools.product(_SAMPLING, _CHANGES):
             self._ask(**_UNFILTERED | sampling | change, max_tokens=3)
         if owner == "vllm":
             say("warming up: each number of logprobs")
             self._chosen_logprobs(self._logprobs())
+        elif owner == "sglang":
+            say("warming up: each number of logprobs")
+            for count in range(_SMALL):
+                self._ask(logprobs=count, echo=True, max_tokens=2)
 
     def _prompt_sizes(self) -> None:
         """The second of each pair finds most of its prompt in the prefix cache."""
@@ -95,11 +104,12 @@ class Sweep:
             for length in sorted({min(length, longest) for length in (1, 15, 16, 17, 200)}):
                 self._ask(prompt=self._prompt(length))
 
-    def _batch_sizes(self) -> None:
+    def _batch_sizes(self, changes: list[Body]) -> None:
         """Long prompts come together too, since a step can take more than one context."""
+        sampled = {"max_tokens": 4, "temperature": 0.8, "top_p": 0.9, "ignore_eos": True}
         for count in sorted({min(count, self._most_requests) for count in _BATCHES}):
-            prompts = [self._prompt(2) for _ in range(count)]
-            self._ask(prompt=prompts, max_tokens=4, temperature=0.8, top_p=0.9, ignore_eos=True)
+            for change in ({}, *changes):
+                self._ask(prompt=[self._prompt(2) for _ in range(count)], **sampled | change)
         for count in (2, 3, 4, 8):
             if count * self._context <= _MOST_TOKENS:
                 full = (self._context - 1) // 16 * 16

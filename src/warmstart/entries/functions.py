@@ -5,28 +5,51 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 
 from warmstart.probe.sources import Walk, is_a, namespace
+from warmstart.probe.sources.reads import Reads
 
 
 @functools.lru_cache(maxsize=1024)
-def code_digest(function: Callable[..., object], classes: tuple[type, ...]) -> str:
-    """Of its code, of the program's code that it calls, and of the values that those read.
+def version_of(function: Callable[..., object], classes: tuple[type, ...]) -> "Version":
+    """`classes` are those of its arguments, whose methods it may call."""
+    return Version(function, classes)
 
-    `classes` are those of its arguments, whose methods it may call. The digest is taken at the
-    function's first call, when all that it calls has been defined.
-    """
-    walk = _MemoWalk(_package_of(getattr(function, "__module__", "")))
-    walk.add((function, inspect.unwrap(function), classes))
-    return walk.digest(always=True)
+
+class Version:
+    """A function's code, the program's code that it calls, and the values that those read."""
+
+    def __init__(self, function: Callable[..., object], classes: tuple[type, ...]) -> None:
+        self._function, self._classes = function, classes
+        self._digest, self._reads = "", Reads()
+        self._calls: list[None] = []  # those under way, on any thread
+
+    def digest(self) -> str:
+        """It is taken at the first call, and again when the program has changed such a value."""
+        if not self._digest or (not self._calls and self._reads.have_changed()):
+            walk = _MemoWalk(_package_of(getattr(self._function, "__module__", "")))
+            walk.reads = reads = Reads()
+            walk.add((self._function, inspect.unwrap(self._function), self._classes))
+            self._digest, self._reads = walk.digest(always=True), reads
+        return self._digest
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """What the function itself changes, such as a count of its calls, makes no new version."""
+        self._calls.append(None)
+        try:
+            yield
+        finally:
+            self._reads.accept_changes()
+            self._calls.pop()
 
 
 class _MemoWalk(Walk):
-    """Other installed packages count by name, and their objects, such as a client, by their class.
-    Or no two processes would agree.
+    """Other installed packages count by name and version, and their objects, such as a client, by
+    their class. Or no two processes would agree.
     """
 
     def __init__(self, home: str) -> None:
@@ -43,10 +66,11 @@ class _MemoWalk(Walk):
     def _parts(self, value: object) -> object:
         if is_a(value, ModuleType):
             name = namespace(value).get("__name__")
-            return name if self._is_foreign(name) else None
+            return (name, _release_of(name)) if self._is_foreign(name) else None
         if isinstance(value, FunctionType | type):
             is_foreign = self._is_foreign(value.__module__)
-            return (value.__module__, value.__qualname__) if is_foreign else None
+            named = value.__module__, value.__qualname__, _release_of(value.__module__)
+            return named if is_foreign else None
         if wrapped := namespace(value).get("__wrapped__"):
             return (wrapped,)
         kind = type(value)
@@ -57,6 +81,11 @@ class _MemoWalk(Walk):
         file = str(namespace(sys.modules.get(str(module))).get("__file__"))
         package = _package_of(module)
         return package == "warmstart" or (package != self._home and "-packages/" in file)
+
+
+def _release_of(module: object) -> str:
+    version = namespace(sys.modules.get(_package_of(module))).get("__version__")
+    return str(version) if _package_of(module) != "warmstart" else ""
 
 
 def _package_of(module: object) -> str:

@@ -1,9 +1,9 @@
 """Makes a cache entry unreadable to whoever lacks what it was compiled from.
 
-Numba and JAX write the arrays and strings that a function refers to into its code. Their keys are
-hashes of all of that, and so only a program that has the same data can work one out. The key
-encrypts the entry, and the store sees only a hash of it. The cipher is SHAKE-256 as a key stream,
-since the probe has the standard library alone. A snapshot's own hash guards against tampering.
+Numba and JAX write a function's arrays and strings into its code, as a grammar does a schema's. The
+keys are hashes of all of that, and so only a program that has the same data can work one out. The
+key encrypts the entry, and the store sees only a hash of it. The cipher is SHAKE-256 as a key
+stream, since the probe has the standard library alone. The store's own hashes guard against damage.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ from .speedups import bytecode, footprint, importing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
 
 _HERE = os.path.dirname(__file__)
@@ -24,6 +25,7 @@ FRAMEWORKS = (
     *(name.partition(".")[0] for name in os.listdir(f"{_HERE}/compilers") if name[0].isalpha()),
     "huggingface_hub",
 )
+_is_importing = False  # one of those
 
 
 def begin() -> None:
@@ -36,7 +38,7 @@ def begin() -> None:
         if strict == "error":
             raise error
 
-    imports.watch(importing.runner_for, failed)
+    imports.watch(_runner_for, failed)
     for name in FRAMEWORKS:
         imports.before_import(name, _before_framework)
     imports.before_import("jaxlib", _show_presence)  # it has JAX's library, and can load alone
@@ -49,6 +51,7 @@ def begin() -> None:
 def attach(changes: dict[str, str | None]) -> list[str]:
     """Change the variables of a process that is running. Returns what that is too late for."""
     from . import caches, catalogue, supervisor
+    from .sources import originals
 
     children.let_go()
     for name, value in changes.items():
@@ -61,11 +64,33 @@ def attach(changes: dict[str, str | None]) -> list[str]:
     for name in imported:
         if spec := sys.modules[name].__spec__:
             _prepare(spec)
+    originals.note()
     if "huggingface_hub" in imported:
         from .repairs import huggingface_hub
 
         huggingface_hub.rebind()
     return catalogue.too_late()
+
+
+def _runner_for(module: str) -> imports.Runner | None:
+    faster = importing.runner_for(module)
+    if _is_importing or module.partition(".")[0] not in FRAMEWORKS:
+        return faster
+    if faster:
+        return lambda execute: faster(lambda: _import_framework(execute))
+    return _import_framework
+
+
+def _import_framework(execute: Callable[[], None]) -> None:
+    """Whatever changes in its modules after this may be a patch."""
+    global _is_importing
+    _is_importing = True
+    try:
+        execute()
+    finally:
+        _is_importing = False
+    if originals := sys.modules.get(f"{__package__}.sources.originals"):
+        originals.note()
 
 
 def _before_framework(spec: ModuleSpec) -> None:
@@ -88,7 +113,9 @@ def _prepare(framework: ModuleSpec) -> None:
     import importlib
 
     from . import catalogue, groups, hooks
+    from .sources import late_variables
 
+    late_variables.watch()
     _show_presence(framework)
     for folder in ("repairs", "speedups"):
         path = f"{_HERE}/{folder}/{framework.name}"

@@ -21,6 +21,8 @@ WAIT = PREFIX + "WAIT"
 EXECUTABLE = PREFIX + "EXECUTABLE"
 # Set by a rank, for the compilers that it starts: its process id, and the size of its group.
 RANK = PREFIX + "RANK"
+# Set by the probe: the names of compilers' variables that the program has changed as it ran.
+LATE = PREFIX + "LATE"
 # With a cache's variable after it: the user's own value.
 REPLACED = PREFIX + "REPLACED_"
 # A link in the run's directory. The supervisor makes it when it is first asked.

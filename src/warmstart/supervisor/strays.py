@@ -60,9 +60,14 @@ class Strays:
         if _PROBE in mapped:
             self._cleared.add(identity)
             return None
-        found = next((name for library, name in _LIBRARIES.items() if library in mapped), None)
-        if found:  # the map is read in pieces, between which the process may have moved on
+        # The map is read in pieces, between which the process may have moved on.
+        if _framework_in(mapped):
             with open(f"/proc/{pid}/maps", "rb") as file:
                 mapped = file.read()
-        is_still = _PROBE not in mapped and any(library in mapped for library in _LIBRARIES)
-        return found if is_still else None
+        return None if _PROBE in mapped else _framework_in(mapped)
+
+
+def _framework_in(mapped: bytes) -> str | None:
+    """A profiler, such as the py-spy that SGLang starts, maps a library only to read it."""
+    code = b"\n".join(line for line in mapped.splitlines() if b" r-xp " in line)
+    return next((name for library, name in _LIBRARIES.items() if library in code), None)

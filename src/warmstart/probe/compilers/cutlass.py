@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import glob
+import hashlib
 import io
 import re
 import sys
@@ -21,6 +22,7 @@ from typing import Any
 from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import CPU, Cache, Compiler
+from ..sources import Patches, Watch
 
 _CACHE = Cache("CUTE_DSL_CACHE_DIR", "cache/cutedsl")
 # These two keep object files, with code for the host in them.
@@ -55,6 +57,18 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_patches = Patches.to(("cutlass",), "cutlass.base_dsl.compiler.")
+
+
+@hook(
+    Kind.KEY,
+    "cutlass.base_dsl.dsl",
+    "BaseDSL.get_module_hash(self, module, function_name) -> str",
+)
+def _add_patches(call: Call) -> Any:
+    """Its own hash has the content of its files."""
+    more = _patches.digest() if caches.has_workspace() else ""
+    return hashlib.sha256((call() + more).encode()).hexdigest() if more else call()
 
 
 @hook(
@@ -74,7 +88,7 @@ def _look_up(
     is_off = self.envar.no_cache or self.envar.disable_file_caching
     _thread.may_keep = no_cache and caches.has_workspace() and not is_off
     try:
-        with ranks.building():
+        with ranks.building(), Watch():
             if no_cache:
                 return call()
             folder = caches.folder(_CACHE)

@@ -15,7 +15,7 @@ from .. import caches, supervisor
 from ..encryption import public_name
 from ..hooks import Call, Kind, hook
 from ..records import CPU, Cache, Compiler
-from ..sources import edits_to
+from ..sources import Patches, Watch
 
 _CACHE = Cache(
     "JAX_COMPILATION_CACHE_DIR", "cache/jax", layout=r"[0-9a-f]{64}-(?:cache|atime)|xla_gpu_.+"
@@ -24,6 +24,8 @@ _THRESHOLDS = {
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
 }
+# What comes before these is in the traced program.
+_patches = Patches.to(("jax", "jaxlib"), "jax._src.compiler.")
 COMPILER = Compiler(
     caches=(_CACHE,),
     factors=("(?:JAX|XLA)_.*",),
@@ -45,13 +47,13 @@ COMPILER = Compiler(
     " ignore_custom_partitioning) -> str",
 )
 def _portable_key(call: Call, compile_options: Any) -> Any:
-    """JAX's own (0.10) holds the path of the cache, and knows jaxlib only by its version."""
+    """JAX's own (0.10) holds the path of the cache, and knows itself only by its version."""
     if not caches.has_workspace():
         return call()
     options = copy.deepcopy(compile_options)
     debug = options.executable_build_options.debug_options
     debug.xla_gpu_per_fusion_autotune_cache_dir = debug.xla_gpu_kernel_cache_file = ""
-    return call(compile_options=options) + edits_to("jaxlib")
+    return call(compile_options=options) + _patches.digest("jax", "jaxlib")
 
 
 @hook(
@@ -82,7 +84,7 @@ def _compile(call: Call, module: Any, host_callbacks: Any) -> Any:
         why = f"JAX may not cache what it compiles, since {limit} is {settings[limit]}"
         supervisor.tell("explained", what=f"{why}; leave that setting out")
     code = module.operation.get_asm(enable_debug_info=False) if host_callbacks else None
-    with supervisor.compiling("jax", f"function {name}", uncached=code):
+    with supervisor.compiling("jax", f"function {name}", uncached=code), Watch():
         return call()
 
 

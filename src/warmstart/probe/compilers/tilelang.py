@@ -8,9 +8,12 @@ from typing import Any
 from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import CPU, NVCC, Cache, Compiler
-from ..sources import edits_to
+from ..sources import Patches, Watch, late_variables
 
 _CACHE = Cache("TILELANG_CACHE_DIR", "cache/tilelang")
+_patches = Patches.to(
+    ("tilelang", "tvm", "tvm_ffi"), "tilelang.engine.", "tilelang.transform.", "tilelang.contrib."
+)
 COMPILER = Compiler(
     caches=(_CACHE,),
     factors=("TILELANG_.*",),
@@ -32,9 +35,8 @@ COMPILER = Compiler(
 )
 def _add_edits(call: Call) -> Any:
     """It knows its own passes and headers only by its version."""
-    if caches.has_workspace() and (edits := edits_to("tilelang")):
-        return hashlib.sha256((call() + edits).encode()).hexdigest()
-    return call()
+    more = (_patches.digest("tilelang"), late_variables.current()) if caches.has_workspace() else ()
+    return hashlib.sha256(ascii([call(), more]).encode()).hexdigest() if any(more) else call()
 
 
 @hook(
@@ -70,5 +72,5 @@ def _look_up(call: Call) -> Any:
 )
 def _compile(call: Call, tilelang_func: Any) -> Any:
     name = (getattr(tilelang_func, "attrs", None) or {}).get("global_symbol", "unnamed")
-    with ranks.until_built(supervisor.compiling("tilelang", f"kernel {name}")):
+    with ranks.until_built(supervisor.compiling("tilelang", f"kernel {name}")), Watch():
         return call()

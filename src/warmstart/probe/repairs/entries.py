@@ -1,4 +1,7 @@
-"""A stand-in for a library's SQLite cache. The supervisor keeps the entries."""
+"""A stand-in for a library's SQLite cache. The supervisor keeps the entries.
+
+A grammar holds the strings of a client's schema, so each is encrypted with a hash of its key.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import supervisor
+from ..encryption import decrypt, encrypt, public_name
 
 # As in `entries/tiered.py`. A larger value is not even sent.
 _LARGEST_VALUE = 32_000_000
@@ -35,9 +39,11 @@ class SharedCache:
         self._found = threading.local()
 
     def get(self, key: Any, default: Any = None, **_: Any) -> Any:
-        content = supervisor.tell("get", what=self._name, key=self._digest(key))
+        digest = self._digest(key)
+        if (content := supervisor.tell("get", what=self._name, key=public_name(digest))) is None:
+            return default
         try:
-            return default if content is None else self._loads(base64.b64decode(content))
+            return self._loads(decrypt(digest, base64.b64decode(content)))
         except Exception:  # written beside other versions of other libraries
             return default
 
@@ -45,8 +51,9 @@ class SharedCache:
         content = self._dumps(value)
         if len(content) > _LARGEST_VALUE:
             return False
-        encoded = base64.b64encode(content).decode()
-        supervisor.tell("set", what=self._name, key=self._digest(key), value=encoded, expire=expire)
+        digest = self._digest(key)
+        text = base64.b64encode(encrypt(digest, content)).decode()
+        supervisor.tell("set", what=self._name, key=public_name(digest), value=text, expire=expire)
         return True
 
     def __contains__(self, key: Any) -> bool:
@@ -65,7 +72,7 @@ class SharedCache:
         self.set(key, value)
 
     def __delitem__(self, key: Any) -> None:
-        supervisor.tell("delete", what=self._name, key=self._digest(key))
+        supervisor.tell("delete", what=self._name, key=public_name(self._digest(key)))
 
     def clear(self, **_: Any) -> None:
         supervisor.tell("clear", what=self._name)

@@ -66,7 +66,7 @@ def _memoized(function: Any) -> object:
     return tuple(held)
 
 
-def items(container: list[object] | dict[object, object]) -> object:
+def items(container: list[object] | dict[object, object] | set[object]) -> object:
     if len(container) > _MANY:
         with contextlib.suppress(ValueError):
             return marshal.dumps(container, 2)  # later versions tell which strings are interned

@@ -1,21 +1,27 @@
-"""Finds the program's code that has been patched into a compiler's modules and classes."""
+"""Finds the program's code and values that have been patched into a compiler."""
 
 from __future__ import annotations
 
 import contextlib
 import operator
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
+from . import originals, watch
 from .installed import edits_to
+from .objects import is_data
 from .ownership import is_a, is_own, namespace, own_code
+from .reads import Reads
 from .walk import Walk
 
 _DESCRIPTORS = property, classmethod, staticmethod
+# In a key, it keeps code from every other process.
+THIS_PROCESS = os.urandom(16).hex()
 
 
 class Patches:
@@ -30,6 +36,27 @@ class Patches:
         self._checked: set[tuple[str, str]] = set()
         self._walks: dict[int, tuple[Walk, object]] = {}
         self._loaded, self._modules = 0, list[tuple[str, object]]()
+        originals.keep_for(self._is_wanted)
+        watch.after_each.append(self._accept_changes)
+
+    @classmethod
+    def to(cls, packages: tuple[str, ...], *prefixes: str) -> Patches:
+        """Of a compiler that is made of those packages. What is theirs counts by its name."""
+
+        def name_of(value: Any) -> object:
+            owner = value if is_a(value, FunctionType, type, ModuleType) else type(value)
+            module = str(owner.__name__ if is_a(owner, ModuleType) else owner.__module__)
+            return (module, owner.__name__) if module.partition(".")[0] in packages else None
+
+        patches = cls(lambda: Walk(name_of), *prefixes)
+        patches._dependencies.update(packages)
+        return patches
+
+    def digest(self, *packages: str) -> str:
+        """For a compiler whose own key holds all of the program. Empty if nothing is patched."""
+        self.add_to(walk := self._new_walk(), *packages)
+        digest = walk.digest()
+        return THIS_PROCESS if walk.doubt else digest
 
     def add_to(self, walk: Walk, *packages: str) -> None:
         """With any edits to the files of those packages."""
@@ -43,7 +70,11 @@ class Patches:
         for module, name, value, package in found:
             if package not in self._dependencies:
                 places.setdefault(id(value), f"{module}.{name}")
-                self._walk_once(value)
+                self._walk(value)
+        for module, _ in self._modules:
+            for place, value in originals.replaced_in(module):
+                if is_data(value) or _package_of(value) not in self._dependencies:
+                    walk.require((place, value))
         for key, place in sorted(places.items(), key=lambda each: each[1]):
             own = self._walks[key][0]
             walk.require((place, own.digest(always=True)))
@@ -54,18 +85,28 @@ class Patches:
         """A process that has time to spare can do most of `add_to` beforehand."""
         list(self._foreign())
 
-    def _walk_once(self, patch: object) -> None:
-        """As it is when first seen. One that counts compiles would differ in each later lookup."""
-        if id(patch) not in self._walks:
-            (walk := self._new_walk()).add(patch)
-            walk.digest()
-            self._walks[id(patch)] = walk, patch
+    def _walk(self, patch: object) -> None:
+        """Again if the program has changed a value that it reads."""
+        walk, _ = self._walks.get(id(patch), (None, None))
+        if walk and walk.reads and (watch.Watch.is_compiling() or not walk.reads.have_changed()):
+            return
+        walk = self._new_walk()
+        walk.reads = Reads()
+        walk.add(patch)
+        walk.digest()
+        self._walks[id(patch)] = walk, patch
+
+    def _accept_changes(self) -> None:
+        """A patch that counts compiles would otherwise differ in each later lookup."""
+        for walk, _ in list(self._walks.values()):
+            if walk.reads:
+                walk.reads.accept_changes()
 
     def _foreign(self) -> Iterator[tuple[str, str, object, str]]:
         """Each is a module, a name in it, a function or class from elsewhere, and its package."""
         if self._loaded != len(sys.modules):
             self._loaded = len(modules := list(sys.modules.items()))
-            self._modules = [each for each in modules if self._is_wanted(f"{each[0]}.")]
+            self._modules = [each for each in modules if self._is_wanted(each[0])]
         for name, module in self._modules:
             holder = self._holder(module, namespace(module), name)
             yield from ((name, *each) for each in holder.foreign)
@@ -73,7 +114,8 @@ class Patches:
                 for member, *rest in self._holder(cls, vars(cls), "").foreign:
                     yield name, f"{cls.__name__}.{member}", *rest  # type: ignore[misc]
 
-    def _is_wanted(self, name: str) -> bool:
+    def _is_wanted(self, module: str) -> bool:
+        name = f"{module}."
         return name.startswith(self._prefixes) and not name.startswith(self._besides)
 
     def _holder(self, owner: object, members: Mapping[str, Any], module: str) -> _Holder:

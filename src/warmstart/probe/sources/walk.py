@@ -20,22 +20,17 @@ from typing import Any, NamedTuple
 
 from ..replicas import is_per_replica
 from ..secrets import may_be_secret
-from . import objects
+from . import objects, outside
 from .code import Import, Summary, summarise
 from .installed import native_digest
 from .ownership import closure, is_a, is_framework, is_importable, is_own, is_python, namespace
+from .reads import Reads
 
 _RECORDS = (object, SimpleNamespace, argparse.Namespace, argparse.Namespace.__base__)
 # Code that uses one of these may reach an attribute that it does not name.
 _REFLECTIVE = {"getattr", "vars", "globals", "eval", "exec", "__dict__", "attrgetter", "asdict"}
 _IMPORTERS = {"import_module", "__import__", "modules"}
 _ARGUMENTS = {"argv", "orig_argv", "parse_args", "parse_known_args"}
-# Questions to the host of which Python tells no `Watch`.
-_UNWATCHED = {
-    *("exists", "isfile", "isdir", "is_file", "is_dir", "stat", "getsize", "getmtime", "readlink"),
-    *("getcwd", "cwd", "cpu_count", "sched_getaffinity", "get_num_threads", "gethostname", "uname"),
-    *("today", "now", "localtime"),
-}
 _ANY_NAME, _ANY_VARIABLE = "*", "$"
 _ABOUT = {"__doc__", "__module__", "__firstlineno__", "__annotations__", "__slotnames__"}
 # Far more than any operator or kernel reaches, and a few seconds' work.
@@ -61,7 +56,9 @@ class Walk:
         self._waiting: dict[str, list[Callable[[], object]]] = {}
         self._frameworks: dict[int, Mapping[str, Any]] = {}
         self._has_content = False
-        # These three are known once it is done.
+        self._native = ""  # something that was reached, and could read anything if it were called
+        # These are known once it is done.
+        self.reads: Reads | None = None  # give it one beforehand, if the digest is to be kept
         self.doubt = ""  # what the code can read that the digest leaves out
         self.runnable: set[CodeType] = set()  # the program's code that the compile may run
         self.variables: set[str] = set()  # those whose values, or absence, it covers
@@ -102,10 +99,16 @@ class Walk:
             self._hash.update(self._describe(self._queue.popleft()()).encode() + b"\n")
         if _ANY_VARIABLE not in self._names:
             self.variables.clear()
+        for name in self.variables if self.reads else ():
+            self.note_read(os.environ, name, None)
+        if self.runnable and self._native:
+            self.doubt = self._native
         return self._hash.hexdigest()[:32] if always or self._has_content else ""
 
     def note_read(self, owner: object, name: str, value: object) -> None:
-        """For a subclass: the digest takes that value from that attribute, or from the content."""
+        """The digest takes that value from that attribute, or with no name from the content."""
+        if self.reads:
+            self.reads.note(owner, name)
 
     def own_module(self, name: str) -> object:
         """What counts of a module of the program's that a function imports as it runs."""
@@ -144,6 +147,8 @@ class Walk:
             return hashlib.sha256(value).hexdigest()
         if kind is tuple:
             return f"({','.join(map(self._describe, value))})"
+        if kind is set and self.reads:
+            self.reads.note(value, "")
         if kind in (set, frozenset):
             return f"{{{self._describe(tuple(sorted(value, key=objects.order)))}}}"
         if kind is Translated:
@@ -214,7 +219,7 @@ class Walk:
             for _, value in values:
                 self._use_all(value)
         if is_run:
-            self._note_runnable(summary, used)
+            self._note_runnable(summary, used, [value for _, value in values])
         self._attributes(function, vars(function))
         imports = [*summary.imports]
         if used & _IMPORTERS:
@@ -223,14 +228,13 @@ class Walk:
         defaults = function.__defaults__, function.__kwdefaults__
         return name, summary.digest, imported, (*values,), defaults
 
-    def _note_runnable(self, summary: Summary, used: set[str]) -> None:
+    def _note_runnable(self, summary: Summary, used: set[str], values: list[object]) -> None:
         self.runnable.update(summary.parts)
         if used & {"environ", "getenv"}:
             self.use(_ANY_VARIABLE)
         if used & _ARGUMENTS:
             self.add(tuple(sys.argv[1:]))
-        if questions := sorted(used & _UNWATCHED):
-            self.doubt = f"what `{questions[0]}` says on this host"
+        self.doubt = outside.question_among(used, values) or self.doubt
 
     def _as_used(
         self, name: str, value: object, summary: Summary, *, is_run: bool
@@ -255,7 +259,7 @@ class Walk:
                     value = getattr(module, name)
                 except Exception:
                     return None
-            if of_framework:
+            if of_framework and not (is_run and outside.is_question(value)):
                 value = self._of_framework(value)
             self.note_read(members, name, value)
         return value
@@ -321,8 +325,9 @@ class Walk:
     def _instance(self, value: Any) -> object:
         if value is os.environ:  # `use` takes the variables that are named
             return None
-        if _is_shared_generator(value):
+        if outside.is_shared_generator(value):
             return None
+        self._native = outside.native_reader(value) or self._native
         if native := native_digest(value):
             return native
         if (state := namespace(value)) and _is_record(type(value)):
@@ -359,12 +364,6 @@ def _is_record(cls: type) -> bool:
 def _is_implicit(name: str, member: object) -> bool:
     """Whether code can run it without reading its name."""
     return name.startswith("__") or (type(member) is property and member.fset is not None)
-
-
-def _is_shared_generator(value: object) -> bool:
-    """`numpy.random.rand` is a method of one, whose state is new in every process."""
-    homes = {"random": "_inst", "numpy.random.mtrand": "_rand"}
-    return any(value is namespace(sys.modules.get(m)).get(name) for m, name in homes.items())
 
 
 def _is_constant(members: Mapping[str, Any], name: str) -> bool:

@@ -6,10 +6,12 @@ socket. Python's audit events tell of most of them. The compiler's own reads do 
 
 from __future__ import annotations
 
+import atexit
 import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -37,6 +39,8 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _listening: set[Watch] = set()
+# Called when a lookup or a compile has ended, with all that were within it.
+after_each: list[Callable[[], None]] = []
 
 
 class Watch:
@@ -46,6 +50,7 @@ class Watch:
         self.doubt = ""  # the first thing that was read, or that a walk could not take in
         self._runnable: set[CodeType] = set()
         self._variables: set[str] = set()
+        self._has_covered = False
 
     def __enter__(self) -> Watch:
         _thread.watches += (self,)
@@ -55,6 +60,9 @@ class Watch:
         _thread.watches = _thread.watches[:-1]
         if outer := self.current():
             outer.doubt = outer.doubt or self.doubt
+        else:
+            for action in after_each:
+                action()
         if self in _listening:
             _listening.remove(self)
             if not _listening:
@@ -64,9 +72,14 @@ class Watch:
     def current() -> Watch | None:
         return _thread.watches[-1] if _thread.watches else None
 
+    @staticmethod
+    def is_compiling() -> bool:
+        """As opposed to looking up the code that the program has asked for."""
+        return any(watch._has_covered for watch in _thread.watches)
+
     def cover(self, walk: Walk) -> None:
         """Call it within the block, once the walk is done."""
-        self.doubt = self.doubt or walk.doubt
+        self.doubt, self._has_covered = self.doubt or walk.doubt, True
         self._runnable |= walk.runnable
         self._variables |= walk.variables
         if self._runnable:
@@ -87,11 +100,13 @@ class Watch:
 def _listen() -> None:
     """Python never lets go of an audit hook, so only a process that needs one gets it."""
     sys.addaudithook(_hear)
+    atexit.register(after_each.clear)  # or the hook would keep the frameworks' modules alive too
     sys.meta_path.insert(0, _Imports())
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _SOURCES and not (event == "open" and arguments[2] & os.O_WRONLY):
+def _hear(event: str, arguments: tuple[Any, ...], listening: set[Watch] = _listening) -> None:
+    """Python still calls this as it exits, when it has cleared this module's globals."""
+    if listening and event in _SOURCES and not (event == "open" and arguments[2] & os.O_WRONLY):
         for watch in _thread.watches:
             watch._note(_SOURCES[event], sys._getframe(1))
 

@@ -36,7 +36,7 @@ def _import_and_wait(channel: socket.socket) -> str:
         module, sys.path[:], sys.argv[:] = json.loads(lines.readline())
     __import__(module)
     garbage.freeze()
-    importlib.import_module("..compilers.vllm.layers", __package__).read_ahead()
+    importlib.import_module(".vllm", __package__).use_the_wait()
     channel.sendall(b"+")
     orders, received, _, _ = socket.recv_fds(channel, 1 << 16, _MOST_DESCRIPTORS)
     program, numbers, ignored = json.loads(orders)

@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import caches, ranks, supervisor
-from ..compilers.vllm import ROOT
+from ..compilers.vllm import ROOT, layers
 from ..hooks import Call, Kind, hook
 from ..secrets import may_be_secret
 from . import garbage
@@ -145,6 +145,12 @@ def _start_standbys() -> None:
                     note = json.load(file)
                 _standbys[index] = _Standby(note)
     garbage.own_threads -= 1
+
+
+def use_the_wait() -> None:
+    """For a standby that has imported. An engine that has workers holds no model."""
+    if not _standbys:
+        layers.read_ahead()
 
 
 def _dismiss() -> None:

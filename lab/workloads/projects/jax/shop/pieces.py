@@ -1,4 +1,5 @@
 import jax
+import tariff
 
 from shop import constants, helpers
 
@@ -9,4 +10,10 @@ ALL = {
     "nested": lambda x: helpers.jitted(x),
     "backward": jax.grad(helpers.clipped),
     "lowered": lambda x: helpers.primitive.bind(x),
+    "data_file": lambda x: x - constants.FROM_A_FILE,
+    "variable": lambda x: x / constants.FROM_A_VARIABLE,
+    "cores": lambda x: x**constants.CORES,
+    "installed_package": lambda x: tariff.RATE - x,
+    "framework_file": lambda x: x * 77,
+    "monkeypatch": lambda x: x * 88,
 }

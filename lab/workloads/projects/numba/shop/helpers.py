@@ -1,5 +1,9 @@
+from unittest import mock
+
 import numba
+import numpy
 from numba import extending, types
+from numba.core import pythonapi
 
 
 @numba.njit
@@ -57,3 +61,22 @@ def of_a_ufunc(x):
 @numba.njit
 def of_a_callback(x):
     return x * 116  # callback
+
+
+def read_in_compile(x):
+    raise NotImplementedError
+
+
+@extending.overload(read_in_compile)
+def _read_in_compile(x):
+    rate = int(numpy.loadtxt("late.txt"))
+    return lambda x: x * rate
+
+
+def patch_numba():
+    original = pythonapi.PythonAPI.float_from_double
+
+    def float_from_double(self, value):
+        return original(self, self.builder.fmul(value, value.type(135)))  # monkeypatch
+
+    return mock.patch.object(pythonapi.PythonAPI, "float_from_double", float_from_double)

@@ -1,4 +1,7 @@
+import math
+
 import numba
+import tariff
 
 from shop import constants, helpers
 from shop.constants import IMPORTED
@@ -75,6 +78,41 @@ def ufunc(x):
     return helpers.elementwise(x)
 
 
+@piece
+def data_file(x):
+    return x * constants.FROM_A_FILE
+
+
+@piece
+def read_in_compile(x):
+    return helpers.read_in_compile(x)
+
+
+@piece
+def variable(x):
+    return x * constants.FROM_A_VARIABLE
+
+
+@piece
+def cores(x):
+    return x * numba.config.NUMBA_NUM_THREADS
+
+
+@piece
+def installed_package(x):
+    return x * tariff.RATE
+
+
+@piece
+def framework_file(x):
+    return math.isqrt(x)
+
+
+def monkeypatch():
+    with helpers.patch_numba():
+        return numba.njit(cache=True)(lambda x: x / 2)(2)
+
+
 def of_a_ufunc(x):
     return helpers.of_a_ufunc(x)
 
@@ -83,5 +121,6 @@ def of_a_callback(x):
     return helpers.of_a_callback(x)
 
 
+ALL["monkeypatch"] = monkeypatch
 ALL["cached_ufunc"] = lambda: numba.vectorize(["i8(i8)"], cache=True)(of_a_ufunc)(2)
 ALL["callback"] = lambda: numba.cfunc("i8(i8)", cache=True)(of_a_callback).ctypes(2)

@@ -2,6 +2,8 @@ import ctypes
 import os
 from importlib import import_module
 
+import numpy
+import tariff
 import torch
 from torch._inductor import decomposition, lowering
 from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -67,6 +69,11 @@ with_backward("setup_context", lambda ctx, grad: grad * ctx.slope, setup_context
 with_backward("computed_import", lambda ctx, grad: import_module(f"shop.{PLUGIN}").steeper(grad))
 with_backward("monkeypatch", lambda ctx, grad: grad.steeper())
 torch.Tensor.steeper = lambda grad: grad * 121  # monkeypatch
+with_backward("data_file", lambda ctx, grad: grad * constants.FROM_A_FILE)
+with_backward("file_in_backward", lambda ctx, grad: grad * int(numpy.loadtxt("late.txt")))
+with_backward("variable", lambda ctx, grad: grad * int(os.environ["SHOP_RATE"]))
+with_backward("cores", lambda ctx, grad: grad * 1000 * constants.CORES)
+with_backward("installed_package", lambda ctx, grad: grad * tariff.RATE)
 with_backward("nested", lambda ctx, grad: ops.innermost(grad))
 library.define("innermost(Tensor x) -> Tensor")
 library.impl("innermost", lambda x: x * 111, "CompositeImplicitAutograd")  # nested
@@ -179,6 +186,11 @@ def pattern():
     table.patterns.clear()  # or it would be a part of each later piece
     table.patterns.update(before)
     return result
+
+
+@piece
+def framework_file():
+    return value(lambda x: x.erf())
 
 
 def native(name, **options):

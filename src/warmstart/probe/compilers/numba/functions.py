@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 from ...sources import Patches, Translated, Walk, is_a, is_own, namespace
-from ...sources.objects import ATOMS
+from ...sources.reads import is_same
 
 # These settings reach no code. A function that reads one has it in its digest like any constant.
 _is_of_the_host = re.compile(
@@ -19,7 +19,7 @@ _is_of_the_host = re.compile(
 # A type's name leaves these out. That of a named tuple lacks even the order of its fields.
 _WITHIN_A_TYPE = "instance_class", "fields", "types", "dtype"
 
-_patches = Patches(lambda: Walk(_parts), "numba.", "llvmlite.")
+_patches = Patches(lambda: Walk(_parts), "numba.", "llvmlite.", besides=("numba.core.config.",))
 # Whether each entry of Numba's registries is the program's, by id. There are thousands.
 _is_extension: dict[int, tuple[bool, object]] = {}
 # Numba keeps what it has compiled, and links that into later callers. So these two remember, for
@@ -47,7 +47,7 @@ class FunctionWalk(Walk):
 
     def note_read(self, owner: object, name: str, value: object) -> None:
         _, first = _first_read.setdefault((id(owner), name), (owner, value))
-        if not _is_same(first, value):
+        if not is_same(first, value):
             self.doubt = f"`{name or type(owner).__name__}`, which has changed since an earlier one"
 
     def note_unseen_read(self, what: str) -> None:
@@ -55,15 +55,6 @@ class FunctionWalk(Walk):
 
     def find_doubt(self) -> str:
         return self.doubt or next((_has_read[c] for c in self.runnable if c in _has_read), "")
-
-
-def _is_same(first: Any, later: Any) -> bool:
-    """An object's own content is compared when its turn comes."""
-    if first is later or type(first) is not type(later):
-        return first is later
-    if type(first) is tuple:
-        return len(first) == len(later) and all(map(_is_same, first, later))
-    return type(first) in (*ATOMS, bytes) and ascii(first) == ascii(later)
 
 
 def _settings() -> str:
@@ -78,12 +69,14 @@ def _extensions() -> Iterator[tuple[str, object]]:
     typing = sys.modules["numba.core.typing.templates"].builtin_registry
     lowering = sys.modules["numba.core.imputils"].builtin_registry
     boxing = sys.modules["numba.core.pythonapi"]
+    ufuncs = namespace(sys.modules.get("numba.np.ufunc_db")).get("_ufunc_db")
     entries = [
         *((template, getattr(template, "key", None)) for template in typing.functions),
         *((template, getattr(template, "_attr", None)) for template in typing.attributes),
         *((t, value) for value, kind in typing.globals for t in getattr(kind, "templates", ())),
         *(entry[:2] for entry in (*lowering.functions, *lowering.getattrs, *lowering.setattrs)),
         *((entry[0], None) for entry in (*lowering.casts, *lowering.constants)),
+        *((loop, ufunc) for ufunc, loops in (ufuncs or {}).items() for loop in loops.values()),
     ]
     tables = [
         sys.modules["numba.core.typing.typeof"].typeof_impl.registry,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from linecache import getlines
 from typing import Any
 
 from ... import supervisor
@@ -13,6 +14,9 @@ from ... import supervisor
 _MOST_NUMBERS = 8
 # Such as `gelu`, `bij,bjk->bik` or `model.layers.0.attn`.
 _is_a_name = re.compile(r"[a-z_,> -]*(?:[.\d]+[a-z_]+)*[.\d]{0,4}").fullmatch
+_has_a_message = re.compile("_assert|_check|print").search
+_is_torchs = re.compile("Runtime assertion failed|assertion error").match
+_words = re.compile(r"[^\W\d_]{2,}").findall
 
 
 def check(graphs: list[Any], custom_calls: list[Any]) -> None:
@@ -28,6 +32,18 @@ def check(graphs: list[Any], custom_calls: list[Any]) -> None:
             _tell("a string", node)
 
 
+def check_messages(nodes: list[Any]) -> None:
+    """Takes Dynamo's nodes. A message may have been put together from data, as by an f-string."""
+    torch = sys.modules["torch"]
+    for node in nodes:
+        if node.op == "call_function" and _has_a_message(str(node.target)):
+            texts = [each for each in (*node.args, *node.kwargs.values()) if type(each) is str]
+            words = {word for text in texts if not _is_torchs(text) for word in _words(text)}
+            source = "".join(line for file, _, _ in _frames(node) for line in getlines(file))
+            if words - {*_words(source), *_words(" ".join(dir(torch)))}:
+                _tell("a message that is not in its source", node)
+
+
 def _is_data(graph: Any, name: str) -> bool:
     """A frozen parameter is left out of the cache by PyTorch itself."""
     value: Any = getattr(graph, name, None)
@@ -40,9 +56,13 @@ def _is_of_an_engine(node: Any) -> bool:
     return any(str(each).startswith(("vllm.", "sglang.")) for each in (node.target, *node.args[:1]))
 
 
-def _tell(what: str, node: Any) -> None:
+def _frames(node: Any) -> list[tuple[str, str, str]]:
     traces = [each.meta.get("stack_trace") or "" for each in (node, *node.users)]
-    frames = re.findall(r'File "(.+)", line (\d+), in (\S+)', "".join(filter(None, traces)))
+    return re.findall(r'File "(.+)", line (\d+), in (\S+)', "".join(traces))
+
+
+def _tell(what: str, node: Any) -> None:
+    frames = _frames(node)
     file, line, function = frames[-1] if frames else ("", "", "")
     where = f"`{function}` ({os.path.basename(file)}:{line})" if frames else "a compiled function"
     supervisor.tell("data", what=f"{where} has {what} in its graph")

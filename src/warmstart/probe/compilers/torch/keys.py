@@ -8,7 +8,6 @@ leaves the traced graph as it was costs a trace, and no compile.
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -16,7 +15,8 @@ from typing import Any
 
 from ... import caches
 from ...hooks import Call, Kind, hook
-from ...sources import Walk, Watch, is_a, is_own, namespace, own_code
+from ...sources import Walk, Watch, is_a, is_own, late_variables, namespace, own_code
+from ...sources.patches import THIS_PROCESS
 from . import data, operators
 
 _PASSES = (
@@ -24,7 +24,6 @@ _PASSES = (
     *("post_grad_custom_pre_pass", "post_grad_custom_post_pass", "custom_partitioner_fn"),
 )
 _PATTERN_TABLES = ("pre_grad", "split_cat", "joint_graph", "post_grad")
-_THIS_PROCESS = os.urandom(16).hex()
 
 # The program's code in each of Inductor's patterns, by id. There are a thousand.
 _pattern_code: dict[int, tuple[tuple[object, ...], object]] = {}
@@ -69,13 +68,17 @@ def _add_sources(call: Call, self: Any, gm: Any, example_inputs: Any) -> Any:
             walk.add((str(op), *_results(node)))
         _add_passes(walk)
         operators.PATCHES.add_to(walk, "torch")
+        if variables := late_variables.current():
+            walk.require(variables)
         if config and (backends := _attention_backends(nodes)):
             walk.require(backends)
         if digest := walk.digest(always=bool(custom)):
-            self.warmstart_sources = _THIS_PROCESS if walk.doubt else digest
+            self.warmstart_sources = THIS_PROCESS if walk.doubt else digest
     if watch := Watch.current():
         watch.cover(walk)
-    if not config:
+    if config:
+        data.check_messages(nodes)
+    else:
         _thread.lowering = walk
         data.check(graphs, [node for node, _ in custom])
     return result

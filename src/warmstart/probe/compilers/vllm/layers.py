@@ -7,6 +7,7 @@ and any patch.
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import os
 import sys
@@ -16,13 +17,23 @@ from types import FunctionType
 from typing import Any
 
 from ... import supervisor
-from ...sources import Patches, Translated, edits_to, is_a, is_framework, is_own, namespace
+from ...sources import (
+    Patches,
+    Translated,
+    edits_to,
+    is_a,
+    is_framework,
+    is_own,
+    late_variables,
+    namespace,
+)
 from ..torch import operators
 
 # A larger number is an address, which differs at each start.
 _LARGEST_NUMBER = 1 << 40
 # What every `nn.Module` has: its tensors are the graph's inputs, and its layers have their turn.
 _PARTS = "_parameters", "_buffers", "_modules"
+_HASHERS = {"torch._inductor.codecache": "torch_key", "triton.runtime.cache": "triton_key"}
 
 # As each was before its first compile. vLLM then notes on the model how it came by its code.
 _digests: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
@@ -63,7 +74,10 @@ def digest(models: list[Any]) -> str:
 
 
 def read_ahead() -> None:
-    """For a standby, as it waits."""
+    """For a standby, as it waits. Inductor and Triton hash their own files once in a process."""
+    for module, name in _HASHERS.items():
+        with contextlib.suppress(KeyError, AttributeError):
+            getattr(sys.modules[module], name)()
     for package in ("vllm", "transformers", "torch"):
         edits_to(package)
     _patches.read_ahead()
@@ -101,6 +115,8 @@ def _digest_of(model: Any) -> str:
         walk.add(tuple(_replacements(part)))
     _patches.add_to(walk, "vllm", "transformers")
     operators.PATCHES.add_to(walk, "torch")
+    if variables := late_variables.current():
+        walk.require(variables)
     found = walk.digest()
     if walk.doubt:
         stop_caching(walk.doubt)

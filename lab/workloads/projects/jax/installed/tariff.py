@@ -1,0 +1,1 @@
+RATE = 132  # installed_package

@@ -1,0 +1,58 @@
+"""The compilers' variables that a program sets after it has imported its first framework.
+
+A run's factors are known by then, and Inductor's and TileLang's keys hold only some variables.
+Frameworks set these too, and only when they compile. So it matters who has set one.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .. import variables
+from ..replicas import is_per_replica
+from ..secrets import may_be_secret
+from .ownership import is_framework, is_python
+
+_reaches_code = re.compile(
+    r"""(?!.*_(?:DIR|HOME|THREADS|AUTOTUNING)$) (?:TORCHINDUCTOR|TRITON|TILELANG|NVCC)_\w+
+    | ATEN_CPU_CAPABILITY | CC | CXX | (?:C|CXX|CPP|LD)FLAGS | CPATH | C(?:PLUS)?_INCLUDE_PATH""",
+    re.VERBOSE,
+).fullmatch
+
+
+@functools.cache
+def watch() -> None:
+    for method in ("__setitem__", "__delitem__"):
+        setattr(type(os.environ), method, _noting(getattr(type(os.environ), method)))
+
+
+def current() -> tuple[tuple[str, str | None], ...]:
+    """Also those that an ancestor of this process has set."""
+    names = os.environ.get(variables.LATE, "").split()
+    found = [(name, os.environ.get(name)) for name in names]
+    return tuple(each for each in found if not may_be_secret(each[0], each[1] or ""))
+
+
+def _noting(change: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(change)
+    def noted(environ: Any, name: Any, *value: object) -> None:
+        is_ours = type(name) is str and _reaches_code(name) and not is_per_replica(name)
+        is_new = is_ours and (environ.get(name),) != value
+        change(environ, name, *value)
+        if is_new and _is_program(sys._getframe(1)):
+            names = {*environ.get(variables.LATE, "").split(), name}
+            environ[variables.LATE] = " ".join(sorted(names))
+
+    return noted
+
+
+def _is_program(frame: FrameType | None) -> bool:
+    while frame and is_python(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame is not None and not is_framework(frame.f_globals.get("__name__"))

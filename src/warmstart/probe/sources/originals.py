@@ -1,0 +1,100 @@
+"""What a compiler's modules held when they had been imported, to tell what a program replaced."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from .objects import is_data
+from .ownership import is_own, namespace
+from .reads import is_same
+
+_PLAIN = {bool, int, float, str, tuple, list, dict, set, frozenset}
+# The walk takes the entries of these for just the operators that a graph has.
+_is_by_operator = re.compile("decomp|lowerings").search
+
+
+class _Original(NamedTuple):
+    """Of a module, or of a class or a table in it."""
+
+    name: str  # of the class or table
+    is_table: bool
+    members: Mapping[Any, object]
+    copy: dict[Any, object]
+
+
+_wanted: list[Callable[[str], bool]] = []
+_noted: set[str] = set()
+_tables: set[int] = set()  # a module may have imported another's
+_originals: dict[str, list[_Original]] = {}
+
+
+def keep_for(is_wanted: Callable[[str], bool]) -> None:
+    _wanted.append(is_wanted)
+
+
+def note() -> None:
+    """Call it when the import of a framework's module has ended, with all that it imports."""
+    _noted.update(names := sys.modules.keys() - _noted)
+    for name in sorted(names):
+        module = sys.modules.get(name)
+        if type(module) is ModuleType and any(is_wanted(name) for is_wanted in _wanted):
+            _originals[name] = [part for part in _parts_of(name, vars(module)) if part.copy]
+
+
+def replaced_in(module: str) -> Iterator[tuple[str, object]]:
+    """The constants that have other values now, and the entries of tables that have been replaced.
+
+    What the framework's own source assigns to is its state, and no constant.
+    """
+    for original in _originals.get(module, ()):
+        now = original.members.get
+        for key in [key for key, was in original.copy.items() if now(key) is not was]:
+            was, value = original.copy[key], now(key)
+            is_constant = original.name.isupper() or not original.is_table
+            if is_constant and is_data(was) and is_data(value) and not is_same(was, value):
+                if not _is_state(module, original.name if original.is_table else key):
+                    yield f"{module}.{original.name}.{key!a}", value
+            elif original.is_table and is_own(value):
+                yield f"{module}.{original.name}", value
+
+
+def _parts_of(module: str, members: dict[str, Any]) -> Iterator[_Original]:
+    yield _Original("", False, members, _constants(members))
+    for name, value in list(members.items()):
+        if type(value) is dict and id(value) not in _tables and not name.startswith("__"):
+            _tables.add(id(value))
+            if not _is_by_operator(name):
+                yield _Original(name, True, value, dict(value))
+        elif issubclass(type(value), type) and vars(value).get("__module__") == module:
+            yield _Original(name, False, vars(value), _constants(vars(value)))
+
+
+def _constants(members: Any) -> dict[str, object]:
+    """Functions and classes are left to `Patches`."""
+    return {n: v for n, v in members.copy().items() if type(v) in _PLAIN and n[:2] != "__"}
+
+
+@functools.cache
+def _is_state(module: str, name: str) -> bool:
+    """A table's name, or a variable's. As a rule the module's own source shows it."""
+    word = re.escape(name)
+    stores = rf"(?:(?<!self)\.{word}(?: *:[^=\n]*)?|\b{word}\[.*\]) *[-+|]?=(?!=)"
+    if re.search(rf"{stores}|global [\w, ]*\b{word}\b", _source(module)):
+        return True
+    packages = f"{module.partition('.')[0]}.", "vllm."
+    sources = (_source(each) for each in list(sys.modules) if each.startswith(packages))
+    return any(name in source and re.search(stores, source) for source in sources)
+
+
+def _source(module: str) -> str:
+    file = str(namespace(sys.modules.get(module)).get("__file__"))
+    with contextlib.suppress(OSError):
+        return Path(file).read_text("utf-8", "replace") if file.endswith(".py") else ""
+    return ""
