@@ -92,6 +92,10 @@ class Sweep:
             say("warming up: each number of logprobs")
             for count in range(_SMALL):
                 self._ask(logprobs=count, echo=True, max_tokens=2)
+            # It has kernels by whether a step's first slot in the KV cache is odd or even.
+            for length, before in itertools.product((1, 2, 16), range(1, 9)):
+                self._ask(prompt=self._prompt(before))
+                self._ask(prompt=self._prompt(length), max_tokens=2)
 
     def _prompt_sizes(self) -> None:
         """The second of each pair finds most of its prompt in the prefix cache."""

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .objects import is_data
-from .ownership import is_own, namespace
+from .ownership import is_own, namespace, until_exit
 from .reads import is_same
 
 _PLAIN = {bool, int, float, str, tuple, list, dict, set, frozenset}
@@ -32,7 +32,7 @@ class _Original(NamedTuple):
 _wanted: list[Callable[[str], bool]] = []
 _noted: set[str] = set()
 _tables: set[int] = set()  # a module may have imported another's
-_originals: dict[str, list[_Original]] = {}
+_originals: dict[str, list[_Original]] = until_exit({})
 
 
 def keep_for(is_wanted: Callable[[str], bool]) -> None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import os
 import sys
 from collections.abc import Iterator
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
+
+Holder = TypeVar("Holder", bound="dict[Any, Any] | list[Any]")
 
 # These count by their versions, which are in the key.
 _FRAMEWORKS = {
@@ -98,3 +101,11 @@ def closure(function: FunctionType) -> Iterator[tuple[str, object]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # it has no value yet
             yield name, cell.cell_contents
+
+
+def until_exit(holder: Holder) -> Holder:
+    """For a cache of a framework's objects. They would otherwise outlast its modules as Python
+    exits, and their finalizers would print errors.
+    """
+    atexit.register(holder.clear)
+    return holder

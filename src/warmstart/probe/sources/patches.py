@@ -15,7 +15,7 @@ from typing import Any
 from . import originals, watch
 from .installed import edits_to
 from .objects import is_data
-from .ownership import is_a, is_own, namespace, own_code
+from .ownership import is_a, is_own, namespace, own_code, until_exit
 from .reads import Reads
 from .walk import Walk
 
@@ -31,11 +31,12 @@ class Patches:
         self, new_walk: Callable[[], Walk], *prefixes: str, besides: tuple[str, ...] = ()
     ) -> None:
         self._new_walk, self._prefixes, self._besides = new_walk, prefixes, besides
-        self._holders: dict[int, _Holder] = {}
+        self._holders: dict[int, _Holder] = until_exit({})
         self._dependencies: set[str] = set()
         self._checked: set[tuple[str, str]] = set()
-        self._walks: dict[int, tuple[Walk, object]] = {}
-        self._loaded, self._modules = 0, list[tuple[str, object]]()
+        self._walks: dict[int, tuple[Walk, object]] = until_exit({})
+        self._loaded = 0
+        self._modules: list[tuple[str, object]] = until_exit([])
         originals.keep_for(self._is_wanted)
         watch.after_each.append(self._accept_changes)
 
@@ -106,7 +107,7 @@ class Patches:
         """Each is a module, a name in it, a function or class from elsewhere, and its package."""
         if self._loaded != len(sys.modules):
             self._loaded = len(modules := list(sys.modules.items()))
-            self._modules = [each for each in modules if self._is_wanted(each[0])]
+            self._modules[:] = [each for each in modules if self._is_wanted(each[0])]
         for name, module in self._modules:
             holder = self._holder(module, namespace(module), name)
             yield from ((name, *each) for each in holder.foreign)

@@ -7,11 +7,11 @@ from types import FunctionType
 from typing import Any
 
 from . import objects
-from .ownership import closure, namespace
+from .ownership import closure, namespace, until_exit
 
 # The places that the digested code has itself written to, such as a count of its calls. By the id
 # of the owner, which is held so that its id stays its own, and the name.
-_own_state: dict[tuple[int, str], object] = {}
+_own_state: dict[tuple[int, str], object] = until_exit({})
 
 
 class Reads:

@@ -6,7 +6,6 @@ socket. Python's audit events tell of most of them. The compiler's own reads do 
 
 from __future__ import annotations
 
-import atexit
 import functools
 import os
 import sys
@@ -100,7 +99,6 @@ class Watch:
 def _listen() -> None:
     """Python never lets go of an audit hook, so only a process that needs one gets it."""
     sys.addaudithook(_hear)
-    atexit.register(after_each.clear)  # or the hook would keep the frameworks' modules alive too
     sys.meta_path.insert(0, _Imports())
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from ... import caches
 from ...hooks import Call, Kind, hook
 from ...sources import Walk, Watch, is_a, is_own, late_variables, namespace, own_code
+from ...sources.ownership import until_exit
 from ...sources.patches import THIS_PROCESS
 from . import data, operators
 
@@ -26,7 +27,7 @@ _PASSES = (
 _PATTERN_TABLES = ("pre_grad", "split_cat", "joint_graph", "post_grad")
 
 # The program's code in each of Inductor's patterns, by id. There are a thousand.
-_pattern_code: dict[int, tuple[tuple[object, ...], object]] = {}
+_pattern_code: dict[int, tuple[tuple[object, ...], object]] = until_exit({})
 
 
 class _Thread(threading.local):
