@@ -28,6 +28,7 @@ PHASES = {
     "kernels, graphs": "init engine",
     "first answer": "POST /v1/completions",
 }
+WHILE_WAITING = "read_ahead", "edits_to"
 CHARTED = {
     "stock, cold": ("cold", STOCK),
     "warmstart, cold": ("cold", OURS),
@@ -36,7 +37,7 @@ CHARTED = {
 }
 
 
-def time_start(cluster, gpus, state, who):
+def time_start(cluster, gpus, state, who, more=None):
     """A cold start leaves what the warm ones of its kind start from."""
     kept = cluster.shared / f"{who}-{gpus}"
     if state == "cold":
@@ -46,6 +47,7 @@ def time_start(cluster, gpus, state, who):
     env = compilers.env | {"HOME": str(host.local / "cache"), "WARMSTART_STORE": str(kept)}
     if who == STOCK:
         env |= dict.fromkeys(("HOME", "TRITON_HOME", "TMPDIR"), str(kept))
+    env |= more or {}
     prefix = [WARMSTART, "run"] if who == OURS else []
 
     def launch():
@@ -56,6 +58,17 @@ def time_start(cluster, gpus, state, who):
     host.close()
     print(f"{gpus}, {state}, {who}: {start}", file=sys.stderr, flush=True)
     return start
+
+
+def print_checks(cluster):
+    """They are too small to show in the time of a start, so each is timed where it runs."""
+    log = cluster.shared / "checks"
+    env = {"PYTHONPATH": str(ROOT / "benchmarks/timed_checks"), "TIMED_CHECKS": str(log)}
+    start, seconds = time_start(cluster, "one", "warm", OURS, env), defaultdict(float)
+    for name, spent in map(str.split, log.read_text().splitlines()):
+        seconds["as a standby waits" if name in WHILE_WAITING else "in the way"] += float(spent)
+    for when, spent in seconds.items():
+        print(f"Checks {when}: {spent:.2f} s, {spent / start.seconds:.1%} of a warm start")
 
 
 def print_table(starts):
@@ -96,6 +109,8 @@ def main():
                     if state == "warm" and who == STOCK and start.compiles:
                         start = time_start(cluster, gpus, state, who)
                     starts[gpus, state, who].append(start)
+        if ("one", "warm", OURS) in starts:
+            print_checks(cluster)
     print_table(starts)
     if ("one", "warm", OURS) in starts:
         rows = {label: _middle(starts[("one", *name)]).phases for label, name in CHARTED.items()}

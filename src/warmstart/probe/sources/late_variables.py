@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .. import variables
+from .. import startup, variables
 from ..replicas import is_per_replica
 from ..secrets import may_be_secret
 from .ownership import is_framework, is_python
@@ -55,4 +55,5 @@ def _noting(change: Callable[..., None]) -> Callable[..., None]:
 def _is_program(frame: FrameType | None) -> bool:
     while frame and is_python(frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return frame is not None and not is_framework(frame.f_globals.get("__name__"))
+    module = str(frame.f_globals.get("__name__")) if frame else "builtins"
+    return not (is_framework(module) or module.partition(".")[0] in startup.FRAMEWORKS)
