@@ -115,7 +115,7 @@ def _prepare(framework: ModuleSpec) -> None:
     from . import catalogue, groups, hooks
     from .sources import late_variables
 
-    late_variables.watch()
+    late_variables.watch(FRAMEWORKS)
     _show_presence(framework)
     for folder in ("repairs", "speedups"):
         path = f"{_HERE}/{folder}/{framework.name}"

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .. import startup, variables
+from .. import variables
 from ..replicas import is_per_replica
 from ..secrets import may_be_secret
 from .ownership import is_framework, is_python
@@ -27,9 +27,10 @@ _reaches_code = re.compile(
 
 
 @functools.cache
-def watch() -> None:
+def watch(frameworks: tuple[str, ...]) -> None:
+    """Takes the packages that are no part of the program."""
     for method in ("__setitem__", "__delitem__"):
-        setattr(type(os.environ), method, _noting(getattr(type(os.environ), method)))
+        setattr(type(os.environ), method, _noting(getattr(type(os.environ), method), frameworks))
 
 
 def current() -> tuple[tuple[str, str | None], ...]:
@@ -39,21 +40,21 @@ def current() -> tuple[tuple[str, str | None], ...]:
     return tuple(each for each in found if not may_be_secret(each[0], each[1] or ""))
 
 
-def _noting(change: Callable[..., None]) -> Callable[..., None]:
+def _noting(change: Callable[..., None], frameworks: tuple[str, ...]) -> Callable[..., None]:
     @functools.wraps(change)
     def noted(environ: Any, name: Any, *value: object) -> None:
         is_ours = type(name) is str and _reaches_code(name) and not is_per_replica(name)
         is_new = is_ours and (environ.get(name),) != value
         change(environ, name, *value)
-        if is_new and _is_program(sys._getframe(1)):
+        if is_new and _is_program(sys._getframe(1), frameworks):
             names = {*environ.get(variables.LATE, "").split(), name}
             environ[variables.LATE] = " ".join(sorted(names))
 
     return noted
 
 
-def _is_program(frame: FrameType | None) -> bool:
+def _is_program(frame: FrameType | None, frameworks: tuple[str, ...]) -> bool:
     while frame and is_python(frame.f_globals.get("__name__")):
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__")) if frame else "builtins"
-    return not (is_framework(module) or module.partition(".")[0] in startup.FRAMEWORKS)
+    return not (is_framework(module) or module.partition(".")[0] in frameworks)
