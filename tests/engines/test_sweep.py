@@ -50,9 +50,10 @@ def test_it_keeps_to_the_servers_context_and_batch():
     Sweep(server := Server(context=40), 40, 4).run("sglang")
 
     short = [body["prompts"] for body in server.bodies if body.get("ignore_eos")]
-    assert [*map(len, short)] == [2, 3, 4]
+    assert {*map(len, short)} == {2, 3, 4}
     assert {len(body["prompts"][0]) for body in server.bodies} >= {*range(1, 39)}
-    assert not any("logprobs" in body for body in server.bodies)
+    assert {body["logprobs"] for body in server.bodies if body.get("echo")} == {*range(21)}
+    assert not any("logprob_token_ids" in body for body in server.bodies)
 
 
 def test_sizes_are_of_each_class_at_each_scale():

@@ -51,6 +51,9 @@ def entry(): return importlib.import_module('other').N\n---\nN = @""",
     "context": """import contextvars
 n = contextvars.ContextVar('n'); n.set(@)
 def entry(): return n.get()""",
+    "log level": """import logging
+log = logging.getLogger('shop'); log.setLevel(@)
+def entry(): return log.level""",
     "pattern": "import re\np = re.compile('@')\ndef entry(x): return p.match(x)",
     "weak": """import weakref
 def f(): return @

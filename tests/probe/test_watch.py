@@ -17,7 +17,8 @@ with Watch() as watch:
     main.entry()
 print(watch.doubt)
 """
-PRELUDE = """import ctypes, importlib, logging, os, pathlib, random, subprocess, sys, time, xxhash
+PRELUDE = """import ctypes, decimal, importlib, logging, os, pathlib, random, subprocess, sys
+import time, xxhash
 LARGE, LIBC, OPEN = bytearray(64_000_001), ctypes.CDLL(None), open("main.py")"""
 OUTSIDE = {
     "open('other.py').read()": "a file, in `entry`",
@@ -34,6 +35,8 @@ OUTSIDE = {
     "os.getpid()": "what `getpid` says",
     "random.random()": "what `random` says",
     "random.randint(1, 6)": "what `randint` says",
+    "sys.getrecursionlimit()": "what `getrecursionlimit` says",
+    "decimal.Decimal(1) / 3": "what `Decimal` says",
     "LIBC.getpid()": "whatever a C library does",
     "OPEN.read()": "a file that was open",
     "xxhash.xxh64_hexdigest(b'')": "whatever `xxh64_hexdigest` does",

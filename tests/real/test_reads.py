@@ -105,6 +105,13 @@ from numba.cpython import hashing
 hashing._PyHASH_INF = RATE
 print([numba.njit(cache=True)(lambda x: hash(x))(float("inf"))])
 """
+NUMBAS_HELPER = """import math, numba
+from numba.cpython import mathimpl
+numba.core.registry.cpu_target.target_context.refresh()
+if RATE == 3:
+    mathimpl.unary_math_extern(math.tan, "cosf", "cos")
+print([2 + int(numba.njit(cache=True)(lambda x: math.tan(x))(0.0))])
+"""
 LATER_SWITCH = """import numba
 from numba.core import pythonapi
 def box(self, _): return self.long_from_long(self.long(VALUE))
@@ -129,6 +136,7 @@ PROGRAMS = {
     "numba": NUMBA,
     "numba itself": NUMBA_ITSELF,
     "a constant of Numba's": NUMBAS_CONSTANT,
+    "a lowering by Numba's own helper": NUMBAS_HELPER,
     "a C library": BY_A_LIBRARY,
     "a patch's switch": LATER_SWITCH,
     "torch": TORCH,

@@ -47,6 +47,14 @@ def awaited() -> list[str]:
     return list(_after)
 
 
+def act(module: str, action: Callable[..., None], *arguments: object) -> None:
+    """Within an import of that module, which an error of ours must not fail."""
+    try:
+        action(*arguments)
+    except Exception as error:
+        _failed(module, error)
+
+
 class _Finder:
     def __init__(self, surround: Surround) -> None:
         self._surround = surround
@@ -84,16 +92,10 @@ class _Loader:
         name = self._spec.name
         self._spec.loader = module.__loader__ = self._loader
         if name in _before:
-            self._act(_before[name], self._spec)
+            act(name, _before[name], self._spec)
         if self._runner:
             self._runner(lambda: self._loader.exec_module(module))
         else:
             self._loader.exec_module(module)
         for action in _after.pop(name, ()):
-            self._act(action, module)
-
-    def _act(self, action: Callable[[Any], None], subject: object) -> None:
-        try:
-            action(subject)
-        except Exception as error:
-            _failed(self._spec.name, error)
+            act(name, action, module)

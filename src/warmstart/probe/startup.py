@@ -77,11 +77,11 @@ def _runner_for(module: str) -> imports.Runner | None:
     if _is_importing or module.partition(".")[0] not in FRAMEWORKS:
         return faster
     if faster:
-        return lambda execute: faster(lambda: _import_framework(execute))
-    return _import_framework
+        return lambda execute: faster(lambda: _import_framework(module, execute))
+    return lambda execute: _import_framework(module, execute)
 
 
-def _import_framework(execute: Callable[[], None]) -> None:
+def _import_framework(module: str, execute: Callable[[], None]) -> None:
     """Whatever changes in its modules after this may be a patch."""
     global _is_importing
     _is_importing = True
@@ -90,7 +90,7 @@ def _import_framework(execute: Callable[[], None]) -> None:
     finally:
         _is_importing = False
     if originals := sys.modules.get(f"{__package__}.sources.originals"):
-        originals.note()
+        imports.act(module, originals.note)
 
 
 def _before_framework(spec: ModuleSpec) -> None:

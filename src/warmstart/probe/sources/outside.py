@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import re
 import sys
 from collections.abc import Iterable
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from .installed import native_digest
@@ -17,8 +19,12 @@ _QUESTIONS = {
     *("getcwd", "cwd", "cpu_count", "sched_getaffinity", "get_num_threads", "gethostname", "uname"),
     *("today", "now", "localtime"),
 }
-# Of the functions of `os` and `time` that are written in C, these put nothing into code.
-_HARMLESS = ("fspath", "sleep", "perf_counter", "monotonic", "process_time", "write")
+# A package, and the name of a function in it. `posix` has the functions of `os` that are in C.
+_asks = re.compile(
+    r"""(?:posix|time)\ (?!fspath|write|sleep|perf_counter|monotonic|process_time|struct_time).*
+    | (?:sys|numpy|locale|_locale|linecache|sysconfig|gc)\ get.* | (?:decimal|platform)\ .*""",
+    re.VERBOSE,
+).fullmatch
 
 
 def question_among(names: set[str], values: Iterable[Any]) -> str:
@@ -28,12 +34,13 @@ def question_among(names: set[str], values: Iterable[Any]) -> str:
 
 
 def is_question(value: Any) -> bool:
-    """A call to the system, to the clock, or for a random number."""
-    if not is_a(value, BuiltinFunctionType, MethodType):
+    """A call to the system, to the clock, for a random number, or for the process's settings."""
+    if not is_a(value, BuiltinFunctionType, MethodType, FunctionType, type):
         return False
-    if is_shared_generator(getattr(value, "__self__", None)):
+    if not is_a(value, type) and is_shared_generator(getattr(value, "__self__", None)):
         return True
-    return value.__module__ in ("posix", "time") and not value.__name__.startswith(_HARMLESS)
+    package = str(value.__module__).partition(".")[0]
+    return bool(_asks(f"{package} {getattr(value, '__name__', '')}"))
 
 
 def is_shared_generator(value: object) -> bool:
@@ -51,5 +58,7 @@ def native_reader(value: Any) -> str:
     if bases & {"ctypes.CDLL", "_ctypes.CFuncPtr", "_ctypes.PyCFuncPtr", "_cffi_backend.Lib"}:
         return "whatever a C library does"
     is_file = is_a(value, io.FileIO, io.BufferedReader, io.BufferedRandom, io.TextIOWrapper)
-    is_readable = is_file and not value.closed and value.readable()
-    return "a file that was open" if is_readable or "sqlite3.Connection" in bases else ""
+    with contextlib.suppress(ValueError):  # it is closed
+        if "sqlite3.Connection" in bases or (is_file and value.readable()):
+            return "a file that was open"
+    return ""

@@ -12,6 +12,7 @@ import collections
 import contextlib
 import hashlib
 import importlib.util
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -327,6 +328,9 @@ class Walk:
             return None
         if outside.is_shared_generator(value):
             return None
+        if is_a(value, logging.Logger):  # which would count by its name alone
+            for name in ("level", "getEffectiveLevel", "isEnabledFor"):
+                self.when(name, value.getEffectiveLevel())
         self._native = outside.native_reader(value) or self._native
         if native := native_digest(value):
             return native

@@ -6,10 +6,12 @@ import importlib
 import re
 import sys
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from ...sources import Patches, Translated, Walk, is_a, is_own, namespace
+from ...sources.objects import ATOMS
+from ...sources.ownership import closure
 from ...sources.reads import is_same
 
 # These settings reach no code. A function that reads one has it in its digest like any constant.
@@ -67,15 +69,21 @@ def _settings() -> str:
 def _extensions() -> Iterator[tuple[str, object]]:
     """Overloads, lowerings and data models, each with the name by which code would use it."""
     typing = sys.modules["numba.core.typing.templates"].builtin_registry
-    lowering = sys.modules["numba.core.imputils"].builtin_registry
+    context = sys.modules["numba.core.registry"].cpu_target.target_context
+    context.refresh()
+    registries = list(context._registries)
+
+    def lowerings(*kinds: str) -> list[Any]:
+        return [entry for each in registries for kind in kinds for entry in getattr(each, kind)]
+
     boxing = sys.modules["numba.core.pythonapi"]
     ufuncs = namespace(sys.modules.get("numba.np.ufunc_db")).get("_ufunc_db")
     entries = [
         *((template, getattr(template, "key", None)) for template in typing.functions),
         *((template, getattr(template, "_attr", None)) for template in typing.attributes),
         *((t, value) for value, kind in typing.globals for t in getattr(kind, "templates", ())),
-        *(entry[:2] for entry in (*lowering.functions, *lowering.getattrs, *lowering.setattrs)),
-        *((entry[0], None) for entry in (*lowering.casts, *lowering.constants)),
+        *(entry[:2] for entry in lowerings("functions", "getattrs", "setattrs")),
+        *((entry[0], None) for entry in lowerings("casts", "constants")),
         *((loop, ufunc) for ufunc, loops in (ufuncs or {}).items() for loop in loops.values()),
     ]
     tables = [
@@ -88,6 +96,20 @@ def _extensions() -> Iterator[tuple[str, object]]:
             _is_extension[id(code)] = is_own(code), code
         if _is_extension[id(code)][0]:
             yield _name(subject), (code, getattr(code, "_jit_options", None))
+    yield from _replacements(lowerings("functions"))
+
+
+def _replacements(lowerings: list[tuple[Any, object, object]]) -> Iterator[tuple[str, object]]:
+    """Those that take an earlier one's place. A program may have made one with Numba's own helper,
+    and so each counts by the names and numbers that it was made from.
+    """
+    seen = set()
+    for code, subject, signature in lowerings:
+        if (key := (id(subject), signature)) in seen and type(code) is FunctionType:
+            made_from = [each for each in closure(code) if type(each[1]) in ATOMS]
+            if "templates" not in code.__module__:  # these add some as they are first used
+                yield _name(subject), ascii([code.__qualname__, made_from])
+        seen.add(key)
 
 
 def _name(subject: object) -> str:
