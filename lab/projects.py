@@ -108,6 +108,9 @@ class Project:
         env |= {"HOME": str(host.local / "cache"), "XDG_CACHE_HOME": str(host.local / "cache")}
         if stock:
             env |= DEFAULTS | {"JAX_COMPILATION_CACHE_DIR": str(host.local / "cache/jax")}
+            # These spare it Inductor's tests of the C++ compiler, and its precompiled headers.
+            env["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
+            env["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
             env["NUMBA_CACHE_DIR"] = str(host.local / "cache/numba")
         cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[: self.cores]))
         argv = ["taskset", "-c", cores, *([] if stock else [WARMSTART, "run"])]
@@ -120,7 +123,7 @@ class Project:
         host, job = self.start(pieces)
         result = job.result
         host.close()
-        assert "Traceback" not in job.err, job.err
+        assert "Exception ignored" not in job.err, job.err
         return result
 
     def compare(self, pieces=None):

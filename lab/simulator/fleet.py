@@ -239,7 +239,7 @@ class Fleet:
     def _stored(self, name, content):
         if name.startswith(SNAPSHOTS):
             for path, text in content.files.items():
-                if not text.startswith(f"code of {path.split('/')[1]} by"):
+                if not text.startswith(f"code of {path.split('/')[-1]} by"):
                     raise Violation(f"{text!r} was published as {path}")
             key, run = content.manifest.key, self.clock.owner
             has_work = any(each.compiled for each in self.runs if each.plan.key.digest == key)

@@ -175,7 +175,7 @@ class Run(Owner):
 
     def _need(self, name, ranks):
         """Further ranks look while the first compiles, and must miss as it did."""
-        disk, path = self.tasks.workspace.disk, f"triton/{name}/code"
+        disk, path = self.tasks.workspace.disk, f"triton/toy/{name}"
         node = self._look_up(disk, path)
         if self.first_look is None:
             self.first_look = node is not None
