@@ -63,7 +63,7 @@ _patches = Patches.to(("cutlass",), "cutlass.base_dsl.compiler.")
 @hook(
     Kind.KEY,
     "cutlass.base_dsl.dsl",
-    "BaseDSL.get_module_hash(self, module, function_name) -> str",
+    "BaseDSL.get_module_hash(self, module, function_name, extra_link_libs) -> str",
 )
 def _add_patches(call: Call) -> Any:
     """Its own hash has the content of its files."""
