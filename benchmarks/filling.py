@@ -3,7 +3,7 @@
 import msgspec
 
 from warmstart.identity.key import Key
-from warmstart.identity.lenders import announce
+from warmstart.identity.pointers import announce
 from warmstart.snapshot.index import Index
 from warmstart.snapshot.manifest import digest, encode_head
 from warmstart.snapshot.stored import Snapshots
@@ -24,7 +24,7 @@ def fill(cluster, count):
             key=Key.of(own).digest,
             generation=1,
             factors=manifest.factors | own,
-            programs={suffix: each | own for suffix, each in manifest.programs.items()},
+            programs={name: each | own for name, each in manifest.programs.items()},
         )
         head = encode_head(copy, None)
         (folder := cluster.store / "v1/snapshots" / copy.key).mkdir()

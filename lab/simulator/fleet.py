@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from simulator.clock import Clock, Owner, Violation
 from simulator.host import MemoryDisk
-from simulator.run import Run, Script
+from simulator.run import PYTHON, Run, Script
 from simulator.store import MemorySnapshots, MemoryStore
-from warmstart.commands import gc
+from warmstart.commands import gc, why
 from warmstart.engines.command import Command, Member
 from warmstart.identity.fit import Program
 from warmstart.identity.key import Key
+from warmstart.identity.resolver import Resolver
+from warmstart.plan import plan as planning
 from warmstart.plan.plan import Plan
 from warmstart.plan.settings import OnCompile, Settings
 from warmstart.process import memory
@@ -30,7 +32,19 @@ from warmstart.supervisor.state import Phase, Role
 KEY = Key.of({"command": "simulated"})
 # No script here, with all its faults, takes a third of `--wait`. So no wait may use it up.
 LIMIT, _MOST_EVENTS = 1500.0, 50_000
-_TASKS = e.Restore, e.Check, e.Repair, e.Contend, e.Seal, e.Publish, e.Renew
+# Seconds that a start may lose to elections, handovers and pauses.
+_LEEWAY = 30.0
+_TASKS = (
+    e.Restore,
+    e.Check,
+    e.Repair,
+    e.TakeTurn,
+    e.ClaimLease,
+    e.BeginBuild,
+    e.Seal,
+    e.Publish,
+    e.Renew,
+)
 _OPTIONS = {}, {}, {"read_only": True}, {"wait": 0.0}, {"on_compile": OnCompile.ERROR}
 _STORE_FAULTS = "slow", "full", "stale", "down", "lossy"
 _FAULTS = (
@@ -88,6 +102,8 @@ class Fleet:
                 stack.enter_context(mock.patch.object(os, "getpid", int))
                 stack.enter_context(mock.patch.object(gc, "Snapshots", MemorySnapshots))
                 stack.enter_context(mock.patch.object(catalogue, "ThreadPoolExecutor", _InTurn))
+                for of_the_host in ("toolchain_factors", "hardware_factors", "cuda_factors"):
+                    stack.enter_context(mock.patch.object(planning, of_the_host, return_value={}))
                 if not self.trace:
                     stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
                 self.clock.run(self._draw, self._check_step, LIMIT)
@@ -100,8 +116,9 @@ class Fleet:
 
     def _draw(self):
         pick = self.random
-        if self.borrows and pick.random() < 0.5:
-            self._draw_sweep()
+        if self.borrows and pick.random() < 0.7:
+            draws = self._draw_sweep, self._draw_sweep, self._draw_variants, self._draw_unlike
+            pick.choice(draws)()
         elif pick.random() < 0.2:
             for number in range(pick.randint(1, 3)):
                 self._draw_job(pick.choice(["job", f"job {number}"]), 100.0 * number)
@@ -146,6 +163,24 @@ class Fleet:
             at = pick.choice([30, 100, 200]) + pick.random() * 25 if is_late else pick.random() * 3
             self._add(pick.choice(self.hosts), settings, key, script, at)
 
+    def _draw_variants(self):
+        """One launcher, and so one key. A variable chooses among variants, which take turns."""
+        pick, shares_names = self.random, self.random.random() < 0.5
+        for number in range(pick.randint(4, 7)):
+            variant = pick.choice("123") if number > 2 else "123"[number]
+            kernel = "a" if shares_names else "abc"[int(variant) - 1]
+            script = Script(pick.random() * 5, [kernel], pick.choice([0.2, 3]), variant=variant)
+            at = number * pick.choice([0, 20, 20, 20]) + pick.random() * 3
+            self._add(pick.choice(self.hosts), Settings(), KEY, script, at)
+
+    def _draw_unlike(self):
+        """Programs that have one quick kernel in common. Some go on to a long compile."""
+        pick = self.random
+        for number in range(pick.randint(2, 4)):
+            script = Script(pick.random(), ["a"], 0.2, long_compile=pick.choice([0, 200]))
+            key = KEY.plus("program", f"program {number}")
+            self._add(pick.choice(self.hosts), Settings(), key, script, pick.random() * 20)
+
     def _draw_race(self):
         """Runs that will not wait all add one kernel to a build, some quickly and some slowly."""
         pick = self.random
@@ -176,8 +211,9 @@ class Fleet:
     def _add(self, host, settings, key, script, at):
         settings = replace(settings, no_borrow=not self.borrows)
         plan = Plan(
-            ["simulated"], {}, settings, Command({}, []), None, key, Program.of(key.factors)
+            ["simulated"], {}, settings, Command({}, []), PYTHON, key, Program.of(key.factors)
         )
+        plan = replace(plan, is_launcher=bool(script.variant))
         self.runs.append(run := Run(self, f"run{len(self.runs)}", host, plan, script))
         self.clock.at(at, run, run.post, e.Tick())
         return run
@@ -263,6 +299,8 @@ class Fleet:
             maker = next(each for each in self.runs if node.content.endswith(f" {each.name}"))
             if _gpu(maker) != _gpu(run):
                 raise Violation(f"{run.name} uses {node.content!r}, which is for another GPU")
+            if maker.script.variant != run.script.variant:
+                raise Violation(f"{run.name} uses {node.content!r}, which is another variant's")
             return
         writer = next((r for r in self.runs if node.content == f"half of {name} by {r.name}"), None)
         if writer and not (run.was_alone and node.changed < run.began_at):
@@ -270,6 +308,26 @@ class Fleet:
         if not writer and any(k == "rot" and at > run.began_at for k, at in run.host.faults):
             return  # between two checks
         raise Violation(f"{run.name} uses {node.content!r} as {name}")
+
+    def ask_why(self, run, key):
+        """As a run enters an empty workspace."""
+        if self.faults or self.jobs:
+            return
+        plan = run.plan.inside(run.introduction()) if run.plan.is_launcher else run.plan
+        resolver = Resolver(MemorySnapshots(self.store, key.digest), key)
+        self.store.is_instant = True
+        verdict = why.judge(resolver, plan.program, borrows=self.borrows)
+        self.store.is_instant = False
+        if verdict.hit:
+            run.foretold = verdict.snapshot, self.store.changes
+
+    def check_why(self, run):
+        """As it first passes the gate. A neighbour may have fetched that snapshot for it."""
+        has_neighbour = sum(each.host is run.host and not each.is_over for each in self.runs) > 1
+        if run.foretold and run.foretold[1] == self.store.changes and not has_neighbour:
+            taken = [each.snapshot for each in (*run.report.restored, *run.report.borrowed)]
+            if not any(run.foretold[0] in name for name in taken):
+                raise Violation(f"`why` named {run.foretold[0]}, and {run.name} took {taken}")
 
     def second_rank(self, run, node, before, began):
         is_restored = node and node is not before and node.content.startswith("code")
@@ -294,14 +352,42 @@ class Fleet:
             return
         if not all(run.has_succeeded or run.plan.settings.strict for run in self.runs):
             raise Violation("a command has not succeeded")
-        if not all(run.plan.settings.wait for run in self.runs):
-            return
-        for name, gpu in itertools.product("abc", (None, "A", "B")):
-            runs = [run for run in self.runs if _gpu(run) == gpu and run.plan.settings.publishes]
-            # A run that has begun to compile waits for no one.
-            builders = [r.name for r in runs if name in r.compiled and "e" not in r.compiled]
-            if len(builders) > 1:
-                raise Violation(f"with no fault, {' and '.join(builders)} each compiled {name}")
+        for run in self.runs:
+            self._check_lateness(run)
+        if all(run.plan.settings.wait for run in self.runs):
+            self._check_compiled_once()
+
+    def _check_lateness(self, run):
+        """It may wait for runs of its own program, and for any other only what that can spare."""
+        alike = [each for each in self.runs if _program(each) == _program(run)]
+        longest = max(each.script.takes_alone for each in alike)
+        if run.start_took > 2 * longest + _LEEWAY:
+            alone = run.script.takes_alone
+            raise Violation(f"{run.name} is late: {run.start_took:.0f} s, and {alone:.0f} s alone")
+
+    def _check_compiled_once(self):
+        """A run that has begun to compile waits for no one. Nor does a program wait long for
+        another, so across those it holds only for code that had been published.
+        """
+        for name in "abc":
+            builders = [
+                run
+                for run in self.runs
+                if name in run.compiled and "e" not in run.compiled and run.plan.settings.publishes
+            ]
+            for first, second in itertools.permutations(builders, 2):
+                is_same_code = (_gpu(first), first.script.variant) == (
+                    _gpu(second),
+                    second.script.variant,
+                )
+                was_published = first.left_at < second.began_at
+                if is_same_code and (_program(first) == _program(second) or was_published):
+                    both = f"{first.name} and {second.name}"
+                    raise Violation(f"with no fault, {both} each compiled {name}")
+
+
+def _program(run):
+    return run.plan.key.factors.get("program")
 
 
 def _gpu(run):

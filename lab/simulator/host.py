@@ -64,6 +64,7 @@ class MemoryDisk:
     def __init__(self, clock):
         self.clock = clock
         self.folders, self.cache, self._root = {}, {}, None
+        self._booted_at = -1.0
 
     def node(self, name):
         folder, _, last = name.rpartition("/")
@@ -82,6 +83,9 @@ class MemoryDisk:
 
     def now(self):
         return self.clock.now
+
+    def booted_at(self):
+        return self._booted_at
 
     def lock(self, name):
         return Lock(self, name)
@@ -129,6 +133,7 @@ class MemoryDisk:
 
     def cut_power(self, random):
         """Names are journalled, and young data is not."""
+        self._booted_at = self.clock.now
         nodes = [*self.cache.values(), *self.folders.get("", {}).values()]
         for node in nodes:
             if self.clock.now - node.changed < WRITE_BACK and random.random() < 0.5:
@@ -179,12 +184,13 @@ class MemoryFiles:
         yield Body("", len(files), 0, files), files
 
     @contextlib.contextmanager
-    def unpacked(self, download, slowest, move=None):
+    def unpacked(self, download, slowest, patience, move):
         self._clock.sleep(self._random.random())
         texts = {
-            path: text
+            f"{move.folders[folder] if move else folder}/{rest}": text
             for path, text in download.files.items()
-            if not move or path.partition("/")[0] in move.folders
+            for folder, rest in [path.split("/", 1)]
+            if not move or folder in move.folders
         }
         yield texts, {path: File((len(text), 0), 0, text) for path, text in texts.items()}
 

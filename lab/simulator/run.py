@@ -10,7 +10,7 @@ from simulator.host import MemoryFiles, Node
 from simulator.store import MemorySnapshots
 from warmstart.identity.interpreter import Interpreter
 from warmstart.plan.plan import Introduction
-from warmstart.probe.supervisor import WRITERS, WRITES
+from warmstart.probe.writes import WRITERS, WRITES
 from warmstart.report.report import Compile, Report
 from warmstart.supervisor import events as e
 from warmstart.supervisor import step as machine
@@ -18,6 +18,9 @@ from warmstart.supervisor.policy import Policy, ProbeLoaded
 from warmstart.supervisor.state import Phase, State
 from warmstart.supervisor.tasks import Tasks
 from warmstart.workspace.directory import SOCKET, Workspace
+
+PYTHON = Interpreter("python", "3", "/", [])
+EARLY_LOOK = 20.0
 
 
 class Script(msgspec.Struct):
@@ -29,6 +32,14 @@ class Script(msgspec.Struct):
     ranks: int = 1
     looks_early: bool = False  # at the gate, for something that needs no compile
     late_kernels: list[str] = []  # as a server, once it is ready
+    long_compile: float = 0.0  # seconds for one more kernel, which no other program has
+    variant: str = ""  # of a compiler's variable, which its launcher sets
+
+    @property
+    def takes_alone(self):
+        """Seconds until it has all the kernels of its start, with no cache."""
+        compiling = len(self.kernels) * self.compile_takes + self.long_compile
+        return self.imports + EARLY_LOOK * self.looks_early + compiling
 
 
 class _Tasks(Tasks):
@@ -46,8 +57,10 @@ class Run(Owner):
         self.command, self.began_at, self.was_alone = None, 0.0, True
         self.fails_next = None  # a kind of task, for a bug of our own
         self.has_succeeded, self.compiled, self.first_look = False, [], None
+        self.program, self.start_took, self.left_at = plan.program, 0.0, 0.0
+        self.foretold = None  # by `why`, with the state of the store then
         self.met = None  # for a member: waits until all of its job's commands have started
-        self._ids, self._waiting, self._wake_at = itertools.count(), {}, None
+        self._ids, self._waiting, self._wake_at = itertools.count(1), {}, None
 
     @property
     def is_over(self):
@@ -126,10 +139,13 @@ class Run(Owner):
         workspace.files = MemoryFiles(disk, self._random)
         workspace.enter()
         self.began_at, self.was_alone = self._clock.now, workspace.is_alone()
+        if self.was_alone and not disk.cache:
+            self._fleet.ask_why(self, key)
         return workspace
 
     def _leave(self):
         self.tasks.close(vouches=True)
+        self.left_at = self._clock.now
         _end(self)
 
     # The command.
@@ -145,6 +161,7 @@ class Run(Owner):
     def _main(self):
         script, clock = self.script, self._clock
         self._send(ProbeLoaded())
+        began = clock.now
         if self._fleet.borrows:
             self._introduce()
         clock.sleep(script.imports)
@@ -152,9 +169,12 @@ class Run(Owner):
             self.met()
         if script.looks_early:
             self._send(e.Closed(self._ask("gate")[0]))
-            clock.sleep(20)
+            clock.sleep(EARLY_LOOK)
         for name in script.kernels:
             self._need(name, script.ranks)
+        if script.long_compile:
+            self._need("long", script.ranks, script.long_compile)
+        self.start_took = clock.now - began
         if self.plan.health:
             clock.sleep(self._random.random() * 5)
             self._send(e.Ready())
@@ -165,17 +185,22 @@ class Run(Owner):
         self.has_succeeded = True
         self.kill_command()
 
+    def introduction(self):
+        environ = {"TRITON_VARIANT": self.script.variant} if self.plan.is_launcher else {}
+        return Introduction(["python", "-m", "train"], environ, "/", 1, PYTHON)
+
     def _introduce(self):
-        python = Interpreter("python", "3", "/", [])
-        told = msgspec.json.encode(Introduction([], {}, "/", 1, "", python)).decode()
         self._waiting[id := next(self._ids)] = getcurrent()
-        self.tasks.programs.introductions[id] = told
+        self.tasks.programs.introductions[id] = msgspec.json.encode(self.introduction()).decode()
         self._send(e.Request(id, "program"))
         self._clock.suspend()
+        for plan in self.tasks.programs.introduced:
+            self.program = plan.program
 
-    def _need(self, name, ranks):
+    def _need(self, name, ranks, takes=None):
         """Further ranks look while the first compiles, and must miss as it did."""
-        disk, path = self.tasks.workspace.disk, f"triton/toy/{name}"
+        disk, path = self.tasks.workspace.disk, f"{self.program.folder('triton')}/toy/{name}"
+        takes = takes or self.script.compile_takes
         node = self._look_up(disk, path)
         if self.first_look is None:
             self.first_look = node is not None
@@ -193,13 +218,13 @@ class Run(Owner):
         if disk.node(WRITES):
             disk.touch(record)
         began, before = self._clock.now, disk.cache.get(path)
-        self._clock.sleep(self.script.compile_takes / 2)
+        self._clock.sleep(takes / 2)
         for rank in range(1, ranks):
             self._fleet.second_rank(self, self._look_up(disk, path, rank), before, began)
         # In place, as some compilers write. So a kill leaves half of a file.
         node = disk.cache[path] = Node(f"half of {name} by {self.name}", self._clock.now)
         node.was_read = True
-        self._clock.sleep(self.script.compile_takes / 2)
+        self._clock.sleep(takes / 2)
         node.content, node.changed = f"code of {name} by {self.name}", self._clock.now
         disk.remove(record)
         lock.release()
@@ -207,8 +232,10 @@ class Run(Owner):
 
     def _look_up(self, disk, path, rank=0):
         id, version = self._ask("gate")
+        if self.first_look is None:
+            self._fleet.check_why(self)
         is_named = self._fleet.borrows and not self.plan.member.has_peers
-        lookup = self.plan.program.lookup(path) if is_named else None
+        lookup = self.program.lookup(path) if is_named else None
         for attempt in itertools.count():
             if node := disk.cache.get(path):
                 node.was_read = True

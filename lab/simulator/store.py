@@ -23,6 +23,8 @@ class MemoryStore:
         self._clock, self._random = clock, random
         self.folders = {}  # by their first three parts: names, with content and when it came
         self.requests, self.has_index = 0, True
+        self.changes = 0  # to snapshots and pointers
+        self.is_instant = False  # for the simulator's own questions
         self.on_put = self.on_delete = lambda *_: None
         self.until = dict.fromkeys(["slow", "full", "stale", "down", "lossy"], 0.0)
 
@@ -62,6 +64,7 @@ class MemoryStore:
         self._travel()
         folder, rest = self._find(name)
         if found := folder.pop(rest, None):
+            self.changes += name.startswith(SNAPSHOTS)
             self.on_delete(name, found[0])
 
     def is_world_writable(self):
@@ -82,6 +85,7 @@ class MemoryStore:
         folder, rest = self._find(name)
         if is_written := not (exclusively and rest in folder):
             folder[rest] = content, self._clock.now
+            self.changes += name.startswith((SNAPSHOTS, INDEX))
             self.on_put(name, content)
         if self._has("lossy") and self._random.random() < 0.3:
             raise StoreError("the reply was lost")
@@ -95,6 +99,8 @@ class MemoryStore:
         return self._clock.now < self.until[fault]
 
     def _travel(self):
+        if self.is_instant:
+            return
         self.requests += 1
         if self._has("down"):
             self._clock.sleep(DEADLINE)
@@ -105,10 +111,7 @@ class MemoryStore:
 class MemorySnapshots(Snapshots):
     """Names, order, pins and removal are the real ones. Only the bytes are never packed."""
 
-    def of(self, key):
-        return MemorySnapshots(self.store, key)
-
-    def open(self, snapshot, stop=None):
+    def open(self, snapshot, only_head=False):
         return self.store.get(self._path(snapshot))[0]
 
     def add(self, manifest, body, signer=None):

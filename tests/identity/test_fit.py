@@ -1,10 +1,10 @@
 """Which of a snapshot's caches serve a program whose factors differ in one way."""
 
 import pytest
+from warmstart.identity.lenders import Lender
 
 from warmstart.identity.fit import Program, merge
 from warmstart.identity.key import Key
-from warmstart.identity.lenders import Lender
 from warmstart.snapshot.manifest import Manifest
 from warmstart.snapshot.stored import Snapshot
 

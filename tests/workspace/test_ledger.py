@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from warmstart.identity.key import Key
-from warmstart.probe.supervisor import WRITERS
+from warmstart.probe.writes import WRITERS
 from warmstart.workspace.directory import Workspace
 from warmstart.workspace.ledger import Ledger, Outcome
 from warmstart.workspace.record import Work

@@ -21,7 +21,7 @@ from warmstart.console import say
 from warmstart.engines.members import of_process_group
 from warmstart.errors import cause
 from warmstart.probe import variables
-from warmstart.probe.supervisor import WRITES
+from warmstart.probe.writes import WRITES
 
 _PROBE = "_warmstart_probe"
 _SUPERVISOR = (

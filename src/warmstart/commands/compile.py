@@ -16,6 +16,7 @@ from warmstart.console import say
 from warmstart.engines.command import Model
 from warmstart.engines.requests_file import Request
 from warmstart.errors import WarmstartError
+from warmstart.identity.resolver import Resolver
 from warmstart.plan.plan import Plan
 from warmstart.process.child import Child, shell_status
 from warmstart.process.keeper import kill_descendants
@@ -47,7 +48,8 @@ def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
         if plan.settings.offline:
             require_models(plan)
         elif named := plan.command.models:
-            recorded = on_record(Snapshots(store, plan.key.digest, plan.settings.trusted)) or ()
+            snapshots = Snapshots(store, plan.key.digest, plan.settings.trusted)
+            recorded = on_record(Resolver(snapshots, plan.key)) or ()
             plan = replace(plan, checkouts=fetch_models(plan, named, recorded))
         for number in range(1, PASSES + 1):
             say(f"pass {number} of at most {PASSES}: starting the command as on a fresh host")

@@ -6,7 +6,7 @@ import msgspec
 
 from warmstart.commands.tags import move_tag
 from warmstart.errors import WarmstartError
-from warmstart.identity.lenders import announce
+from warmstart.identity.pointers import announce
 from warmstart.snapshot.catalogue import Listed, catalogue, list_all, tagged
 from warmstart.snapshot.index import Index
 from warmstart.snapshot.manifest import Unusable

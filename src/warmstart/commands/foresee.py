@@ -13,9 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart.engines import launchers
-from warmstart.identity.differences import recent
+from warmstart.identity.differences import differences, recent
 from warmstart.identity.fit import Program
-from warmstart.identity.lenders import AMONG
 from warmstart.identity.queries import Query
 from warmstart.plan.plan import Introduction, Plan, within
 from warmstart.probe import variables
@@ -25,7 +24,7 @@ from warmstart.store.interface import Store, StoreError
 
 _QUESTION = (
     "import json, sys; from _warmstart_probe import program; "
-    "print('\\n' + json.dumps(program.describe(sys.argv[1])))"
+    "print('\\n' + json.dumps(program.describe()))"
 )
 # The factors that only a run of the launcher can tell.
 _OF_THE_LAUNCH = "program", "command", "option:", "script:", "model:", "hf-config-path:", "env:"
@@ -50,16 +49,16 @@ def _as_seen(plan: Plan, snapshots: Snapshots) -> Plan | None:
         return {name: value for name, value in factors.items() if name.startswith(_OF_THE_LAUNCH)}
 
     own = Program.of(plan.key.factors)
-    for _, manifest in recent(snapshots, AMONG):
+    for _, manifest in recent(snapshots):
         if launch(Program.of(manifest.factors).factors) == launch(own.factors):
             found = {}
-            for suffix, seen in manifest.programs.items():
+            for seen in manifest.programs.values():
                 if told := _ask(plan, [f"{seen.get('python-prefix')}/bin/python3"], plan.environ):
                     now = plan.inside(replace(told, argv=["python"]))
                     factors = now.program.factors
                     kept = {name: factors[name] for name in factors.keys() - launch(factors).keys()}
                     program = replace(now.program, factors=kept | launch(seen))
-                    found[program.suffix != suffix] = replace(now, program=program)
+                    found[bool(differences(seen, program.factors))] = replace(now, program=program)
             return found.get(True) or found.get(False)  # of several Pythons, one that has changed
     return None
 
@@ -67,8 +66,7 @@ def _as_seen(plan: Plan, snapshots: Snapshots) -> Plan | None:
 def _ask(plan: Plan, python: Sequence[str], environ: Mapping[str, str]) -> Introduction | None:
     with_probe = {**environ, "PYTHONPATH": boot_first(environ.get("PYTHONPATH", ""))}
     with_probe.pop(variables.CHANNEL, None)
-    known = plan.interpreter.prefix if plan.interpreter else ""
-    for line in Query([*python, "-c", _QUESTION, known], with_probe).lines():
+    for line in Query([*python, "-c", _QUESTION], with_probe).lines():
         with contextlib.suppress(ValueError):
             return msgspec.convert(json.loads(line), Introduction)
     return None

@@ -6,7 +6,6 @@ It removes only names that warmstart makes, and judges their age by the store's 
 import itertools
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,11 +13,12 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart.entries.stored import ENTRIES
-from warmstart.identity.series import series
+from warmstart.identity.pointers import lookups_among, names_of_programs
+from warmstart.identity.retention import old_releases, retires, supersedes
 from warmstart.jobs.rendezvous import JOBS
 from warmstart.report.history import STATS, tidy
-from warmstart.snapshot.catalogue import Listed, catalogue, in_parallel, is_key, list_all, manifests
-from warmstart.snapshot.index import INDEX, read_pointer
+from warmstart.snapshot.catalogue import Listed, catalogue, is_key, list_all, manifests
+from warmstart.snapshot.index import INDEX, path_of
 from warmstart.snapshot.manifest import Manifest
 from warmstart.snapshot.stored import (
     PINS,
@@ -26,8 +26,6 @@ from warmstart.snapshot.stored import (
     USED,
     Snapshot,
     Snapshots,
-    retires,
-    supersedes,
 )
 from warmstart.store import aws
 from warmstart.store.bounded import Bounded
@@ -94,13 +92,13 @@ class Collector:
             or (each.snapshot in retired and now - _last_use(each) > _LENDS_FOR)
         }
         candidates: list[Listed | Item] = [*reversed(listed), *entries]
-        kept = Counter(each.key for each in listed)
-        old_releases = self._old_releases(listed, keep_last) if keep_last is not None else set()
+        kept = set(listed)
+        old = set() if keep_last is None else old_releases(self._read(listed), keep_last)
         has_limit = max_size is not None or older_than is not None
         for each in sorted(candidates, key=lambda e: (e not in superseded, _last_use(e))):
             if each in superseded:
                 reason = "superseded"
-            elif each in old_releases and not has_limit:
+            elif each in old and not has_limit:
                 reason = "old release"
             elif older_than is not None and now - _last_use(each) > older_than:
                 reason = "unused"
@@ -109,13 +107,13 @@ class Collector:
             else:
                 continue
             # Its readers may be read-only, and so have left no sign of their use.
-            if each not in superseded and each not in old_releases and self._is_proven(each):
+            if each not in superseded and each not in old and self._is_proven(each):
                 continue
             if removal := self._remove(each, reason):
                 self.remaining -= removal.bytes
-                kept.subtract([each.key] if isinstance(each, Listed) else [])
+                kept -= {each}
                 yield removal
-        yield from self._dead_pointers(items[INDEX], {*+kept}, now)
+        yield from self._dead_pointers(items[INDEX], kept, now)
         for day in tidy(self._store, items[STATS], now, dry_run=self._dry_run):
             yield Removal(f"{STATS}/{day.name}", "old statistics", day.size)
 
@@ -152,19 +150,21 @@ class Collector:
             for name in aws.abort_old_uploads(self._store.location, before, dry_run=self._dry_run):
                 yield Removal(name, "abandoned upload", 0)
 
-    def _dead_pointers(self, items: list[Item], keys: set[str], now: float) -> Iterator[Removal]:
-        """A young one may lead to a key that is still compiling."""
-        old = [
-            item
+    def _dead_pointers(self, items: list[Item], kept: set[Listed], now: float) -> Iterator[Removal]:
+        """Those under a name that no snapshot has. A young one may be a claim to compile."""
+        old = {
+            f"{INDEX}/{item.name}": item.size
             for item in items
             if _is_pointer(item.name)
             and item.modified
             and now - item.modified > _LONG_ABANDONED_AFTER
-        ]
-        pointers = in_parallel(lambda item: read_pointer(self._store, f"{INDEX}/{item.name}"), old)
-        for item, pointer in zip(old, pointers, strict=True):
-            if not (pointer and pointer.key in keys):
-                yield self._delete(f"{INDEX}/{item.name}", "dead pointer", item.size)
+        }
+        for _, manifest in self._read([*kept]) if old else ():
+            for name in (*names_of_programs(manifest), *lookups_among(manifest.compiles)):
+                for signer in {"", manifest.signer or ""}:
+                    old.pop(path_of(signer, name), None)
+        for path, size in old.items():
+            yield self._delete(path, "dead pointer", size)
 
     def _outdone(self, listed: list[Listed]) -> tuple[set[Snapshot], set[Snapshot]]:
         """Those that no one would read, and those that only borrowers would."""
@@ -176,19 +176,6 @@ class Collector:
                     superseded |= {snapshot} if supersedes(new, old) else set()
                     retired |= {snapshot} if retires(new, old) else set()
         return superseded, retired
-
-    def _old_releases(self, listed: list[Listed], keep_last: int) -> set[Listed]:
-        """The proven snapshots of all but the keys of each series that were started last.
-
-        To lend is no use of a release, or an old one would push out the one that is in service.
-        """
-        old, ranks = set(), dict[object, dict[str, int]]()
-        for each, manifest in self._read(sorted(listed, key=lambda e: -e.started)):
-            if manifest.proven:
-                keys = ranks.setdefault(series(manifest), {})
-                if keys.setdefault(each.key, len(keys)) >= keep_last:
-                    old.add(each)
-        return old
 
     def _is_proven(self, each: Listed | Item) -> bool:
         return isinstance(each, Listed) and any(m.proven for _, m in self._read([each]))

@@ -1,6 +1,5 @@
 """Makes sure that the models of a command are on this host, and disturbs none that is in use."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -10,11 +9,9 @@ from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.engines.models import as_recorded
 from warmstart.errors import WarmstartError, cause
+from warmstart.identity.resolver import Resolver
 from warmstart.plan.plan import Plan
 from warmstart.snapshot.checkouts import Checkout, is_commit, stays_inside
-from warmstart.snapshot.manifest import Unusable
-from warmstart.snapshot.stored import Snapshots
-from warmstart.store.interface import Missing
 
 
 def require_models(plan: Plan) -> None:
@@ -25,15 +22,10 @@ def require_models(plan: Plan) -> None:
             raise WarmstartError(plan.no_model(model))
 
 
-def on_record(snapshots: Snapshots) -> list[Checkout] | None:
+def on_record(resolver: Resolver) -> list[Checkout] | None:
     """Of the snapshot that a strict run would take, if there is one."""
-    found = None
-    for snapshot in snapshots.list():
-        with contextlib.suppress(Missing, Unusable):
-            if (manifest := snapshots.manifest(snapshot)).proven:
-                return manifest.checkouts
-            found = manifest.checkouts if found is None else found
-    return found
+    found = resolver.first_own(prefers_proof=True)
+    return found[1].checkouts if found else None
 
 
 def fetch_models(

@@ -9,15 +9,13 @@ from warmstart.console import say
 from warmstart.engines.command import Model
 from warmstart.engines.models import as_recorded, of_checkout
 from warmstart.errors import WarmstartError, cause
-from warmstart.identity.differences import nearest
-from warmstart.identity.lenders import AMONG
 from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
 from warmstart.snapshot.checkouts import Checkout
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store.lease import Lease
-from warmstart.transfer.borrow import Borrower, is_of
+from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.bytecode import Bytecode
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.directory import Workspace
@@ -40,9 +38,7 @@ def pull(plan: Plan) -> None:
         restorer = Restorer(
             Snapshots(store, key.digest, settings.trusted), ledger, settings, report
         )
-        borrower = Borrower(
-            restorer, Lease(store, key.digest, "", read_only=True), settings, report
-        )
+        borrower = Borrower(restorer, Lease(store, key.digest, "", read_only=True), settings)
         try:
             with contextlib.closing(workspace):
                 ledger.recover(keeps_part=False)
@@ -65,7 +61,7 @@ def pull(plan: Plan) -> None:
         models = _models(known, contents.all_checkouts)
         pull_models(known, [each for each in models if each not in early])
         if not found:
-            near = nearest(restorer.snapshots, key, known.program, AMONG)
+            near = restorer.resolver.nearest(known.program, searches=True)
             raise WarmstartError(plan.no_snapshot(key, store.location, near))
         report.outcome, report.exit_status = "pulled", 0
         say(f"key {key} is on this host, in {workspace.path}")
@@ -75,7 +71,7 @@ def _restore(plan: Plan, inner: Plan | None, restorer: Restorer, borrower: Borro
     if (inner or plan).member.has_peers:
         part = Part(restorer, borrower, inner.program if inner else None, plan.settings)
         return (build := part.best_build()) is not None and part.take(build)
-    outcomes = [restorer.restore_best(prefer_proven=True)]
+    outcomes = [restorer.restore_best()]
     outcomes += [borrower.prefetch(inner.program)] if inner else []
     if Outcome.LATER in outcomes:
         raise WarmstartError(f"another run is building in {restorer.ledger.workspace.path}")
@@ -84,10 +80,10 @@ def _restore(plan: Plan, inner: Plan | None, restorer: Restorer, borrower: Borro
 
 def _likely(plan: Plan, restorer: Restorer, borrower: Borrower) -> Sequence[Checkout]:
     """Of the snapshot that is about to be restored or borrowed."""
-    if (own := on_record(restorer.snapshots)) is not None:
+    if (own := on_record(restorer.resolver)) is not None:
         return own
     lender = borrower.find(plan.program)
-    return lender.manifest.checkouts if lender and is_of(lender.manifest, plan.program) else ()
+    return lender.manifest.checkouts if lender and lender.is_of(plan.program) else ()
 
 
 def _models(plan: Plan, checkouts: Sequence[Checkout]) -> list[Model]:

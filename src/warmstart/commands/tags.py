@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 
 from warmstart.console import say
 from warmstart.errors import WarmstartError
+from warmstart.identity.key import Key
+from warmstart.identity.resolver import Resolver
 from warmstart.identity.series import series
 from warmstart.snapshot.catalogue import Listed, catalogue, manifests, tagged
 from warmstart.snapshot.stored import Snapshot, Snapshots
@@ -16,14 +18,11 @@ _MOST_TRIES = 5
 def tag_proof(store: Store, key: str, trusted: Collection[str], tag: str) -> None:
     """Tag the snapshot that a strict run of that key would take."""
     snapshots = Snapshots(store, key, trusted)
-    own = [each for each in catalogue(store) if each.key == key]
-    own.sort(key=lambda each: (-each.snapshot.generation, each.snapshot.digest))
-    for each, manifest in zip(own, manifests(snapshots, own), strict=True):
-        if manifest and manifest.proven:
-            move_tag(snapshots, each.snapshot, tag)
-            say(f"tagged {each.id} as {tag}")
-            return
-    raise WarmstartError(f"cannot tag {tag}: the snapshot has gone from {store.location}")
+    found = Resolver(snapshots, Key({}, key)).first_own(prefers_proof=True)
+    if not (found and found[1].proven):
+        raise WarmstartError(f"cannot tag {tag}: the snapshot has gone from {store.location}")
+    move_tag(snapshots, found[0], tag)
+    say(f"tagged {found[0].digest[:12]} as {tag}")
 
 
 def move_tag(snapshots: Snapshots, snapshot: Snapshot, tag: str) -> None:

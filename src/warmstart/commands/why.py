@@ -3,15 +3,14 @@
 import msgspec
 
 from warmstart.commands.foresee import foresee
-from warmstart.identity.differences import Difference, nearest
+from warmstart.identity.candidate import Candidate, is_served_by
+from warmstart.identity.differences import Difference
 from warmstart.identity.fit import Program
-from warmstart.identity.lenders import AMONG, Lenders
+from warmstart.identity.resolver import Found, Resolver
 from warmstart.plan.plan import Plan
+from warmstart.probe.secrets import REDACTED
 from warmstart.snapshot.builds import best_build
-from warmstart.snapshot.index import Index
-from warmstart.snapshot.manifest import Manifest, Unusable
-from warmstart.snapshot.stored import Snapshot, Snapshots
-from warmstart.store.interface import Missing
+from warmstart.snapshot.stored import Snapshots
 
 
 class Verdict(msgspec.Struct, kw_only=True):
@@ -25,75 +24,88 @@ class Verdict(msgspec.Struct, kw_only=True):
     proven: bool = False
     differences: list[Difference] = []
     passed_over: list[str] = []
+    not_compared: list[str] = []  # factors with a word that could be a password
 
     def lines(self) -> list[str]:
-        snapshot = f"snapshot {self.snapshot}{', proven' * self.proven}"
-        differences = [f"  {difference}" for difference in self.differences]
-        if self.hit and not (self.borrows or differences):
-            return [f"hit: {snapshot}"]
-        if self.hit:
-            how = "; it differs only in what no compiler sees:" * bool(differences)
-            return [f"borrow: {snapshot}{how}", *differences]
+        lines = self._of_a_hit() if self.hit else self._of_a_miss()
+        lines += [f"  {difference}" for difference in self.differences]
+        if self.not_compared:
+            lines.append(
+                f"words that could be passwords are not compared, in {', '.join(self.not_compared)}"
+                "; if one changes what is compiled, give it to --key too"
+            )
+        return lines
+
+    def _of_a_hit(self) -> list[str]:
+        snapshot = f"snapshot {self.snapshot}" + (", proven" if self.proven else "")
+        if self.differences:
+            return [f"borrow: {snapshot}; it differs only in what no compiler sees:"]
+        return [f"{'borrow' if self.borrows else 'hit'}: {snapshot}"]
+
+    def _of_a_miss(self) -> list[str]:
         lacks = f"no snapshot for key {self.key[:12]} in {self.store}"
         lines = [f"borrow, and may compile: {lacks}" if self.borrows else f"miss: {lacks}"]
         lines += [f"  passed over {reason}" for reason in self.passed_over]
         if self.snapshot:
-            lends = f", and lends {', '.join(self.borrows)}" * bool(self.borrows)
-            lines += [f"the nearest is {self.snapshot}{lends}; from there to this command:"]
-        return lines + differences
+            lends = f", and lends {', '.join(self.borrows)}" if self.borrows else ""
+            lines.append(f"the nearest is {self.snapshot}{lends}; from there to this command:")
+        return lines
 
 
 def why(plan: Plan) -> Verdict:
     store, settings = plan.settings.open_store(read_only=True), plan.settings
     inner = foresee(plan, store)
-    member = (inner or plan).member
-    key = plan.key.plus("member", str(member)) if member.has_peers else plan.key
-    verdict = Verdict(key=key.digest, store=store.location)
-    snapshots = Snapshots(store, key.digest, settings.trusted)
-    own = _own(snapshots, verdict, is_member=member.has_peers)
-    if own and (not inner or _is_of(own[1], inner.program)):
-        verdict.hit, verdict.snapshot, verdict.proven = True, own[0].digest[:12], own[1].proven
-        return verdict
-    lender = None
-    if inner and settings.borrows:
-        lenders = Lenders(snapshots, Index(store, settings.trusted), key)
-        lender = lenders.of(inner.program, needs_all=True)
-    if lender and lender.manifest.members:
-        complete = best_build(snapshots.of(lender.manifest.key), prefer_proven=True)
-        lender = lender if complete == lender.manifest.build else None
-    if lender:
-        verdict.hit, verdict.snapshot = lender.is_equal, lender.snapshot.digest[:12]
-        verdict.proven = lender.is_equal and lender.manifest.proven
-        verdict.borrows, verdict.differences = lender.caches, [*lender.differences]
-    elif not verdict.passed_over and (
-        near := nearest(snapshots, key, (inner or plan).program, AMONG)
-    ):
+    known = inner or plan
+    key = plan.key.plus("member", str(known.member)) if known.member.has_peers else plan.key
+    resolver = Resolver(Snapshots(store, key.digest, settings.trusted), key)
+    program = inner.program if inner else None
+    verdict = judge(resolver, program, borrows=settings.borrows, is_member=known.member.has_peers)
+    is_unexplained = not (verdict.snapshot or verdict.passed_over)
+    if is_unexplained and (near := resolver.nearest(known.program, searches=True)):
         verdict.snapshot, verdict.differences = near.id, near.differences
+    verdict.not_compared = [
+        name.removeprefix("option:")
+        for name, value in known.command.factors.items()
+        if REDACTED in value
+    ]
     return verdict
 
 
-def _own(
-    snapshots: Snapshots, verdict: Verdict, *, is_member: bool
-) -> tuple[Snapshot, Manifest] | None:
-    build = best_build(snapshots, prefer_proven=False) if is_member else None
-    for snapshot in snapshots.list():
-        try:
-            manifest = snapshots.manifest(snapshot)
-            if manifest.members and manifest.build != build:
-                raise Unusable("another member's part of its build is missing")
-            return snapshot, manifest
-        except (Missing, Unusable) as reason:
-            verdict.passed_over.append(f"{snapshot.digest[:12]}: {reason}")
-    return None
+def judge(
+    resolver: Resolver, program: Program | None, *, borrows: bool, is_member: bool = False
+) -> Verdict:
+    """Without a `program`, as behind a launcher that has never run, it goes by the key alone."""
+    verdict = Verdict(key=resolver.key.digest, store=resolver.snapshots.store.location)
+    own = _own_part(resolver) if is_member else resolver.first_own()
+    verdict.passed_over = [f"{s.digest[:12]}: {why}" for s, why in resolver.passed_over.items()]
+    if own and (program is None or program.is_guess or not own[1].programs):
+        verdict.hit, verdict.snapshot, verdict.proven = True, own[0].digest[:12], own[1].proven
+        return verdict
+    if program is None:
+        return verdict
+
+    taken: Candidate | None = None
+    if own and is_served_by(program, own[1].needs, own[1].programs.values()):
+        taken = Candidate.judge(*own, resolver.key, program)
+    elif borrows and (taken := _lender(resolver, program)):
+        verdict.borrows = taken.caches
+    if taken:
+        verdict.hit, verdict.snapshot = taken.is_equal, taken.snapshot.digest[:12]
+        verdict.proven = taken.is_equal and taken.manifest.proven
+        verdict.differences = [*taken.differences]
+    return verdict
 
 
-def _is_of(manifest: Manifest, program: Program) -> bool:
-    """A launcher's key stays the same when what it starts does not."""
-    if not manifest.programs:
-        return True
-    if program.is_guess:  # the key is that of the program itself
-        return True
-    seen = manifest.programs.get(program.suffix)
-    return seen is not None and (
-        not program.model_cache or program.may_have(program.model_cache, seen)
-    )
+def _own_part(resolver: Resolver) -> Found | None:
+    build = best_build(resolver.snapshots, prefer_proven=False)
+    while (own := resolver.first_own()) and own[1].members and own[1].build != build:
+        resolver.passed_over[own[0]] = "another member's part of its build is missing"
+    return own
+
+
+def _lender(resolver: Resolver, program: Program) -> Candidate | None:
+    lender = resolver.lender_for(program, needs_all=True)
+    if lender and lender.manifest.members:
+        complete = best_build(resolver.snapshots.of(lender.manifest.key), prefer_proven=True)
+        return lender if complete == lender.manifest.build else None
+    return lender

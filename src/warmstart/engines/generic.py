@@ -1,4 +1,6 @@
-"""Any command. Every word counts, but for a few options that mean the same everywhere."""
+"""Any command. Its words count, but for those that could be passwords, and a few options that
+mean the same everywhere.
+"""
 
 import os
 import shlex
@@ -7,8 +9,9 @@ from pathlib import Path
 
 from warmstart.engines import members
 from warmstart.engines.command import Command
-from warmstart.identity.key import Factors, file_fingerprint
+from warmstart.identity.key import Factors, as_text, file_fingerprint
 from warmstart.identity.programs import is_python, scripts
+from warmstart.identity.secrets import for_hashing
 from warmstart.probe.replicas import is_per_replica
 
 IRRELEVANT = {"--host", "--port", "--log-level", "--api-key", "--hf-token"}
@@ -17,6 +20,32 @@ _RENDEZVOUS = {"--master-addr", "--master-port", "--rdzv-endpoint", "--rdzv-id",
 
 
 def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
+    words, counted = _parse(for_hashing(argv))
+    factors: Factors = {"command": shlex.join(words)}
+    for name, value in counted:
+        if _matters(name):
+            factor = f"option:{name}"
+            factors[factor] = f"{factors.get(factor, '')} {shlex.quote(value)}".strip()
+    paths = scripts(argv, environ)
+    for script in paths:
+        factor = f"script:{script.name}"
+        factors[factor] = factors.get(factor, "") + file_fingerprint(script)
+
+    _, settings = _parse(argv)
+    module = words[2:3] if words[:2] == ["python", "-m"] else []
+    name = " ".join(dict.fromkeys([words[0], *module, *(script.name for script in paths)]))
+    return Command(
+        factors,
+        settings,
+        api_key=dict(settings).get("--api-key"),
+        member=members.of_torchrun(argv, settings, environ) or members.of_environment(environ),
+        name=as_text(name),
+        scripts=[os.path.abspath(script) for script in paths],
+    )
+
+
+def _parse(argv: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:
+    """Into long options with their values, and all other words."""
     program = Path(argv[0]).name
     words = ["python" if is_python(program) else program]
     settings: list[tuple[str, str]] = []
@@ -32,22 +61,7 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
             settings.append((name, value))
         else:
             words.append(word)
-
-    factors: Factors = {"command": shlex.join(words)}
-    for name, value in settings:
-        if _matters(name):
-            factor = f"option:{name}"
-            factors[factor] = f"{factors.get(factor, '')} {shlex.quote(value)}".strip()
-    for script in (paths := scripts(argv, environ)):
-        factor = f"script:{script.name}"
-        factors[factor] = factors.get(factor, "") + file_fingerprint(script)
-    member = members.of_torchrun(argv, settings, environ) or members.of_environment(environ)
-    files = [factor.partition(":")[2] for factor in factors if factor.startswith("script:")]
-    module = words[2:3] if words[:2] == ["python", "-m"] else []
-    name = " ".join(dict.fromkeys([words[0], *module, *files]))
-    api_key = dict(settings).get("--api-key")
-    places = [*map(os.path.abspath, paths)]
-    return Command(factors, settings, api_key=api_key, member=member, name=name, scripts=places)
+    return words, settings
 
 
 def is_option(word: str) -> bool:

@@ -15,6 +15,8 @@ from warmstart.snapshot.stored import Snapshot, Snapshots
 _SUBJECT = ("command", "option:--model")
 _SUBJECT_WEIGHT = 10
 _MOST_NAMED = 3
+# A search reads a manifest for each key, so this bounds its time.
+_MOST_SEARCHED = 250
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -58,8 +60,9 @@ def in_short(factors: Mapping[str, str | None]) -> str:
         f"{_label(name)} {hash_of(value)[:7] if value and '#' in value else _shown(value)}"
         for name, value in factors.items()
     ]
-    more = len(shown) - _MOST_NAMED
-    return ", ".join(shown[:_MOST_NAMED]) + f", {more} more" * (more > 0)
+    if len(shown) > _MOST_NAMED:
+        shown[_MOST_NAMED:] = [f"{len(shown) - _MOST_NAMED} more"]
+    return ", ".join(shown)
 
 
 def differences_from(manifest: Manifest, key: Key, program: Program) -> list[Difference]:
@@ -77,30 +80,21 @@ def distance(found: Iterable[Difference]) -> int:
 
 
 def brief(found: Sequence[Difference]) -> str:
-    more = len(found) - _MOST_NAMED
-    return "; ".join(map(str, found[:_MOST_NAMED])) + f"; {more} more in `warmstart why`" * (
-        more > 0
-    )
+    shown = [str(each) for each in found[:_MOST_NAMED]]
+    if len(found) > _MOST_NAMED:
+        shown.append(f"{len(found) - _MOST_NAMED} more in `warmstart why`")
+    return "; ".join(shown)
 
 
-def recent(snapshots: Snapshots, among: int) -> Iterator[tuple[Snapshot, Manifest]]:
-    """The best snapshot of each of the `among` keys that were used last."""
+def recent(snapshots: Snapshots) -> Iterator[tuple[Snapshot, Manifest]]:
+    """A search of the store: the best snapshot of each of the keys that were used last."""
     latest: dict[str, Listed] = {}
     for each in catalogue(snapshots.store):
         latest.setdefault(each.key, each)
-    listed = list(latest.values())[:among]
+    listed = list(latest.values())[:_MOST_SEARCHED]
     for each, manifest in zip(listed, manifests(snapshots, listed), strict=True):
         if manifest and not is_bytecode(manifest.factors):
             yield each.snapshot, manifest
-
-
-def nearest(snapshots: Snapshots, key: Key, program: Program, among: int) -> Nearest | None:
-    found = [
-        Nearest(snapshot, manifest, changes)
-        for snapshot, manifest in recent(snapshots, among)
-        if (changes := differences_from(manifest, key, program))
-    ]
-    return min(found, key=lambda each: distance(each.differences), default=None)
 
 
 def _label(factor: str) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 from blake3 import blake3
@@ -12,8 +12,6 @@ from warmstart.identity.variables import reaches_no_code
 from warmstart.probe.catalogue import COMPILERS, DEFAULTS
 from warmstart.probe.records import COMMAND, INDUCTOR_CPU, Cache
 
-# In place of a value on which the programs that filled one folder did not agree.
-SEVERAL = "(several)"
 # A program's factors that only repeat others, or name it.
 DERIVED = "program", "service", "machine", "gpu-driver-branch"
 _OF_ALL_CODE = ("key:.*", "probe", "member", "machine", "libc", "python", "env:PYTHONOPTIMIZE")
@@ -48,12 +46,13 @@ class Program(msgspec.Struct, frozen=True):
     """A Python process of the command, with those that it starts."""
 
     factors: Mapping[str, str]  # those that its code may depend on
-    suffix: str = ""  # of its caches' folders
+    # Those of the command as a whole. Cache folders with no suffix hold code for these.
+    key_factors: Mapping[str, str] = {}
     model_cache: str = ""  # for an engine, the cache without which it is sure to compile
     is_guess: bool = False  # from outside: its script may yet set variables
 
     @classmethod
-    def of(cls, factors: Mapping[str, str], suffix: str = "", model_cache: str = "") -> "Program":
+    def of(cls, factors: Mapping[str, str], model_cache: str = "") -> "Program":
         kept = {
             name: value
             for name, value in factors.items()
@@ -63,32 +62,48 @@ class Program(msgspec.Struct, frozen=True):
             kept["machine"] = kept["cpu"].partition(" ")[0]
         if "gpu-driver" in kept:
             kept["gpu-driver-branch"] = kept["gpu-driver"].partition(".")[0]
-        return cls(kept, suffix, model_cache)
+        return cls(kept, kept, model_cache)
 
     def as_it_became(self, before: Mapping[str, str], after: Mapping[str, str]) -> "Program":
         """A guess, with the variables and compilers that an earlier run of it set for itself."""
         if not self.is_guess or before.get("command") != self.factors.get("command"):
             return self
         own = {
-            n: v
-            for n, v in after.items()
-            if n.startswith(("env:", "compiler:")) and before.get(n) != v
+            name: value
+            for name, value in after.items()
+            if name.startswith(("env:", "compiler:")) and before.get(name) != value
         }
         return msgspec.structs.replace(self, factors={**self.factors, **own})
 
+    def needs(self, cache: str) -> Factors:
+        """All that tells this program's code in that cache from another program's."""
+        return _all_needs(self.factors, cache)
+
+    def folder(self, cache: str) -> str:
+        """Programs share a folder only if they have the same needs of it."""
+        if (needs := self.needs(cache)) == _all_needs(self.key_factors, cache):
+            return cache
+        return f"{cache}-{name_of(needs)[:12]}"
+
+    @property
+    def suffixes(self) -> dict[str, str]:
+        """For the probe: of those of its folders that have one, by their paths in a workspace."""
+        if self.factors == self.key_factors:
+            return {}
+        found = {f"cache/{cache}": self.folder(cache).removeprefix(cache) for cache in _CACHES}
+        return {path: suffix for path, suffix in found.items() if suffix}
+
     def fits(self, cache: str, other: Mapping[str, str]) -> bool:
-        """Whether it can use what a program with the `other` factors has left in that cache."""
+        """Whether it can use what a program with the `other` needs has left in that cache."""
         own = self.factors
         if cache not in _CACHES or _needed(own, cache) != _needed(other, cache):
             return False
-        shared = () if COMPILERS[_CACHES[cache][0]].has_whole_key else own.keys() & other.keys()
-        return all(own[name] == other[name] for name in _FRAMEWORKS if name in shared)
+        shared = _frameworks(own, cache).keys() & other.keys()
+        return all(own[name] == other[name] for name in shared)
 
-    def may_have(self, cache: str, other: Mapping[str, str]) -> bool:
-        """Whether it may be among the programs that have filled a cache."""
-        agreed = {name: value for name, value in other.items() if value != SEVERAL}
-        rest = {name: value for name, value in self.factors.items() if other.get(name) == SEVERAL}
-        return self.fits(cache, agreed | rest)
+    def may_find_its_model(self, makers: Iterable[Mapping[str, str]]) -> bool:
+        """In a snapshot that programs with those factors have made. Only an engine has one."""
+        return not self.model_cache or any(self.fits(self.model_cache, each) for each in makers)
 
     @property
     def has_gpu(self) -> bool:
@@ -128,6 +143,16 @@ class Program(msgspec.Struct, frozen=True):
         return name_of("command", kind, _among(own, (*COMMAND, "env:.*"))), name_of("program", kind)
 
     @property
+    def subject_name(self) -> str:
+        """For the index: of this script or engine, on any host and with any packages."""
+        return name_of("subject", _among(self.factors, ("program", "option:--model")))
+
+    @property
+    def sweep_name(self) -> str:
+        """The same for runs of one script with other options, which as a rule compile alike."""
+        return name_of(self.kin_names[1], self.factors.get("service"))[:12]
+
+    @property
     def key_name(self) -> str:
         """For the index: of all programs with its `--key`."""
         return name_of("key", _among(self.factors, ("key:.*",)))
@@ -148,23 +173,25 @@ def name_of(*parts: object) -> str:
 
 
 def split_folder(folder: str) -> tuple[str, str]:
-    """The cache's name, and the suffix that another Python's has."""
+    """Into the cache's name, and the suffix if it has one."""
     cache, suffix = found.groups("") if (found := _split_folder(folder)) else (folder, "")
     return cache, suffix
 
 
 def cache_of(path: str) -> Cache | None:
     """Of a file, by its path within `cache/`."""
-    return _CACHES.get(split_folder(path.partition("/")[0])[0], (None, None))[1]
+    known = _CACHES.get(split_folder(path.partition("/")[0])[0])
+    return known[1] if known else None
 
 
-def merge(earlier: Mapping[str, str] | None, later: Mapping[str, str]) -> Factors:
-    """The factors of a folder that two programs have filled."""
-    earlier = earlier or later
-    return {
-        name: later[name] if earlier.get(name) == later.get(name) else SEVERAL
-        for name in sorted({*earlier, *later})
-    }
+def _all_needs(factors: Mapping[str, str], cache: str) -> Factors:
+    """With those that do not always keep two programs from lending to each other."""
+    cpu = _among(factors, INDUCTOR_CPU) if _CACHES[cache][1].is_mixed else {}
+    return _needed(factors, cache) | _frameworks(factors, cache) | cpu
+
+
+def _frameworks(factors: Mapping[str, str], cache: str) -> Factors:
+    return {} if COMPILERS[_CACHES[cache][0]].has_whole_key else _among(factors, _FRAMEWORKS)
 
 
 def _needed(factors: Mapping[str, str], cache: str) -> Factors:

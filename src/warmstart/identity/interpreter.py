@@ -43,7 +43,7 @@ class Interpreter(msgspec.Struct, frozen=True):
             line = next(line for line in answer if line.startswith("('"))
             return cls(executable, *ast.literal_eval(line))
         except (StopIteration, SyntaxError, ValueError):
-            return None  # the probe then gives whichever Python does run caches of its own
+            return None  # whichever Python does run will introduce itself
 
     def factors(self) -> Factors:
         # Inductor hashes its compiler's command line, which has paths under the prefix.

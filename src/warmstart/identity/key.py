@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from warmstart.identity.secrets import for_hashing, for_store
+from warmstart.identity.secrets import for_store
 from warmstart.probe.secrets import may_be_secret, may_store, without_secrets
 
 # Names are `kind` or `kind:name`, such as `cpu`, `package:torch` or `option:--dtype`.
@@ -31,7 +31,7 @@ class Key(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, factors: Mapping[str, str], ignore: Collection[str] = ()) -> "Key":
         kept = {
-            _text(name): _as_hashed(name, value)
+            as_text(name): _as_hashed(name, value)
             for name, value in sorted(factors.items())
             if not any(_matches(name, pattern) for pattern in ignore)
         }
@@ -103,15 +103,13 @@ def _as_hashed(name: str, value: str) -> str:
     if _is_hash(value):
         return value
     kind = name.partition(":")[0]
-    if kind == "command":
-        words = shlex.split(value)
-        value = value if (kept := for_hashing(words)) == words else shlex.join(kept)
-    elif kind in ("option", "env"):
+    if kind in ("command", "option", "env"):
         value = without_secrets(name, value)
     if len(value) > _LONGEST or _SURROGATE.search(value):
         return fingerprint(os.fsencode(value))
     return value
 
 
-def _text(name: str) -> str:
+def as_text(name: str) -> str:
+    """A file's name may not be UTF-8, which JSON requires."""
     return os.fsencode(name).decode(errors="backslashreplace")

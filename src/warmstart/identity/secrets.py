@@ -15,7 +15,6 @@ from warmstart.probe.secrets import (
     may_show,
     may_store,
     secrets_in,
-    without_secrets,
 )
 
 # Shorter values, such as `true` or `none`, are found in generated code by chance.
@@ -27,7 +26,11 @@ _is_subcommand = re.compile(r"[a-z_]{1,12}").fullmatch
 # What the word after each of these is.
 _TAKES = {"-m": "module", "serve": "model"}
 _LAUNCHES = {"serve", "run", "launch", "exec", "vllm", "sglang", "torchrun", "env", "sh", "bash"}
-_has_attached_password = re.compile(r"-p(?![a-z_-]*(?:=|$)).{4,}").fullmatch
+_SHELLS = "sh", "bash"
+_takes_a_line = re.compile("-[a-z]*c").fullmatch
+_is_shell_syntax = re.compile(r"[|&;<>()]+|\$\{?[A-Z_@]+\}?").fullmatch
+_is_name = re.compile(r"[-+\w.]+").fullmatch
+_is_path = re.compile(r"[\w.~-]*(?:/[\w.-]*)+").fullmatch
 
 
 def redact(argv: Sequence[str]) -> list[str]:
@@ -37,7 +40,7 @@ def redact(argv: Sequence[str]) -> list[str]:
         name, equals, value = word.partition("=")
         if _is_option(word):
             option = word
-        elif equals and re.fullmatch(r"[-+\w.]+", name):
+        elif equals and _is_name(name):
             word = word if may_show(name, value) else f"{name}={REDACTED}"
         elif is_python(PurePath(word).name) or is_file_name(word):
             word, option = (word if may_show(option, word) else REDACTED), ""
@@ -65,14 +68,40 @@ def for_store(argv: Sequence[str]) -> list[str]:
 
 
 def for_hashing(argv: Sequence[str]) -> list[str]:
-    """A command without the likely secrets among its words."""
+    """A command with only those words that are plainly no password. Anyone who can read a hash
+    can test guesses against it, and a script's words tell only where to look for its code.
+    """
     words = list(argv[:1])
     for previous, word in itertools.pairwise(argv):
-        if _has_attached_password(word):
-            word = f"-p{REDACTED}"
-        is_value = _is_option(previous) and not _is_option(word) and not is_file_name(word)
-        words.append(without_secrets(previous if is_value else "", word))
+        if previous == "-c" and any(is_python(PurePath(each).name) for each in words):
+            words.append(word)  # a program's text, which counts as a script's does
+        elif _takes_a_line(previous) and any(PurePath(each).name in _SHELLS for each in words):
+            words.append(_line_for_hashing(word))
+        else:
+            words.append(_word_for_hashing(word, previous))
     return words
+
+
+def _line_for_hashing(line: str) -> str:
+    try:
+        return shlex.join(for_hashing(["sh", *shlex.split(line)])[1:])
+    except ValueError:
+        return REDACTED
+
+
+def _word_for_hashing(word: str, previous: str) -> str:
+    if _is_option(word) or word in _LAUNCHES or _is_shell_syntax(word):
+        return word
+    name, equals, value = word.partition("=")
+    if equals and _is_name(name):
+        return word if _is_no_password(name, value) else f"{name}={REDACTED}"
+    option = _TAKES.get(previous) or (previous if _is_option(previous) else "")
+    return word if is_python(word) or _is_no_password(option, word) else REDACTED
+
+
+def _is_no_password(name: str, value: str) -> bool:
+    is_path = _is_path(value) and not may_be_secret(name, value)
+    return may_show(name, value) or bool(is_path or _is_shell_syntax(value))
 
 
 def unless_secret(value: str, name: str = "") -> str:
@@ -87,7 +116,7 @@ def _is_plain(word: str, option: str, previous: str) -> bool:
 
 
 def _is_plain_script(word: str, program: str, option: str) -> bool:
-    if option != "-c" or PurePath(program).name not in ("sh", "bash"):
+    if option != "-c" or PurePath(program).name not in _SHELLS:
         return False
     try:
         words = ["sh", *shlex.split(word)]

@@ -4,16 +4,9 @@ import re
 from collections.abc import Mapping
 
 from warmstart.identity.key import Factors
-from warmstart.probe.catalogue import FOLDERS, of_all
+from warmstart.probe.catalogue import FOLDERS, steers
 from warmstart.probe.nvcc import as_the_user_set
 from warmstart.probe.replicas import is_per_replica
-
-# Those of the C++ compiler, of ROCm and of Python. Each compiler's record has its own.
-_GENERAL = (
-    *("CC", "CXX", "(?:C|CXX|CPP|LD)FLAGS", "CPATH", "C(?:PLUS)?_INCLUDE_PATH", "LIBRARY_PATH"),
-    *("(?:HIP|HSA|ROCM|AITER|MIOPEN|HIPBLASLT)_.*", "(?:OMP|MKL)_NUM_THREADS", "PYTHONOPTIMIZE"),
-)
-_steers = re.compile("|".join([*_GENERAL, *of_all("factors")])).fullmatch
 
 _noise = re.compile(
     r""".*_VISIBLE_DEVICES | CUDA_DEVICE_ORDER  # which GPU; its model is a factor
@@ -44,5 +37,5 @@ def variable_factors(environ: Mapping[str, str]) -> Factors:
     return {
         f"env:{name}": value
         for name, value in as_the_user_set(environ).items()
-        if _steers(name) and not reaches_no_code(name, value)
+        if steers(name) and not reaches_no_code(name, value)
     }

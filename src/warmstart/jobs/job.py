@@ -149,5 +149,6 @@ class Job:
         try:
             yield
         except StoreError as error:
-            self._rendezvous, self._restorer.store_failed = None, True
+            self._rendezvous = None
+            self._restorer.note_failure()
             self._report.warn(f"{cause(error)}; members may not agree on warm or cold")

@@ -2,8 +2,9 @@
 
 import contextlib
 
+from warmstart.identity.candidate import Candidate
 from warmstart.identity.fit import Program
-from warmstart.identity.lenders import Lender
+from warmstart.identity.retention import supersedes_part
 from warmstart.plan.settings import Settings
 from warmstart.snapshot.builds import best_build, parts
 from warmstart.snapshot.stored import Snapshot
@@ -34,7 +35,7 @@ class Part:
         build = best_build(snapshots, prefer_proven=needs_all, among=among)
         if build or not self._program:
             return build
-        lender = self._borrower.lenders.of(self._program, needs_all=needs_all)
+        lender = self._restorer.resolver.lender_for(self._program, needs_all=needs_all)
         if not (lender and lender.may_suffice):
             return None
         return best_build(snapshots.of(lender.manifest.key), prefer_proven=needs_all, among=among)
@@ -45,7 +46,7 @@ class Part:
         snapshot, chosen = next((each for each in own if each[1].build == build), (None, None))
         lender = None
         if build and self._program and not snapshot:
-            lender = self._borrower.lenders.part_of(build, self._program)
+            lender = self._restorer.resolver.part_of(build, self._program)
         if build and not (snapshot or lender):
             return False
         with self._workspace.locked("turn.lock", _PATIENCE) as has_turn:
@@ -53,7 +54,7 @@ class Part:
                 return False
             self.build, self.is_proven = None, False
             self._borrower.taken = {}
-            if snapshot and self._restorer.restore(snapshot) is not Outcome.DONE:
+            if snapshot and self._restorer.take(snapshot) is not Outcome.DONE:
                 return False
             if lender and self._borrower.take(lender) is not Outcome.DONE:
                 return False
@@ -63,13 +64,12 @@ class Part:
             self.is_proven = chosen.proven
             # Only now is it known that a newer build is complete.
             for older, each in own if self._settings.publishes else ():
-                is_outdone = each.signer == chosen.signer and chosen.proven >= each.proven
-                if each.build < chosen.build and is_outdone:
+                if supersedes_part(chosen, each):
                     with contextlib.suppress(StoreError):
                         self._restorer.snapshots.remove(older)
         return True
 
-    def _make_room(self, snapshot: Snapshot | None, lender: Lender | None) -> bool:
+    def _make_room(self, snapshot: Snapshot | None, lender: Candidate | None) -> bool:
         contents = self._ledger.read()
         if lender and [*contents.lenders] == [lender.id] and not contents.new_compiles:
             return True

@@ -25,7 +25,7 @@ from warmstart.identity.secrets import redact, secret_values, unless_secret
 from warmstart.identity.toolchain import toolchain_factors
 from warmstart.identity.variables import variable_factors
 from warmstart.plan.settings import DEFAULT_WORK_DIR, Settings
-from warmstart.probe import variables
+from warmstart.probe import catalogue, variables
 from warmstart.probe.catalogue import ALWAYS_MOVED, DEFAULTS
 from warmstart.probe.children import boot_first
 from warmstart.snapshot.checkouts import Checkout
@@ -45,7 +45,6 @@ class Introduction(msgspec.Struct, frozen=True):
     environ: dict[str, str]
     directory: str
     cores: int
-    suffix: str
     interpreter: Interpreter
     group: members.Group | None = None  # if it tells again, as it forms one
 
@@ -71,7 +70,7 @@ class Plan(msgspec.Struct, frozen=True):
         host = toolchain_factors(environ) | hardware_factors(environ)
         interpreter = Interpreter.read(python, query.lines()) if python and query else None
         key = _key(command, environ, interpreter, host, settings)
-        program = replace(_program(key, command, settings, ""), is_guess=True)
+        program = replace(_program(key, command, settings), is_guess=True)
         plan = cls(argv, environ, settings, command, interpreter, key, program)
         is_placed = settings.member or plan.member.has_peers or command.model_cache
         may_join = not is_placed and (members.deals_ranks(argv) or members.has_siblings(environ))
@@ -82,7 +81,8 @@ class Plan(msgspec.Struct, frozen=True):
         environ, member = told.environ, self.member
         has_own_rank = member.rank is None and "GROUP_RANK" in environ
         was, now = (Program.of(variable_factors(each)) for each in (self.environ, environ))
-        if was == now and not (self.is_launcher or has_own_rank or told.suffix):
+        is_another = self.is_launcher or has_own_rank or self.member_by(told).has_peers
+        if was == now and self.has_python_of(told) and not is_another:
             return replace(self, program=replace(self.program, is_guess=False))
         argv, command = self.argv, self.command
         with within(told.directory):
@@ -98,13 +98,22 @@ class Plan(msgspec.Struct, frozen=True):
                 member = command.member if command.member.has_peers else self.member_by(told)
             settings = replace(self.settings, member=member)
             key = _key(command, environ, told.interpreter, host, settings)
-        program = _program(key, command, settings, told.suffix)
+        program = replace(_program(key, command, settings), key_factors=self.program.key_factors)
         return Plan(argv, environ, settings, command, told.interpreter, key, program)
 
+    def has_python_of(self, told: Introduction) -> bool:
+        return self.interpreter is not None and self.interpreter.prefix == told.interpreter.prefix
+
     def member_by(self, told: Introduction) -> Member:
-        """Only behind a launcher, since any other strict run is judged before it starts."""
-        is_open = self.is_launcher and not (self.member.has_peers or self.settings.member)
-        return members.of_process(self.environ, told.environ, told.group) if is_open else ALONE
+        """The job that one of its processes shows the run to be in, if that was not known."""
+        if self.member.has_peers or self.settings.member:
+            return ALONE
+        # A script may start torchrun itself. Its proof is of the command as a whole, though: a
+        # strict run of it is judged before it starts.
+        has_dealt_ranks = members.of_process(self.environ, told.environ, None).has_peers
+        if self.is_launcher or (has_dealt_ranks and not self.settings.must_see_all):
+            return members.of_process(self.environ, told.environ, told.group)
+        return ALONE
 
     @property
     def member(self) -> Member:
@@ -196,13 +205,14 @@ class Plan(msgspec.Struct, frozen=True):
             environ[variables.WITHOUT] = " ".join(self.settings.without)
         if self.settings.must_see_all:
             environ[variables.STRICT] = self.settings.on_compile.value
+        prefix = self.interpreter.prefix if self.interpreter else ""
         return {
             **environ,
             **{variables.REPLACED + name: value for name, value in self.overridden.items()},
             **places(workspace, channel),
             "PYTHONPATH": boot_first(self.environ.get("PYTHONPATH", "")),
             POLICY_VARIABLE: self.settings.for_entries.encode(),
-            variables.PYTHON: self.interpreter.prefix if self.interpreter else "",
+            variables.AS_IN_KEY: catalogue.digest(prefix, environ),
             variables.PROGRAM: "",
         }
 
@@ -238,12 +248,12 @@ def _key(
     return key.plus("plain", "on") if settings.plain else key  # past the reach of --ignore
 
 
-def _program(key: Key, command: Command, settings: Settings, suffix: str) -> Program:
+def _program(key: Key, command: Command, settings: Settings) -> Program:
     factors = {name: value for name, value in key.factors.items() if name not in command.harmless}
     factors["program"] = command.name
     if service := settings.service or "\0".join(command.scripts):
         factors["service"] = fingerprint(os.fsencode(service))
-    return Program.of(factors, suffix, command.model_cache)
+    return Program.of(factors, command.model_cache)
 
 
 @contextlib.contextmanager

@@ -6,17 +6,17 @@ import functools
 import os
 from pathlib import Path
 
-from . import program, supervisor, variables
+from . import supervisor, variables
 from .records import Cache
 
-_workspace = _python = ""
+_workspace = ""
+_suffix: str | None = None  # of all folders, in a process that no supervisor has told of theirs
 
 
 def read_variables() -> None:
     """Once, so that a program that clears its environment still has them."""
-    global _workspace, _python
-    _python = os.environ.get(variables.PYTHON, "")
-    _workspace = os.environ.get(variables.WORKSPACE, "")
+    global _workspace, _suffix
+    _workspace, _suffix = os.environ.get(variables.WORKSPACE, ""), None
     check_place.cache_clear()
 
 
@@ -30,8 +30,22 @@ def in_workspace(path: str) -> bool:
 
 
 def folder(cache: Cache) -> str:
-    """Where its variable points, unless a framework has moved it."""
-    return os.path.join(_workspace, cache.folder) + program.suffix(_python)
+    """Where its variable points, unless a framework has moved it.
+
+    A folder holds code for one set of factors. It has a suffix if those are not the key's.
+    """
+    suffixes = supervisor.suffixes()
+    suffix = _suffix if suffixes is None else suffixes.get(cache.folder)
+    return os.path.join(_workspace, cache.folder) + (suffix or "")
+
+
+def lacks_suffixes() -> bool:
+    return _suffix is None and supervisor.suffixes() is None
+
+
+def use_suffix(suffix: str) -> None:
+    global _suffix
+    _suffix = suffix
 
 
 def as_in_stock(cache: Cache, default: str) -> str:

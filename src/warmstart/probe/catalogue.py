@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import os
 import pkgutil
+import re
 import sys
+from collections.abc import Mapping
 
 from . import caches, compilers, supervisor, variables
 from .records import Compiler
+from .replicas import is_per_replica
+from .secrets import without_secrets
 
 COMPILERS: dict[str, Compiler] = {
     module.name: importlib.import_module(f".{module.name}", compilers.__name__).COMPILER
@@ -25,6 +30,24 @@ def of_all(field: str) -> list[str]:
     return [pattern for compiler in COMPILERS.values() for pattern in getattr(compiler, field)]
 
 
+# The variables of the C++ compiler, of ROCm and of Python. Each compiler's record has its own.
+_GENERAL = (
+    *("CC", "CXX", "(?:C|CXX|CPP|LD)FLAGS", "CPATH", "C(?:PLUS)?_INCLUDE_PATH", "LIBRARY_PATH"),
+    *("(?:HIP|HSA|ROCM|AITER|MIOPEN|HIPBLASLT)_.*", "(?:OMP|MKL)_NUM_THREADS", "PYTHONOPTIMIZE"),
+)
+steers = re.compile("|".join([*_GENERAL, *of_all("factors")])).fullmatch
+
+
+def digest(prefix: str, environ: Mapping[str, str]) -> str:
+    """Of a Python's place and the compilers' variables. It needs no supervisor."""
+    found = sorted(
+        (name, without_secrets(name, value))
+        for name, value in environ.items()
+        if steers(name) and name not in FOLDERS and not is_per_replica(name)
+    )
+    return hashlib.sha256(ascii([prefix, found]).encode()).hexdigest()[:12]
+
+
 def too_late() -> list[str]:
     """What would stay where it is, if this process moved to another workspace now."""
     records = [record for name, record in COMPILERS.items() if name in sys.modules]
@@ -38,6 +61,9 @@ def confine() -> None:
         return
     for name, setting in DEFAULTS.items():
         os.environ.setdefault(name, setting)
+    if caches.lacks_suffixes():  # as a daemon does that has outlived its run
+        own = digest(sys.prefix, os.environ)
+        caches.use_suffix("" if own == os.environ.get(variables.AS_IN_KEY) else f"-{own}")
     for cache in CACHES:
         value, default = os.environ.get(cache.variable), caches.folder(cache)
         if not cache.is_moved:

@@ -42,12 +42,11 @@ def announce(address: str, rank: int, size: int) -> None:
     parent = getattr(sys.modules.get("multiprocessing"), "parent_process", lambda: None)()
     group = {"address": address, "rank": rank, "size": size, "pid": os.getpid()}
     group |= {"is_spawned": parent is not None, "can_move": not catalogue.too_late()}
-    told = {**program.describe(os.environ.get(variables.PYTHON, "")), "group": group}
+    told = {**program.describe(), "group": group}
     reply = supervisor.tell("program", value=json.dumps(told))
     channel = reply and reply["set"].get(variables.CHANNEL)
     if channel and channel != os.environ.get(variables.CHANNEL):
-        os.environ.update({**reply["set"], variables.PROGRAM: f"{reply['program']} {sys.prefix}"})
-        supervisor.read_variables()
+        supervisor.follow(reply)
         caches.read_variables()
         children.keep_probe()
         catalogue.confine()

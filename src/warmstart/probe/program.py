@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import site
 import sys
 
 
-def describe(known_prefix: str) -> dict[str, object]:
+def describe() -> dict[str, object]:
     """For the supervisor, which reads it as an `Introduction`."""
     with open("/proc/self/cmdline", "rb") as file:  # the program may have changed `sys.argv`
         argv = [os.fsdecode(word) for word in file.read().split(b"\0")[:-1]]
@@ -17,7 +15,6 @@ def describe(known_prefix: str) -> dict[str, object]:
         "environ": dict(os.environ),
         "directory": os.readlink("/proc/self/cwd"),
         "cores": len(os.sched_getaffinity(0)),
-        "suffix": suffix(known_prefix),
         "interpreter": {
             "executable": sys.executable or "",
             "version": sys.version,
@@ -25,19 +22,6 @@ def describe(known_prefix: str) -> dict[str, object]:
             "path": [entry for entry in sys.path[1:] if isinstance(entry, str)],
         },
     }
-
-
-@functools.cache
-def suffix(known_prefix: str) -> str:
-    """Of its caches' folders. An interpreter that is not the one in the key gets its own."""
-    if sys.prefix == known_prefix:
-        return ""
-    import hashlib
-
-    installed = [name for name, _ in distributions(site.getsitepackages())]
-    return (
-        "-" + hashlib.sha256(repr([sys.version, sys.prefix, installed]).encode()).hexdigest()[:12]
-    )
 
 
 def distributions(path: list[str]) -> list[tuple[str, str]]:

@@ -29,7 +29,9 @@ _is_public_word = re.compile(
 # The values of these are no passwords, but they are the user's own business.
 _is_private_word = re.compile(
     r"""(?:dir|directory|folder|path|file|root|home|config|output|checkpoint|dataset|split|name
-    |template|type|policy|task|list|plugin|host|addr|address|endpoint|(?:c|cxx|cpp|ld)?flag)s?""",
+    |template|type|policy|task|list|plugin|host|addr|address|endpoint|(?:c|cxx|cpp|ld)?flag
+    |algo|algorithm|env|variant|experiment|preset|stage|backbone|encoder|activation|loss|kernel
+    |benchmark|lang|language)s?""",
     re.VERBOSE,
 ).fullmatch
 _KINDS_OF_KEY = {"api", "access", "secret", "private", "account", "auth", "license", "master"}

@@ -10,8 +10,6 @@ from __future__ import annotations
 
 import _socket
 import contextlib
-import errno
-import fcntl
 import json
 import os
 import re
@@ -21,26 +19,23 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from . import link, program, variables, waiting
+from . import link, program, variables, waiting, writes
 
 T = TypeVar("T")
 
 REFUSED = 123  # the exit status
 # As in env(1) and timeout(1): a status that commands rarely use for themselves.
 FAILED = 125
-# In a workspace. Writers share this lock; sealing and rolling back need it to themselves.
-WRITERS = "writers.lock"
-# In a workspace: a folder with a file for each write in progress.
-WRITES = "writes"
 # In a run's directory. Its supervisor touches it every few seconds.
 HEARTBEAT = "heartbeat"
 # After this many builds that did not hold what a compiler wants, others are building other things.
 MOST_WAITS = 3
-# Seconds. The first is far longer than a seal takes; after the second a supervisor is stopped.
-_LOCK_PATIENCE, _SILENCE = 10.0, 30.0
+# Seconds without a heartbeat, after which a supervisor counts as stopped.
+_SILENCE = 30.0
 
 _channel, _program = "", 0
 _strict: str | None = None
+_suffixes: dict[str, str] | None = None
 # In a notebook it raises, so that the cell ends and the kernel does not.
 before_halt: Callable[[str], None] | None = None
 
@@ -51,19 +46,33 @@ def read_variables() -> None:
     That is as it imports its first framework. It introduces itself then, unless an ancestor in the
     same interpreter has. The reply may send it to another workspace.
     """
-    global _channel, _strict, _program
+    global _channel, _strict, _program, _suffixes
     _channel = os.environ.get(variables.CHANNEL, "")
     _strict = os.environ.get(variables.STRICT)
     number, _, prefix = os.environ.get(variables.PROGRAM, "").partition(" ")
     _program = int(number) if number.isdecimal() else 0
-    if _channel and prefix != sys.prefix and __package__ == "_warmstart_probe":
+    inherited = os.environ.get(variables.SUFFIXES) if prefix == sys.prefix else None
+    _suffixes = json.loads(inherited) if inherited else None
+    if _channel and _suffixes is None and __package__ == "_warmstart_probe":
         with contextlib.suppress(OSError):
-            described = program.describe(os.environ.get(variables.PYTHON, ""))
-            if reply := tell("program", value=json.dumps(described)):
-                os.environ.update(reply["set"])
-                _channel, _program = os.environ[variables.CHANNEL], reply["program"]
-                if reply["is_inherited"]:
-                    os.environ[variables.PROGRAM] = f"{_program} {sys.prefix}"
+            if welcome := tell("program", value=json.dumps(program.describe())):
+                follow(welcome)
+
+
+def follow(welcome: dict[str, Any]) -> None:
+    """Do as the reply to an introduction says."""
+    global _channel, _program, _suffixes
+    os.environ.update(welcome["set"])
+    _channel, _program = os.environ[variables.CHANNEL], welcome["program"]
+    _suffixes = welcome["suffixes"]
+    if welcome["is_inherited"]:
+        os.environ[variables.SUFFIXES] = json.dumps(_suffixes)
+        os.environ[variables.PROGRAM] = f"{_program} {sys.prefix}"
+
+
+def suffixes() -> dict[str, str] | None:
+    """Of this program's cache folders. None if no supervisor has told them."""
+    return _suffixes
 
 
 def scratch() -> str | None:
@@ -154,30 +163,8 @@ def writing() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _holding_cache() -> Iterator[None]:
-    """No run seals or rolls back meanwhile. A write that is cut short leaves its file behind."""
-    workspace = _workspace()
-    record, is_whole = f"{workspace}/{WRITES}/{os.urandom(6).hex()}", False
-    with contextlib.ExitStack() as undo:
-        with contextlib.suppress(OSError):
-            if _channel:
-                lock = os.open(f"{workspace}/{WRITERS}", os.O_CREAT, 0o600)
-                undo.callback(os.close, lock)
-                undo.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked worker may have a copy
-                _share(lock)
-                os.makedirs(os.path.dirname(record), exist_ok=True)
-                open(record, "w").close()
-        try:
-            yield
-            is_whole = True
-        except Exception as error:  # compilers fail and clean up as a matter of course
-            is_whole = getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT)
-            raise
-        finally:
-            if is_whole and _channel:
-                with contextlib.suppress(OSError):
-                    os.unlink(record)
+def _holding_cache() -> contextlib.AbstractContextManager[None]:
+    return writes.recorded(_workspace()) if _channel else contextlib.nullcontext()
 
 
 def _workspace() -> str:
@@ -187,15 +174,6 @@ def _workspace() -> str:
 def _asker() -> dict[str, int]:
     pid, ranks = waiting.rank()
     return {"program": _program, "pid": pid, "ranks": ranks}
-
-
-def _share(lock: int) -> None:
-    give_up = time.monotonic() + _LOCK_PATIENCE
-    while time.monotonic() < give_up:
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        time.sleep(0.01)
-    return None
 
 
 @contextlib.contextmanager

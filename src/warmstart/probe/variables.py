@@ -5,10 +5,12 @@ PREFIX = "WARMSTART_PROBE_"
 # The supervisor's socket, in the run's directory.
 CHANNEL = PREFIX + "CHANNEL"
 WORKSPACE = PREFIX + "WORKSPACE"
-# The `sys.prefix` whose packages are in the key.
-PYTHON = PREFIX + "PREFIX"
+# A digest of the Python and the variables that are in the key: see `catalogue.digest`.
+AS_IN_KEY = PREFIX + "AS_IN_KEY"
 # Set by a process that has introduced itself, for its descendants: its number and its `sys.prefix`.
 PROGRAM = PREFIX + "PROGRAM"
+# With it, as JSON: the suffixes of those of its caches' folders that have one.
+SUFFIXES = PREFIX + "SUFFIXES"
 # In its place, by a launcher whose ranks are to introduce themselves: its number.
 DEALER = PREFIX + "DEALER"
 # Set when the run must see every compile: "error" if none may ever go ahead.

@@ -71,8 +71,10 @@ class Timeline(msgspec.Struct):
 
 
 def by_name(spans: Sequence[Span]) -> dict[str, list[Span]]:
-    names = dict.fromkeys(each.name for each in spans)
-    return {name: [each for each in spans if each.name == name] for name in names}
+    found: dict[str, list[Span]] = {}
+    for each in spans:
+        found.setdefault(each.name, []).append(each)
+    return found
 
 
 def bar(spans: Sequence[Span], total: float, width: int) -> str:

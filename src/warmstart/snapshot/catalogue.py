@@ -11,7 +11,7 @@ from warmstart.errors import WarmstartError
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.stored import PINS, SNAPSHOTS, TAG, USED, Snapshot, Snapshots
 from warmstart.store.bounded import Bounded
-from warmstart.store.interface import Item, Missing, Store
+from warmstart.store.interface import Item, Missing, Store, StoreError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -88,6 +88,8 @@ def in_parallel(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     pool = ThreadPoolExecutor(_READERS)
     try:
         return list(pool.map(request, items))
+    except RuntimeError as error:
+        raise StoreError(f"cannot start a request ({error})") from error
     finally:
         pool.shutdown(cancel_futures=True)
 

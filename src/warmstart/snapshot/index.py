@@ -14,13 +14,13 @@ from warmstart.store.interface import Missing, NotExclusive, Shared, Store, Stor
 
 INDEX = "v1/index"
 _LONGEST_POINTER = 4096
-_FEW = 16  # as most snapshots have; they are not worth a thread
 
 
 class Pointer(msgspec.Struct, frozen=True, omit_defaults=True):
     key: str
     after: int = 0  # the code is in the first generation past this one
     term: str = ""  # of the key's lease. While that lasts, the code is on its way
+    sweep: str = ""  # with a term: which script is compiling it
 
 
 class Index:
@@ -33,22 +33,19 @@ class Index:
 
     def read(self, name: str) -> Iterator[Pointer]:
         for signer in self._reads:
-            if pointer := read_pointer(self._store, _path(signer, name)):
+            if pointer := _read(self._store, path_of(signer, name)):
                 yield pointer
 
     def write(self, name: str, pointer: Pointer) -> None:
         for signer in self._writes:
-            self._store.put(_path(signer, name), Shared([msgspec.json.encode(pointer)]))
+            self._store.put(path_of(signer, name), Shared([msgspec.json.encode(pointer)]))
 
     def write_all(self, names: Sequence[str], pointer: Pointer) -> None:
-        for name in names[:_FEW]:
-            self.write(name, pointer)
-        if rest := names[_FEW:]:
-            in_parallel(lambda name: self.write(name, pointer), rest)
+        in_parallel(lambda name: self.write(name, pointer), names)
 
     def claim(self, name: str, pointer: Pointer, over: Collection[Pointer]) -> bool:
         """Write it, unless another run has since this one read the pointers that it is `over`."""
-        path = _path(self._writes[0], name + "".join(map(repr, over)))
+        path = path_of(self._writes[0], name + "".join(map(repr, over)))
         with contextlib.suppress(NotExclusive):
             if not self._store.create(path, msgspec.json.encode(pointer)):
                 return False
@@ -59,12 +56,12 @@ class Index:
         return True
 
 
-def read_pointer(store: Store, path: str) -> Pointer | None:
+def _read(store: Store, path: str) -> Pointer | None:
     with contextlib.suppress(Missing, ValueError):
         return msgspec.json.decode(b"".join(store.get(path, 0, _LONGEST_POINTER)), type=Pointer)
     return None
 
 
-def _path(signer: str, name: str) -> str:
+def path_of(signer: str, name: str) -> str:
     digest = blake3(f"{signer} {name}".encode()).hexdigest(16)
     return f"{INDEX}/{digest[:2]}/{digest}"

@@ -4,7 +4,7 @@ import re
 
 from warmstart.probe.catalogue import CACHES
 
-# A cache's folder may have the suffix of another Python.
+# A cache's folder may have a suffix, if it is for other factors than the key's.
 _is_known = re.compile(
     "|".join(f"{cache.folder}(?:-[0-9a-f]{{12}})?/(?:{cache.layout})" for cache in CACHES),
     re.VERBOSE,

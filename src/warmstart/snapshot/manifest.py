@@ -58,14 +58,18 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     signer: str | None = None  # an Ed25519 public key, in hex
     folders: dict[str, tuple[int, int]] = {}  # each compiler's files and bytes
     members: list[str] = []  # the keys of all the parts of its build, if it is one of several
-    # For borrowers: the path that its files embed; and by the suffix of their folders, the factors
-    # of the programs that made them.
-    workspace: str = ""
-    programs: dict[str, dict[str, str]] = {}
+    workspace: str = ""  # the path that its files embed
+    programs: dict[str, dict[str, str]] = {}  # the factors of the last few that made them, by hash
+    needs: dict[str, dict[str, str]] = {}  # by folder, the factors that its code is for
+    seconds: dict[str, float] = {}  # that the compiles took, by their lookups' names
     redone: dict[str, Redone] = {}  # what a proof allows, by name
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head
+
+    def seconds_for(self, lookup: str) -> float:
+        """To compile what a lookup would find here. If that was not timed, all of it may be."""
+        return self.seconds.get(lookup, self.compile_seconds)
 
 
 def digest(head: bytes) -> str:

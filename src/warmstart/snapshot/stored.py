@@ -1,6 +1,8 @@
 """The snapshots of one key in a store: their names, their order, and moving them in and out."""
 
 import contextlib
+import copy
+import math
 import os
 import re
 import time
@@ -14,7 +16,7 @@ from blake3 import blake3
 from warmstart.console import progress, size
 from warmstart.snapshot.ahead import in_ranges
 from warmstart.snapshot.contents import Stamp
-from warmstart.snapshot.manifest import Damaged, Manifest, digest, encode_head, read_head
+from warmstart.snapshot.manifest import MAX_HEAD, Damaged, Manifest, digest, encode_head, read_head
 from warmstart.snapshot.signing import Signer
 from warmstart.snapshot.unpack import unpack
 from warmstart.store.bounded import DEADLINE
@@ -23,6 +25,8 @@ from warmstart.store.interface import CHUNK, Missing, Shared, Store, StoreError
 SNAPSHOTS, PINS, USED = "v1/snapshots", "v1/pins", "v1/used"
 # A head with a few hundred packages takes 5 kB.
 _USUAL_HEAD = 64_000
+# As many as a run has lenders.
+_MOST_REMEMBERED = 32
 # A tag is a mark beside a pin. A pin that is there for its tags alone holds `_FOR_TAGS`, and goes
 # with the last of them.
 TAG, _FOR_TAGS = ".tag.", b"tagged"
@@ -47,36 +51,20 @@ class Snapshot(msgspec.Struct, frozen=True):
         return f"{self.generation}-{self.digest[:8]}"
 
 
-def supersedes(newer: Manifest, older: Manifest) -> bool:
-    """Whether no reader of any kind would pick `older` while there is `newer`."""
-    if newer.generation <= older.generation or newer.signer != older.signer:
-        return False
-    if older.members:  # the other parts of the newer build may be missing
-        return False
-    if older.build == newer.build and not set(older.compiles) <= set(newer.compiles):
-        return False  # its publisher had not seen `older`
-    if newer.proven:
-        return older.build == newer.build or older.proven
-    return older.build == newer.build and not older.proven  # strict runs prefer a proven one
-
-
-def retires(newer: Manifest, older: Manifest) -> bool:
-    """Whether only borrowers would read `older` while there is `newer`."""
-    is_later = newer.generation > older.generation and newer.signer == older.signer
-    return is_later and newer.build != older.build and not (older.proven or older.members)
-
-
 class Snapshots:
     """If any keys are `trusted`, it opens only what one of them has signed."""
 
     def __init__(self, store: Store, key: str, trusted: Collection[str] = ()) -> None:
         self.store = store
         self.key = key
-        self._trusted = trusted
+        self.trusted = trusted
+        self._manifests: dict[tuple[str, Snapshot], Manifest] = {}
 
     def of(self, key: str) -> "Snapshots":
-        """Another key's, which a manifest has named."""
-        return Snapshots(self.store, key if key.isalnum() else "0", self._trusted)
+        """Another key's, which a manifest or a pointer has named."""
+        other = copy.copy(self)
+        other.key = key if key.isalnum() else "0"
+        return other
 
     def list(self) -> list[Snapshot]:
         """Best first, the same for every reader: the highest generation, then the lowest hash."""
@@ -84,19 +72,25 @@ class Snapshots:
         found = [each for item in items if (each := Snapshot.parse(item.name, item.size))]
         return sorted(found, key=lambda snapshot: (-snapshot.generation, snapshot.digest))
 
-    def open(self, snapshot: Snapshot, stop: int | None = None) -> "Download":
-        """Start to download a snapshot, or up to `stop`. So far only its head is read."""
+    def open(self, snapshot: Snapshot, *, only_head: bool = False) -> "Download":
+        """Start to download a snapshot. So far only its head is read."""
         store, path = self.store, self._path(snapshot)
-        chunks = store.get(path, 0, stop) if stop else in_ranges(store, path, snapshot.size)
-        download = Download(snapshot, chunks, self._trusted)
+        chunks = (
+            _from_the_start(store, path) if only_head else in_ranges(store, path, snapshot.size)
+        )
+        download = Download(snapshot, chunks, self.trusted)
         if (download.manifest.key, download.manifest.generation) != (self.key, snapshot.generation):
             raise Damaged("it was made for another key or generation")
         return download
 
     def manifest(self, snapshot: Snapshot) -> Manifest:
-        with contextlib.suppress(Damaged):
-            return self.open(snapshot, _USUAL_HEAD).manifest
-        return self.open(snapshot).manifest
+        """A snapshot never changes, so the last few that were read are not read again."""
+        if not (found := self._manifests.get((self.key, snapshot))):
+            found = self.open(snapshot, only_head=True).manifest
+            if len(self._manifests) >= _MOST_REMEMBERED:
+                self._manifests.clear()
+            self._manifests[self.key, snapshot] = found
+        return found
 
     def add(self, manifest: Manifest, body: IO[bytes], signer: Signer | None = None) -> Snapshot:
         head = encode_head(manifest, signer)
@@ -174,6 +168,18 @@ class Snapshots:
         return f"{SNAPSHOTS}/{self.key}/{snapshot.name}"
 
 
+def _from_the_start(store: Store, path: str) -> Iterator[bytes]:
+    """In ranges that grow, so that a reader who wants only the head gets little more."""
+    start, stop = 0, _USUAL_HEAD
+    while start <= MAX_HEAD:
+        yield from store.get(path, start, stop)
+        start, stop = stop, 4 * stop
+
+
+class TooSlow(StoreError):
+    """A download was given up, since to compile would be quicker."""
+
+
 class Download:
     def __init__(
         self, snapshot: Snapshot, chunks: Iterator[bytes], trusted: Collection[str]
@@ -183,9 +189,13 @@ class Download:
         self._buffer = self._head = b""
         self.manifest = read_head(self._read_head, snapshot.digest, trusted)
 
-    def unpack(self, staging: Path | None, slowest: float = 0.0) -> dict[str, Stamp]:
-        """With None it only checks. It gives up on a store below `slowest` bytes a second."""
-        waited = received = 0.0
+    def unpack(
+        self, staging: Path | None, slowest: float = 0.0, patience: float = math.inf
+    ) -> dict[str, Stamp]:
+        """With None it only checks. It gives up on a store that sends less than `slowest` bytes a
+        second, and after `patience` seconds.
+        """
+        began, waited, received = time.monotonic(), 0.0, 0.0
 
         def read(count: int) -> bytes:
             nonlocal waited, received
@@ -193,7 +203,9 @@ class Download:
             chunk = self._read(count)
             waited, received = waited + time.monotonic() - started, received + len(chunk)
             if (waited - DEADLINE) * slowest > received:
-                raise StoreError(f"the store sends only {size(received / waited)} a second")
+                raise TooSlow(f"the store sends only {size(received / waited)} a second")
+            if chunk and time.monotonic() - began > patience:
+                raise TooSlow(f"snapshot {self._snapshot} has not come within {patience:.0f} s")
             advance(len(chunk))
             return chunk
 

@@ -1,6 +1,7 @@
 """Deadlines and retries around any back end."""
 
 import contextlib
+import contextvars
 import math
 import random
 import threading
@@ -32,18 +33,35 @@ BUFFERED, SLOWEST_LINK = 40e6, 250e3
 RETRY_PAUSES = (0.1, 0.4, 1.6)
 
 
+_hurry = contextvars.ContextVar("hurry", default=math.inf)
+
+
+@contextlib.contextmanager
+def hurried(deadline: float) -> Iterator[None]:
+    """A shorter deadline, for what this thread asks of any store meanwhile."""
+    token = _hurry.set(deadline)
+    try:
+        yield
+    finally:
+        _hurry.reset(token)
+
+
 class Bounded:
     """Runs each operation in a thread that can be left behind, as a hung hard mount requires."""
 
     def __init__(self, backend: Store, deadline: float = DEADLINE) -> None:
         self._backend = backend
-        self._deadline = deadline
+        self._usual_deadline = deadline
         self.location = backend.location
         self.requests = self.errors = 0
 
     def within(self, deadline: float | None) -> "Bounded":
         """The same store with another deadline. None is for a thread that is itself expendable."""
         return Bounded(self._backend, math.inf if deadline is None else deadline)
+
+    @property
+    def _deadline(self) -> float:
+        return min(self._usual_deadline, _hurry.get())
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         chunks: Iterator[bytes] | None = None

@@ -10,11 +10,12 @@ lease *moves*: the holder creates the next number each time.
 
 import contextlib
 import enum
+import heapq
 import math
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -29,6 +30,8 @@ TAKEOVER_AFTER = 5 * RENEW_EVERY
 _SETTLES_IN = 1.0
 # Far more than any record; a foreign file under a lease's name is not read to its end.
 _LONGEST_RECORD = 4096
+# These keep a record well below that.
+_MOST_TIMED, _NAME_LENGTH = 64, 12
 # One waiter in this many leaves a mark, from which all can tell the size of their crowd.
 ONE_IN = 64
 # Pauses double from a second to the longest, so that a few waiters see a snapshot within seconds.
@@ -68,6 +71,7 @@ class _Record(msgspec.Struct):
     published: int = 0  # snapshots, which a builder may hand over before it is done
     state: str = "held"  # then an `Ending`
     moves: bool = False
+    seconds: dict[str, float] = {}  # of its longest compiles so far, by the start of their lookups
 
 
 class Lease:
@@ -155,6 +159,15 @@ class Lease:
             except StoreError as error:
                 if self._clock() - self._renewed_at >= TAKEOVER_AFTER:
                     self.warn(f"the lease is not renewed, so other runs may compile too: {error}")
+
+    def note_compiles(self, seconds: Mapping[str, float]) -> None:
+        """By their lookups. From these another program's run tells what a wait would spare it."""
+        longest = heapq.nlargest(_MOST_TIMED, seconds, key=seconds.__getitem__)
+        self._mine.seconds = {name[:_NAME_LENGTH]: round(seconds[name], 1) for name in longest}
+
+    def seconds_for(self, lookup: str) -> float:
+        """That its holder had spent on a compile, at the last look."""
+        return self._seen[1].seconds.get(lookup[:_NAME_LENGTH], 0.0) if self._seen else 0.0
 
     def note_published(self) -> None:
         """Waiters learn of it with the next renewal."""

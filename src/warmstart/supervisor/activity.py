@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from msgspec.structs import replace
 from warmstart.console import plural
 from warmstart.report.report import Compile
 from warmstart.workspace.damage import SAVING
+
+T = TypeVar("T")
 
 _SLACK = 0.05  # for the coarse clock by which files are stamped
 _MOST_SPELLS = 1000
@@ -26,7 +29,10 @@ class Activity(msgspec.Struct, frozen=True):
     unsealed: tuple[Compile, ...] = ()
     unsealed_since: float = math.inf
     missed: frozenset[str] = frozenset()  # the lookups that led to compiles, by their names
-    seconds: float = 0.0  # that those took, up to `since`
+    just_missed: frozenset[str] = frozenset()  # those of them whose compile has yet to begin
+    timers: Mapping[int, tuple[frozenset[str], float]] = {}  # open compiles: lookups, and start
+    timed: Mapping[str, float] = {}  # by lookup, the seconds that its compile took
+    seconds: float = 0.0  # that all of them took, up to `since`
     since: float = 0.0
     sealed_seconds: float = 0.0  # that the earlier ones took
 
@@ -40,20 +46,37 @@ class Activity(msgspec.Struct, frozen=True):
     def was_busy(self, when: float) -> bool:
         return any(began - _SLACK <= when <= ended for began, ended in reversed(self.spells))
 
+    def seconds_by_lookup(self, now: float) -> dict[str, float]:
+        """With the compiles that are under way, so far."""
+        so_far = {name: now - began for names, began in self.timers.values() for name in names}
+        return {**self.timed, **so_far}
+
+    def with_miss(self, lookup: str) -> "Activity":
+        return replace(self, missed=self.missed | {lookup}, just_missed=self.just_missed | {lookup})
+
     def opened(self, id: int, kind: str, now: float) -> "Activity":
-        goes_on = bool(self.spells) and self.spells[-1][1] >= now
-        earlier = self.spells[:-1] if goes_on else self.spells[-_MOST_SPELLS:]
-        spells = *earlier, (self.spells[-1][0] if goes_on else now, math.inf)
-        return replace(
+        if self.spells and self.spells[-1][1] >= now:
+            spells = *self.spells[:-1], (self.spells[-1][0], math.inf)
+        else:
+            spells = *self.spells[-_MOST_SPELLS:], (now, math.inf)
+        after = replace(
             self._at(now), open={**self.open, id: kind}, spells=spells, quiet_since=math.inf
         )
+        if kind == "compile" and self.just_missed:
+            timers = {**self.timers, id: (self.just_missed, now)}
+            after = replace(after, timers=timers, just_missed=frozenset())
+        return after
 
     def closed(self, id: int, now: float) -> "Activity":
-        rest = replace(self._at(now), open={k: kind for k, kind in self.open.items() if k != id})
-        if rest.open:
-            return rest
+        after = replace(self._at(now), open=_without(self.open, id))
+        if id in self.timers:
+            names, began = self.timers[id]
+            timed = {**self.timed, **dict.fromkeys(names, now - began)}
+            after = replace(after, timers=_without(self.timers, id), timed=timed)
+        if after.open:
+            return after
         spell = self.spells[-1][0], now + (SAVING if self.count else _SLACK)
-        return replace(rest, spells=(*self.spells[:-1], spell), quiet_since=now)
+        return replace(after, spells=(*self.spells[:-1], spell), quiet_since=now)
 
     def compiled(self, compile: Compile, now: float) -> "Activity":
         return replace(
@@ -76,9 +99,12 @@ class Activity(msgspec.Struct, frozen=True):
         )
 
     def _at(self, now: float) -> "Activity":
-        return replace(
-            self, seconds=self.seconds + (now - self.since) * self.is_compiling, since=now
-        )
+        elapsed = now - self.since if self.is_compiling else 0.0
+        return replace(self, seconds=self.seconds + elapsed, since=now)
+
+
+def _without(table: Mapping[int, T], id: int) -> dict[int, T]:
+    return {key: value for key, value in table.items() if key != id}
 
 
 def summarise(compiles: Sequence[Compile]) -> str:

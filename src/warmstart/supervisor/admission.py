@@ -1,13 +1,12 @@
-"""Whether a strict run has anything to start from. If it has not, it fails before a model loads."""
+"""Finds out whether a strict run has anything to start from. `policy.py` says what follows."""
 
 import contextlib
 
-from warmstart.errors import Refused
-from warmstart.identity.differences import Nearest, brief, nearest
-from warmstart.identity.lenders import AMONG
+from warmstart.identity.candidate import is_served_by
+from warmstart.identity.differences import brief
 from warmstart.plan.plan import Plan
 from warmstart.store.interface import StoreError
-from warmstart.supervisor.policy import Fatal, Finding, Near
+from warmstart.supervisor.policy import Finding, Near, NoSnapshot
 from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.restore import Restorer
 
@@ -24,19 +23,24 @@ class Admission:
         if is_known and not command.member.has_peers and borrower.find(command.program):
             return []
         with self._restorer.or_give_up():
-            if not is_known and borrower.is_on and borrower.lenders.has_any(command.program):
+            if (
+                not is_known
+                and borrower.is_on
+                and self._restorer.resolver.has_any_for(command.program)
+            ):
                 return []
-        return [] if self._has_borrowed() else self._refuse(self._nearest(command))
+        return [] if self._has_borrowed() else [self._lack(command, may_compile_nothing=False)]
 
     def of_program(self, plan: Plan) -> list[Finding]:
         """As it imports its framework, and has borrowed what it can."""
-        if self._has_own() or self._has_borrowed():
+        program, contents = plan.program, self._restorer.ledger.read()
+        # Only an engine is sure to compile if its own snapshot is of another variant.
+        is_served = is_served_by(program, contents.needs, contents.programs.values())
+        if (self._has_own() and (is_served or not program.model_cache)) or self._has_borrowed():
             return []
-        near = self._nearest(plan)
-        if not self._command.is_launcher or plan.program.model_cache or plan.member.has_peers:
-            return self._refuse(near)
-        # A launcher's step may well compile nothing.
-        return [Near(near.id, brief(near.differences), is_lender=False)] if near else []
+        is_sure_to_compile = program.model_cache or plan.member.has_peers
+        is_a_step = self._command.is_launcher and not is_sure_to_compile
+        return [self._lack(plan, may_compile_nothing=is_a_step)]
 
     def _has_own(self) -> bool:
         contents, location = self._restorer.ledger.read(), self._restorer.snapshots.store.location
@@ -49,15 +53,13 @@ class Admission:
         has_copy = bool(contents.lenders) and (contents.pulled or is_of_store)
         return has_copy or any(each.may_suffice for each in self._borrower.taken.values())
 
-    def _nearest(self, plan: Plan) -> Nearest | None:
-        restorer = self._restorer
+    def _lack(self, plan: Plan, *, may_compile_nothing: bool) -> NoSnapshot:
+        resolver, near = self._restorer.resolver, None
         with contextlib.suppress(StoreError):
-            if not restorer.store_failed:
-                return nearest(
-                    restorer.snapshots, restorer.ledger.workspace.key, plan.program, AMONG
-                )
-        return None
-
-    def _refuse(self, near: Nearest | None) -> list[Finding]:
-        key, store = self._restorer.ledger.workspace.key, self._restorer.snapshots.store
-        return [Fatal(Refused(self._command.no_snapshot(key, store.location, near)))]
+            if not self._restorer.store_failed:
+                near = resolver.nearest(plan.program, searches=True)
+        return NoSnapshot(
+            self._command.no_snapshot(resolver.key, resolver.snapshots.store.location, near),
+            Near(near.id, brief(near.differences), is_lender=False) if near else None,
+            may_compile_nothing,
+        )

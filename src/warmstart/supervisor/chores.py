@@ -11,7 +11,7 @@ from warmstart import debug
 from warmstart.console import say
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT
 from warmstart.errors import WarmstartError
-from warmstart.identity.differences import Nearest, brief, nearest
+from warmstart.identity.differences import Nearest, brief
 from warmstart.identity.fit import Program
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
@@ -38,8 +38,6 @@ _OFTEN, _SELDOM, _SEARCH_SHARE = 0.2, 1.0, 0.05
 _SILENT_PYTHON = 10.0
 # How long the end of a run waits for its chores, so that a short command's are not cut off.
 _PATIENCE = 2.0
-# A miss reads this many manifests to explain itself.
-_NEAREST_AMONG = 50
 
 
 class Chores:
@@ -126,8 +124,8 @@ class Chores:
                 return
 
     def explain_miss(self, restorer: Restorer, program: Program) -> None:
-        if found := nearest(
-            restorer.snapshots, restorer.ledger.workspace.key, program, _NEAREST_AMONG
+        if not restorer.store_failed and (
+            found := restorer.resolver.nearest(program, searches=False)
         ):
             self.nearest = found
             say(f"the nearest snapshot, {found.id}, differs in: {brief(found.differences)}")
@@ -156,7 +154,8 @@ class Chores:
             if self._bytecode or self._over.is_set():
                 return
             own = bytecode.Bytecode(self._plan, self._store, self._report)
-            own.restorer.store_failed = store_failed
+            if store_failed:
+                own.restorer.note_failure()
             own.restore(run.scratch / bytecode.FOLDER)
             self._bytecode = own
         if own.restorer.has_hit and not self._plan.settings.read_only:

@@ -126,7 +126,7 @@ class Coordinator:
             self._prefetching.follow(before, self.state, self._command.pid)
             self._note_spans()
             if isinstance(event, e.Done):
-                self._follow_up(event, has_looked=before.has_looked)
+                self._follow_up(event.task)
 
     def _receive(self, timeout: float) -> bool:
         received = None
@@ -177,6 +177,9 @@ class Coordinator:
             case e.WriteReport():
                 self._update_report()
                 self._chores.start(self._write_report)
+            case e.ExplainMiss():
+                program = (*self.tasks.programs.at_work, self._plan.program)[0]
+                self._chores.start(self._chores.explain_miss, self.tasks.restorer, program)
             case e.Start():
                 self._start()
             case e.Kill(failure):
@@ -216,9 +219,9 @@ class Coordinator:
         if isinstance(task, e.Open) and self.tasks.workspace is not self._hearing.home:
             self._channel.listen(self.tasks.ledger.workspace.scratch / SOCKET)
 
-    def _follow_up(self, done: e.Done, *, has_looked: bool) -> None:
-        """For `ls` and `gc`, for the weights, and for whoever wonders why it compiles."""
-        task, restorer = done.task, self.tasks.restorer
+    def _follow_up(self, task: e.Task) -> None:
+        """Note which snapshots it uses, for `ls` and `gc`; and which models, for their weights."""
+        restorer = self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
             self._has_noted = self._chores.start(restorer.snapshots.note_use)
         for lender in self.tasks.borrower.taken.values():
@@ -227,11 +230,6 @@ class Coordinator:
                 self._chores.start(self.tasks.borrower.note_use, lender)
         if isinstance(task, e.Restore):
             self._prefetching.expect(self.tasks.programs, self.tasks.ledger)
-        is_elected = isinstance(task, e.Contend) and task.may_wait and done.claim.may_build
-        has_no_use = has_looked or restorer.store_failed or self._plan.settings.plain
-        if is_elected and not (done.version or has_no_use):
-            program = (*self.tasks.programs.at_work, self._plan.program)[0]
-            self._chores.start(self._chores.explain_miss, restorer, program)
 
     def _note_spans(self) -> None:
         state = self.state

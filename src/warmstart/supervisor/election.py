@@ -1,113 +1,108 @@
-"""Who builds. The runs on one host take turns, and the one whose turn it is contends for the lease.
+"""Who builds what a compiler has missed. These are the decisions; `contender.py` does the I/O.
 
-So a host makes one claim on the store, and still builds only once when the store is gone.
+An attempt goes through up to three elections, from the nearest rivals to the farthest: the runs on
+this host, the runs of this key, and the runs of other keys that have missed the same code. So a
+host makes one claim on the store, and still builds only once when the store is gone. A run that
+loses one of them waits, and makes another attempt.
 """
 
 import math
-from collections.abc import Callable
 
-from warmstart.console import say
-from warmstart.report.report import Report
-from warmstart.store.interface import NotExclusive
-from warmstart.store.lease import Claim, Lease, this_run
-from warmstart.supervisor.events import Contend, Done, Release
-from warmstart.transfer.borrow import Borrower
-from warmstart.transfer.restore import Restorer
-from warmstart.workspace.directory import STOPPED_AFTER
-from warmstart.workspace.ledger import Outcome
+from msgspec.structs import replace
 
-# How often the store is listed for what no lease announces.
-LIST_EVERY = 30.0
-# A look at this host's workspace costs next to nothing.
-_LOCAL_PAUSE = 0.25
-_NEIGHBOUR = "another run on this host"
+from warmstart.identity.fit import Lookup
+from warmstart.store.lease import Claim
+from warmstart.supervisor import events as e
+from warmstart.supervisor.state import LONG_AGO, Change, Role, Wait
+
+# Seconds that some ranks wait while the others go on. Those may be in a collective, for which
+# NCCL allows 600, and the compile has yet to come.
+_LONE_WAIT = 120.0
+# Seconds from the end of a builder's last compile until a waiter has its snapshot.
+_HANDOVER = 5.0
+_REMIND_EVERY = 60.0
 
 
-class Election:
-    def __init__(
-        self,
-        restorer: Restorer,
-        borrower: Borrower,
-        lease: Lease,
-        report: Report,
-        clock: Callable[[], float],
-        *,
-        uses_store: bool,
-    ) -> None:
-        self._restorer, self._ledger = restorer, restorer.ledger
-        self._workspace = restorer.ledger.workspace
-        self._lease, self._report, self._clock, self._uses_store = lease, report, clock, uses_store
-        lease.warn, lease.tell = report.warn, say
-        self._borrower, self._sought, self._has_told = borrower, "", False
-        self._list_at, self._looks = -math.inf, 0
-        self._turn_seen: tuple[object, float] = None, 0.0
+def first_step(c: Change, attempt: e.Attempt) -> e.Contend:
+    if not attempt.may_wait or c.state.role is Role.BUILDER:
+        return _among_other_keys(attempt)
+    # Before the elections, or a herd would borrow one after another.
+    if attempt.lookup and attempt.lookup.name != c.state.sought:
+        return e.Seek(attempt)
+    return e.TakeTurn(attempt)
 
-    def contend(self, task: Contend) -> Done:
-        """One try, without waiting."""
-        claim, builder, pause, lookup = Claim.FREE, "", _LOCAL_PAUSE, task.lookup
-        # It keeps its own key's lease while it waits for another key's builder.
-        contends = task.may_wait and not (task.is_elected or self._lease.held)
-        if contends and lookup and lookup.name != self._sought:
-            self._sought = lookup.name  # first, or a herd would borrow one after another
-            self._borrower.seek(lookup)
-        contends &= self._ledger.version == task.version
-        if contends and not (builder := self.neighbours_turn()) and self._uses_store:
-            (claim, builder), pause = self._claim(task.version), self._pause()
-        if claim is Claim.IDLE:
-            return Done(task, self._ledger.version, claim=claim)
-        if lookup and not builder and self._ledger.version == task.version:
-            builder, pause = self._borrower.obtain(lookup, may_wait=task.may_wait), self._pause()
-        self._workspace.name_builder(builder or this_run())
-        if builder or not self._ledger.begin_build(task.version):
-            return Done(task, self._ledger.version, claim=Claim.BUSY, builder=builder, pause=pause)
-        if claim is Claim.FAILED:
-            say("the builder published nothing; compiling here")
-        elif task.may_wait and self._uses_store and not (task.version or self._has_told):
-            key, self._has_told = self._workspace.key, True
-            self._report.tell("elected", f"no snapshot for key {key}; this run builds it")
-        return Done(task, task.version, claim=claim)
 
-    def neighbours_turn(self) -> str:
-        """Take the turn; or say whom its holder waits for, unless that holder is stopped."""
-        if self._workspace.turn.is_held:
-            return ""
-        if self._workspace.turn.acquire():
-            self._workspace.name_builder("")
-            self._ledger.roll_back()
-            return ""
-        if (seen := self._workspace.builder()) != self._turn_seen[0]:
-            self._turn_seen = seen, self._clock()
-        return "" if self._clock() - self._turn_seen[1] > STOPPED_AFTER else seen[0] or _NEIGHBOUR
+def step_done(c: Change, task: e.Contend, done: e.Done) -> None:
+    s, attempt = c.state, task.attempt
+    s.needs_miss |= done.claim is Claim.IDLE
+    s.is_flagged |= isinstance(task, e.BeginBuild) and done.claim.may_build  # by the task itself
+    if isinstance(task, e.Seek) and attempt.lookup:
+        s.sought = attempt.lookup.name
 
-    def release(self, task: Release) -> None:
-        self._list_at, self._looks, self._sought = -math.inf, 0, ""
-        try:
-            self._lease.release(task.ending)
-        finally:
-            self._workspace.turn.release()
+    if s.version != attempt.version or not s.held or done.claim is Claim.IDLE:
+        c.become(Role.READER)  # its compilers look again, if they are still there
+    elif done.claim is Claim.BUSY:
+        _wait(c, done)
+    elif isinstance(task, e.Seek):
+        s.next = e.TakeTurn(attempt)
+    elif isinstance(task, e.TakeTurn) and not c.settings.plain:
+        s.next = e.ClaimLease(attempt)
+    elif isinstance(task, e.TakeTurn | e.ClaimLease):
+        s.next = _among_other_keys(replace(attempt, claim=done.claim))
+    elif isinstance(task, e.ClaimLookup):
+        s.next = e.BeginBuild(attempt)
+    else:
+        _build(c, attempt)
 
-    def _pause(self) -> float:
-        self._looks += 1
-        return self._lease.pause(self._looks - 1)
 
-    def _claim(self, version: str) -> tuple[Claim, str]:
-        """With whom to wait for, if anyone."""
-        restorer, lease = self._restorer, self._lease
-        with restorer.or_give_up():
-            if not restorer.store_failed and self._clock() < self._list_at and lease.has_no_news():
-                return Claim.BUSY, lease.holder
-            self._list_at = self._clock() + LIST_EVERY
-            if restorer.refresh() is Outcome.LATER:
-                self._list_at = -math.inf
-                return Claim.BUSY, _NEIGHBOUR
-            if restorer.store_failed or self._ledger.version != version:
-                return Claim.FREE, ""
-            try:
-                claim = lease.claim()
-            except NotExclusive as error:
-                self._report.warn(str(error))
-                return Claim.FREE, ""
-            if claim is not Claim.BUSY or lease.has_published:
-                restorer.refresh()  # the holder may have published since the listing
-            return claim, lease.holder if claim is Claim.BUSY else ""
-        return Claim.FREE, ""
+def note_sought(c: Change, lookup: Lookup | None) -> None:
+    """No other key has it, so the compilers that have missed it may go on."""
+    c.state.held = tuple(
+        (replace(request, is_sought=True) if request.lookup == lookup else request, since)
+        for request, since in c.state.held
+    )
+
+
+def _among_other_keys(attempt: e.Attempt) -> e.Contend:
+    return e.ClaimLookup(attempt) if attempt.lookup else e.BeginBuild(attempt)
+
+
+def _build(c: Change, attempt: e.Attempt) -> None:
+    s = c.state
+    is_first_build = attempt.may_wait and not (attempt.version or c.settings.plain)
+    if attempt.claim is Claim.FAILED:
+        c.do(e.Say("the builder published nothing; compiling here"))
+    elif is_first_build and not s.has_told_election:
+        s.has_told_election = True
+        c.do(e.Say(f"no snapshot for key {s.key}; this run builds it", "elected"))
+    if is_first_build and not s.has_looked:
+        c.do(e.ExplainMiss())
+    note_sought(c, attempt.lookup)
+    c.become(Role.BUILDER)
+    s.owes_waiters = True
+
+
+def _wait(c: Change, done: e.Done) -> None:
+    s, earlier = c.state, c.state.wait
+    since = earlier.since if earlier else c.now
+    left = _longest_wait(c, done) - (c.now - since)
+    if left <= 0:
+        how = "not waiting any longer" if earlier else "not waiting"
+        c.do(e.Say(f"{how} for {done.builder}; compiling here"))
+        s.alone_until = math.inf
+        return
+    told_at = earlier.told_at if earlier and earlier.builder == done.builder else LONG_AGO
+    if c.now >= told_at + _REMIND_EVERY:
+        so_far = f"{c.now - since:.0f} s so far" if earlier else f"at most {c.settings.wait:g} s"
+        c.do(e.Say(f"waiting for {done.builder}, which is compiling ({so_far})", "waiting"))
+        told_at = c.now
+    s.role, s.wait = Role.WAITER, Wait(since, done.builder, told_at, c.now + min(done.pause, left))
+
+
+def _longest_wait(c: Change, done: e.Done) -> float:
+    s = c.state
+    limits = [c.settings.wait - s.waited, done.spares + _HANDOVER]
+    waiting_ranks = {request.pid for request, _ in s.held}
+    if len(waiting_ranks) < max(request.ranks for request, _ in s.held):
+        limits.append(_LONE_WAIT)
+    return min(limits)

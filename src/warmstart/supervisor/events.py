@@ -1,5 +1,8 @@
 """All that goes into `step`, and all that comes out of it."""
 
+import math
+from collections.abc import Mapping
+
 import msgspec
 
 from warmstart.errors import WarmstartError
@@ -36,7 +39,14 @@ class Meet(_Value, frozen=True):
 
 
 class Borrow(_Value, frozen=True):
-    """What a compiler has missed, in a run that waits for no builder."""
+    """Take what a compiler has missed from another key, in a run that waits for no builder."""
+
+    lookup: Lookup
+    is_serving: bool = False
+
+
+class Announce(_Value, frozen=True):
+    """Tell the index that this run is compiling it. No one waits for that."""
 
     lookup: Lookup
 
@@ -62,13 +72,39 @@ class Repair(_Value, frozen=True):
     is_first: bool
 
 
-class Contend(_Value, frozen=True):
-    """One try at the right to build what that version of the cache lacks."""
+class Attempt(_Value, frozen=True):
+    """One try at the right to build what that version of the cache lacks: see `election.py`."""
 
     version: str
     may_wait: bool
     lookup: Lookup | None = None  # which another key may have, or be building
-    is_elected: bool = False  # among the runs of its own key
+    claim: Claim = Claim.FREE  # what came of the claim to the lease
+
+
+class Contend(_Value, frozen=True):
+    """A step of an attempt. They come in the order of these five classes, and some are left out."""
+
+    attempt: Attempt
+
+
+class Seek(Contend, frozen=True):
+    """Take the code from another key, if the index leads to it."""
+
+
+class TakeTurn(Contend, frozen=True):
+    """Among the runs on this host."""
+
+
+class ClaimLease(Contend, frozen=True):
+    """Among the runs of this key. It restores what their builder has published."""
+
+
+class ClaimLookup(Contend, frozen=True):
+    """Among the runs of all keys. It takes what their builder has published."""
+
+
+class BeginBuild(Contend, frozen=True):
+    """Keep restores out of the workspace, unless the cache has changed meanwhile."""
 
 
 class Seal(_Value, frozen=True):
@@ -77,6 +113,7 @@ class Seal(_Value, frozen=True):
     is_final: bool
     proven: bool
     prunes: bool = False
+    has_failed: bool = False  # its command
 
 
 class Publish(_Value, frozen=True):
@@ -86,7 +123,7 @@ class Publish(_Value, frozen=True):
 
 
 class Renew(_Value, frozen=True):
-    pass
+    seconds: Mapping[str, float]  # that its compiles have taken, by their lookups
 
 
 class Release(_Value, frozen=True):
@@ -104,6 +141,7 @@ Task = (
     | Restore
     | Meet
     | Borrow
+    | Announce
     | Confirm
     | Check
     | Repair
@@ -115,7 +153,7 @@ Task = (
     | AskReady
 )
 # These may run beside any other. The rest take turns.
-BESIDE = Renew, AskReady, Meet, Borrow
+BESIDE = Renew, AskReady, Meet, Borrow, Announce
 
 
 # Events.
@@ -161,8 +199,11 @@ class Done(_Value, frozen=True):
     version: str | None = None
     outcome: Outcome = Outcome.DONE
     claim: Claim = Claim.FREE
-    builder: str = ""
-    pause: float = 0.0  # until the next try; or how long a check took
+    builder: str = ""  # whom to wait for
+    spares: float = math.inf  # the seconds of compiling that the wait can save
+    pause: float = 0.0  # until the next try
+    took: float = 0.0
+    key: str = ""  # of the workspace that it has opened
     owes: bool = False  # the workspace has what the store lacks
     repair: Repair | None = None  # that a check calls for
     again: Open | Restore | None = None  # that a new program calls for
@@ -221,4 +262,8 @@ class WriteReport(_Value, frozen=True):
     pass
 
 
-Action = Task | Start | Kill | Reply | Flag | Beat | Say | Record | WriteReport
+class ExplainMiss(_Value, frozen=True):
+    """Say how the nearest snapshot differs."""
+
+
+Action = Task | Start | Kill | Reply | Flag | Beat | Say | Record | WriteReport | ExplainMiss

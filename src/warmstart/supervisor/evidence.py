@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterator
 
+from warmstart.identity.fit import split_folder
 from warmstart.probe.catalogue import CACHES, of_all
 from warmstart.report.report import Compile
 from warmstart.supervisor.activity import Activity
@@ -75,5 +76,4 @@ class Evidence:
 
 
 def _folder(path: str) -> str:
-    """Without the suffix that another Python's caches have."""
-    return re.sub("-[0-9a-f]{12}$", "", path.partition("/")[0])
+    return split_folder(path.partition("/")[0])[0]

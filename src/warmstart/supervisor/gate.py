@@ -1,29 +1,33 @@
 """When a compiler's request is answered. One that waits is a reply not yet sent."""
 
-import math
-from typing import Literal
-
 from msgspec.structs import replace
 
 from warmstart.identity.fit import Lookup
 from warmstart.plan.settings import OnCompile
 from warmstart.probe.supervisor import MOST_WAITS
 from warmstart.report.report import Compile
-from warmstart.store.lease import Claim
+from warmstart.supervisor import election
 from warmstart.supervisor import events as e
 from warmstart.supervisor.policy import Fatal
-from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State, Wait
+from warmstart.supervisor.state import Change, Phase, Role, State
 from warmstart.workspace.directory import ACTIVE, UNSEALED
+from warmstart.workspace.ledger import Outcome
 
 # A large workspace is checked seldom enough to take this share of a core.
 _CHECK_SHARE = 0.02
-# Seconds that some ranks wait while the others go on. Those may be in a collective, for which
-# NCCL allows 600, and the compile has yet to come.
-_LONE_WAIT = 120.0
-_REMIND_EVERY = 60.0
+# The share of its time that a builder waits for the store to say that it has no such code; and the
+# seconds that it may spend on that at once. So small compiles do not each pay for a round trip,
+# while a large one, which takes a while to trace, still asks.
+_SEEK_SHARE, _SEEK_BURST = 0.04, 0.1
 
-# What a request waits for: a task, something that is under way, or nothing.
-Need = e.Task | Literal[True] | None
+
+class _UnderWay:
+    """A request waits for something that has begun already."""
+
+
+UNDER_WAY = _UnderWay()
+# What a request waits for. None if it can be answered.
+Need = e.Task | _UnderWay | None
 
 
 def check_at(state: State, every: float = 0.0) -> float:
@@ -32,19 +36,26 @@ def check_at(state: State, every: float = 0.0) -> float:
 
 def answer_held(c: Change) -> e.Task | None:
     """Answer all that can be. Returns the task that the rest need first."""
-    needs = []
+    tasks: list[e.Task] = []
     for request, since in c.state.held:
         need = _need(c, request, since) if c.state.phase < Phase.ENDING else None
         if need is None:
             c.state.held = tuple(each for each in c.state.held if each[0] is not request)
             c.do(e.Reply(request.id, _answer(c, request)))
-        elif need is not True:
-            needs.append(need)
-    first = min(
-        needs, key=lambda t: 1 + t.may_wait if isinstance(t, e.Contend) else 0, default=None
-    )
+        elif isinstance(need, e.BESIDE):
+            c.start_once(need)
+        elif not isinstance(need, _UnderWay):
+            tasks.append(need)
+    first = min(tasks, key=_place_in_line, default=None)
     # A check must know of the compiles that have only just been let through.
     return e.Check(c.state.activity) if isinstance(first, e.Check) else first
+
+
+def _place_in_line(task: e.Task) -> int:
+    """An election comes last; and of those, one that may lead to a wait."""
+    if not isinstance(task, e.Contend):
+        return 0
+    return 2 if task.attempt.may_wait else 1
 
 
 def closed(c: Change, id: int) -> None:
@@ -62,49 +73,24 @@ def refuse_held(c: Change) -> None:
             c.judge(Fatal(c.policy.refusal(compile, c.state.verdict.near)))
 
 
-def sought(c: Change, lookup: Lookup | None) -> None:
-    """No other key has it, so those who have missed it may go on."""
-    c.state.held = tuple(
-        (replace(request, is_sought=True) if request.lookup == lookup else request, since)
-        for request, since in c.state.held
-    )
-
-
-def contended(c: Change, task: e.Contend, done: e.Done) -> None:
-    s, wait = c.state, c.state.wait
-    s.is_flagged |= done.claim.may_build  # by the task, with no restore in between
-    s.needs_miss |= done.claim is Claim.IDLE
-    if s.version != task.version or not s.held or done.claim is Claim.IDLE:
-        c.become(Role.READER)
+def borrowed(c: Change, task: e.Borrow, done: e.Done) -> None:
+    s = c.state
+    if done.outcome is Outcome.DONE:
         return
-    if done.claim.may_build:
-        sought(c, task.lookup)
-        c.become(Role.BUILDER)
-        s.owes_waiters = True
-        return
-    since = wait.since if wait else c.now
-    is_lone = len({each.pid for each, _ in s.held}) < max(each.ranks for each, _ in s.held)
-    limit = min(c.settings.wait - s.waited, _LONE_WAIT if is_lone else math.inf)
-    if (left := limit - (c.now - since)) <= 0:
-        c.do(e.Say(f"not waiting {'any longer ' * bool(wait)}for {done.builder}; compiling here"))
-        s.alone_until = math.inf
-        return
-    told_at = wait.told_at if wait and wait.builder == done.builder else LONG_AGO
-    if c.now >= told_at + _REMIND_EVERY:
-        so_far = f"{c.now - since:.0f} s so far" if wait else f"at most {c.settings.wait:g} s"
-        c.do(e.Say(f"waiting for {done.builder}, which is compiling ({so_far})", "waiting"))
-        told_at = c.now
-    s.role, s.wait = Role.WAITER, Wait(since, done.builder, told_at, c.now + min(done.pause, left))
+    election.note_sought(c, task.lookup)
+    s.seek_at = max(s.seek_at, c.now - _SEEK_BURST / _SEEK_SHARE) + done.took / _SEEK_SHARE
+    if s.may_hold and s.phase < Phase.ENDING:
+        c.start_once(e.Announce(task.lookup))
 
 
 def _need(c: Change, request: e.Request, since: float) -> Need:
     s = c.state
     if s.verdict.failure and c.policy.owns_command:
-        return True  # so the command is gone before it can react
+        return UNDER_WAY  # so the command is gone before it can react
     if request.kind in ("compile", "write") and isinstance(s.task or s.next, e.Check | e.Seal):
-        return True  # which knows only of the compiles that began before it
+        return UNDER_WAY  # which knows only of the compiles that began before it
     if request.uncached and s.is_restoring:
-        return True  # the snapshot may list it as redone
+        return UNDER_WAY  # the snapshot may list it as redone
     if request.compile:
         return None if _is_allowed(c, request) else _need_to_compile(c)
     if request.kind in ("write", "note"):
@@ -112,7 +98,7 @@ def _need(c: Change, request: e.Request, since: float) -> Need:
     if request.kind == "program":
         return _need_to_begin(c, request)
     if s.is_restoring:
-        return True
+        return UNDER_WAY
     return _need_to_look(c, request, since) if request.kind in ("gate", "miss") else None
 
 
@@ -121,65 +107,70 @@ def _is_allowed(c: Change, request: e.Request) -> bool:
     return is_exempt or request.uncached in c.state.verdict.redone
 
 
-def _beside(c: Change, task: e.Task) -> Literal[True]:
-    if not c.state.is_running(type(task)):
-        c.start(task)
-    return True
-
-
 def _need_to_begin(c: Change, request: e.Request) -> Need:
     """A member joins its job first, and a strict run finds out whether any snapshot fits."""
     s = c.state
     if request.id not in s.met:
-        return _beside(c, e.Meet(request.id, s.has_looked))
+        return e.Meet(request.id, s.has_looked)
     is_moving = isinstance(s.again, e.Open) or s.is_running(e.Open)
-    return True if is_moving or (c.settings.strict and s.is_restoring) else None
+    return UNDER_WAY if is_moving or (c.settings.strict and s.is_restoring) else None
 
 
 def _need_to_compile(c: Change) -> Need:
     if not c.refuses:
-        return _confirm(c, has_compiled=True)
+        return _need_to_confirm(c, has_compiled=True)
     if c.settings.on_compile is OnCompile.ERROR_UNTIL_READY and not c.state.verdict.failure:
-        return _beside(c, e.AskReady())
+        return e.AskReady()
     refuse_held(c)
-    return True if c.policy.owns_command else None
+    return UNDER_WAY if c.policy.owns_command else None
 
 
 def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
     s, is_miss = c.state, request.kind == "miss"
-    if need := _confirm(c, has_compiled=False):
+    if need := _need_to_confirm(c, has_compiled=False):
         return need
     # A miss that a cleaner has caused would end a strict run, so that one always checks first.
     is_stale = since > (s.checked_at if is_miss and c.refuses else check_at(s))
     if is_stale and _may_queue(c):
         return e.Check(s.activity)
+
     # At the gate, an empty cache counts as a miss: not every compiler reports its own.
     is_missing = request.version == s.version and (is_miss or not s.needs_miss)
     match s.task or s.next:  # some may change the cache
         case e.Check() | e.Repair(is_first=True):
-            return True
+            return UNDER_WAY
         case e.Contend() if is_miss or is_missing:
-            return True
+            return UNDER_WAY
     if is_miss and s.is_running(e.Borrow):
-        return True
+        return UNDER_WAY
     # All of a run's ranks pass together: they deadlock if only some of them are warm.
-    if not is_missing or s.activity.is_compiling:
-        return None
-    may_borrow = c.settings.borrows and not request.is_sought and s.let_through <= {request.pid}
-    lookup, is_builder = request.lookup if may_borrow else None, s.role is Role.BUILDER
-    if s.phase is Phase.SERVING or (is_builder and (s.has_missed or not lookup)):
-        return _beside(c, e.Borrow(lookup)) if lookup else None
+    return _need_to_build(c, request) if is_missing and not s.activity.is_compiling else None
+
+
+def _need_to_build(c: Change, request: e.Request) -> Need:
+    s, lookup = c.state, _lookup_to_seek(c, request)
+    is_serving = s.phase is Phase.SERVING
+    if is_serving or (s.role is Role.BUILDER and (s.has_missed or not lookup)):
+        can_afford = c.settings.must_see_all or c.now >= s.seek_at
+        return e.Borrow(lookup, is_serving) if lookup and can_afford else None
     is_alone = c.settings.strict or c.settings.force or c.policy.is_member or c.now < s.alone_until
-    return e.Contend(s.version, not is_alone and request.attempt < MOST_WAITS, lookup, is_builder)
+    may_wait = not is_alone and request.attempt < MOST_WAITS
+    return election.first_step(c, e.Attempt(s.version, may_wait, lookup))
 
 
-def _confirm(c: Change, *, has_compiled: bool) -> Need:
+def _lookup_to_seek(c: Change, request: e.Request) -> Lookup | None:
+    """None once another process has been let through, whose rank would stay cold."""
+    is_first = c.state.let_through <= {request.pid}
+    return request.lookup if c.settings.borrows and is_first and not request.is_sought else None
+
+
+def _need_to_confirm(c: Change, *, has_compiled: bool) -> Need:
     s = c.state
     if not (c.policy.is_member and _may_queue(c)):
         return None
-    if not s.confirmed or s.confirmed.has_compiled < has_compiled:
+    if not s.confirmed or (has_compiled and not s.confirmed.has_compiled):
         return e.Confirm(has_compiled)
-    return True if s.is_running(e.Confirm) else None
+    return UNDER_WAY if s.is_running(e.Confirm) else None
 
 
 def _may_queue(c: Change) -> bool:
@@ -221,7 +212,7 @@ def _let_through(c: Change, miss: e.Request) -> None:
     if not s.activity.is_compiling:  # or else it is part of that compile, or of another rank's
         s.let_through |= {miss.pid}
     if miss.lookup:
-        s.activity = replace(s.activity, missed=s.activity.missed | {miss.lookup.name})
+        s.activity = s.activity.with_miss(miss.lookup.name)
 
 
 def _admit(c: Change, compile: Compile) -> bool:
@@ -242,4 +233,6 @@ def _admit(c: Change, compile: Compile) -> bool:
 
 
 def _flag(c: Change, kind: str) -> None:
-    c.do(e.Flag(ACTIVE), *[e.Flag(UNSEALED)] * (kind == "compile"))
+    c.do(e.Flag(ACTIVE))
+    if kind == "compile":
+        c.do(e.Flag(UNSEALED))

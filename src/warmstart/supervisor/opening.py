@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Callable
 
+from warmstart.identity.candidate import Candidate
 from warmstart.identity.fit import Program
 from warmstart.identity.key import Key
-from warmstart.identity.lenders import Lender
 from warmstart.jobs.job import Job
 from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
@@ -17,7 +17,7 @@ from warmstart.store.interface import Store, StoreError
 from warmstart.store.lease import Lease, this_run
 from warmstart.supervisor import events as e
 from warmstart.supervisor.admission import Admission
-from warmstart.supervisor.election import Election
+from warmstart.supervisor.contender import Contender
 from warmstart.supervisor.evidence import Evidence
 from warmstart.supervisor.model_commits import ModelCommits
 from warmstart.supervisor.model_use import ModelUse
@@ -80,7 +80,7 @@ class Opening:
             if not self.job.join():
                 part.use.release()
                 self._move_to(_apart(key))
-        return e.Done(task, self.ledger.version)
+        return e.Done(task, self.ledger.version, key=str(self.ledger.workspace.key))
 
     def _meet(self, task: e.Meet) -> e.Done:
         programs, plan = self.programs, self.programs.meet(task.id)
@@ -106,7 +106,7 @@ class Opening:
         is_waiting = bool(programs.member and not self.job)  # to know its rank, or its program
         if self._settings.strict and not programs.introduced:
             findings += admission.of_command(is_known=not (is_waiting or self._plan.is_launcher))
-            if not (findings or self.ledger.read().build or self.ledger.may_borrow()):
+            if not (findings or self.ledger.read().build) and self.ledger.has_builder():
                 outcome = Outcome.LATER
             if self.ledger.read().build and not (findings or self._plan.is_launcher):
                 findings += self._require_models(self._plan)
@@ -138,7 +138,8 @@ class Opening:
         return e.Done(task, self.ledger.version)
 
     def _move_to(self, key: Key) -> None:
-        settings, workspace = self._settings, self._enter(key)
+        settings, report, clock = self._settings, self._report, self._clock
+        workspace = self._enter(key)
         if self.workspace:
             self.workspace.flag(HEARTBEAT, False)  # or the probe would take this run for stopped
             self._left.append(self.workspace)
@@ -155,27 +156,19 @@ class Opening:
         if settings.no_borrow:
             self.ledger.give_back()
         snapshots = self.snapshots_type(self._store, key.digest, settings.trusted)
-        self._lease = Lease(
-            self._store, key.digest, this_run(), read_only=not settings.publishes, clock=self._clock
+        self._lease = lease = Lease(
+            self._store, key.digest, this_run(), read_only=not settings.publishes, clock=clock
         )
-        self.restorer = Restorer(snapshots, self.ledger, settings, self._report)
-        self.borrower = Borrower(self.restorer, self._lease, settings, self._report, self._clock)
-        self._publisher = Publisher(
-            self.restorer, self._lease, settings, self._plan.secrets, self.borrower
-        )
-        self._election = Election(
-            self.restorer,
-            self.borrower,
-            self._lease,
-            self._report,
-            self._clock,
-            uses_store=self._uses_store,
-        )
+        self.restorer = restorer = Restorer(snapshots, self.ledger, settings, report, clock)
+        self.borrower = borrower = Borrower(restorer, lease, settings, clock)
+        self._publisher = Publisher(restorer, lease, settings, self._plan.secrets, borrower, clock)
+        self._contender = Contender(restorer, borrower, lease, report, clock)
 
     def _awaits_program(self) -> bool:
         """A member with no part of its own borrows one, but must know for what."""
         with contextlib.suppress(StoreError):
-            return self._plan.is_launcher and self.borrower.is_on and not self.restorer.list()
+            may_borrow = self._plan.is_launcher and self.borrower.is_on
+            return may_borrow and not self.restorer.resolver.own()
         return False
 
     def _may_join(self, plan: Plan, task: e.Meet) -> bool:
@@ -183,23 +176,30 @@ class Opening:
             return True
         if task.has_looked:
             self._report.warn("an earlier step has used the caches, so this run joins no job")
-        # A strict run keeps to a snapshot that was made with no knowledge of the job.
-        parts = self.restorer.snapshots.of(self._plan.key.plus("member", str(plan.member)).digest)
-        contents = self.ledger.read()
-        is_bound = (
-            self._settings.strict and (contents.build or contents.lenders) and not parts.list()
-        )
-        if is_bound and not contents.build:  # it has borrowed, and so may its job
-            lender = self.borrower.lenders.of(plan.program, needs_all=True)
-            is_bound = not (
-                lender and any(map(plan.program.is_kin_of, lender.manifest.programs.values()))
-            )
-        return not (task.has_looked or is_bound)
+            return False
+        return not self._is_bound_to_own_key(plan)
+
+    def _is_bound_to_own_key(self, plan: Plan) -> bool:
+        """A strict run keeps to a snapshot that was made with no knowledge of the job. Any run of a
+        script keeps to its proof.
+        """
+        resolver, contents = self.restorer.resolver, self.ledger.read()
+        if not (self._settings.strict or self._plan.is_launcher):
+            own = resolver.first_own(prefers_proof=True)
+            return own is not None and own[1].proven
+        if not (self._settings.strict and (contents.build or contents.lenders)):
+            return False
+        if resolver.snapshots.of(self._plan.key.plus("member", str(plan.member)).digest).list():
+            return False
+        if contents.build:
+            return True
+        lender = resolver.lender_for(plan.program, needs_all=True)  # its job may borrow too
+        return not (lender and any(map(plan.program.is_kin_of, lender.manifest.programs.values())))
 
     def _restore_own(self) -> Outcome:
         outcome = self.restorer.refresh() if self._uses_store else Outcome.NEVER
         if (shut_out := self.restorer.shut_out) and self._settings.strict:
-            self._start_beside(Lender.whole(*shut_out))
+            self._start_beside(shut_out)
         if not (self.restorer.store_failed or self._settings.plain):
             with contextlib.suppress(StoreError):
                 if not self._settings.trusted and self._store.is_world_writable():
@@ -210,7 +210,7 @@ class Opening:
                 self._recognise_store(has_snapshot=outcome is not Outcome.NEVER)
         return outcome
 
-    def _start_beside(self, lender: Lender) -> None:
+    def _start_beside(self, lender: Candidate) -> None:
         """An older build is in use here, and two are never merged. So this one gets a workspace."""
         if self.borrower.is_on:
             self._move_to(self.ledger.workspace.key.plus("beside", lender.snapshot.digest))
@@ -226,8 +226,9 @@ class Opening:
             else ""
         )
         if found not in ("", contents.store_id):
-            is_owed = contents.store_id and not has_snapshot
-            self.ledger.amend(store_id=found, **({"unpublished": True} if is_owed else {}))
+            if contents.store_id and not has_snapshot:
+                self.ledger.amend(unpublished=True)
+            self.ledger.amend(store_id=found)
 
 
 def _apart(key: Key) -> Key:

@@ -78,6 +78,14 @@ class Near(Finding, frozen=True):
     is_lender: bool
 
 
+class NoSnapshot(Finding, frozen=True):
+    """A strict run has nothing to start from, for its command or for one of its programs."""
+
+    message: str
+    near: Near | None
+    may_compile_nothing: bool  # as a launcher's step may that is no engine
+
+
 class Redone(Finding, frozen=True):
     """A proof has shown that every start does this work: the digests of its compiles."""
 
@@ -148,6 +156,10 @@ class Policy(msgspec.Struct, frozen=True):
                 return _fail(verdict, kept) if self.settings.proving else (verdict, kept)
             case Near():
                 return replace(verdict, near=verdict.near if verdict.has_borrowed else finding), ""
+            case NoSnapshot(near=near, may_compile_nothing=True):
+                return self.judge(verdict, near) if near else (verdict, "")
+            case NoSnapshot(message):
+                return _fail(verdict, Refused(message))
             case Redone(digests):
                 return replace(verdict, redone=verdict.redone | digests), ""
             case Fatal(failure):

@@ -54,10 +54,12 @@ class Programs:
     def welcome(self, id: int, changes: Mapping[str, str]) -> dict[str, object]:
         """The reply to an introduction. A launcher's ranks make their own, to tell their place."""
         del self.introductions[id]
-        is_inherited = id not in self._plans or self._plans[id].member.rank is not None
+        plan = self._plans.get(id)
+        is_inherited = plan is None or plan.member.rank is not None
         if id in self._dealers:
             changes, is_inherited = {**changes, DEALER: str(id)}, False
-        return {"program": id, "set": changes, "is_inherited": is_inherited}
+        suffixes = plan.program.suffixes if plan else None
+        return {"program": id, "set": changes, "suffixes": suffixes, "is_inherited": is_inherited}
 
     def meet(self, id: int) -> Plan:
         # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
@@ -70,7 +72,7 @@ class Programs:
         if outer.is_launcher and not self.member and deals_ranks(as_typed(told.argv or ["python"])):
             self._dealers |= {id}
         dealer = self._plans.get(number(told.environ.get(DEALER), -1))
-        if dealer and dealer.program.suffix == told.suffix:
+        if dealer and dealer.has_python_of(told):
             self._dealt_by[id] = dealer
             if not shows_job:
                 self.stay_alone(id)
@@ -106,8 +108,7 @@ class Programs:
         """Those whose compilers have come to the gate; or else all, as some have no hook."""
         plans = self._plans
         ids = self._at_work or plans.keys() - {0} or plans.keys()
-        unknown = Program({"program": "unknown"})  # so that its folders fit no one
-        return tuple(plans[id].program if id in plans else unknown for id in sorted(ids))
+        return tuple(plans[id].program for id in sorted(ids) if id in plans)
 
     def _check_group(self, message: Message) -> None:
         """By the time that one rank compiles, all of this run's have formed their group."""

@@ -20,7 +20,9 @@ _KILLED = "a compile on this host was killed"
 
 
 def may_publish(c: Change) -> bool:
-    return c.settings.publishes and c.state.keeps_work and not c.state.verdict.failure
+    """A command that fails keeps what it has finished. A member's part, though, must be whole."""
+    is_broken_part = c.state.has_failed and c.policy.is_member
+    return c.settings.publishes and not (is_broken_part or c.state.verdict.failure)
 
 
 def due_at(c: Change) -> float:
@@ -47,15 +49,18 @@ def checked(c: Change) -> None:
     s, is_final = c.state, c.state.phase is Phase.ENDING
     if s.activity.count > s.told:
         untold = s.activity.unsealed[s.told - s.activity.count :]
-        how = " in spite of the snapshot:" if s.restored is Outcome.DONE else ""
-        how = " after it was ready:" if untold[0].after_ready else how
-        c.do(e.Say(f"compiled{how} {summarise(untold)}"))
+        if untold[0].after_ready:
+            c.do(e.Say(f"compiled after it was ready: {summarise(untold)}"))
+        elif s.restored is Outcome.DONE:
+            c.do(e.Say(f"compiled in spite of the snapshot: {summarise(untold)}"))
+        else:
+            c.do(e.Say(f"compiled {summarise(untold)}"))
     s.told, s.unpublished = s.activity.count, ""
-    is_last, verdict = is_final and may_publish(c), s.verdict
+    is_last, verdict = is_final and may_publish(c) and not s.has_failed, s.verdict
     proven = is_last and c.settings.proving and not (verdict.has_compiled or verdict.has_borrowed)
     may_prune = c.settings.borrows and not (c.settings.proving or c.policy.is_member)
     prunes = is_last and may_prune and verdict.vouches and s.activity.has_seen_unexempt
-    s.next = e.Seal(s.activity, verdict, is_final, proven, prunes)
+    s.next = e.Seal(s.activity, verdict, is_final, proven, prunes, s.has_failed)
 
 
 def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
@@ -109,7 +114,7 @@ def give_up(c: Change, reason: str, *, is_final: bool) -> None:
 def _is_early(c: Change) -> bool:
     """Whether a server that is not up yet may well compile more."""
     is_starting = c.policy.is_server and c.state.phase is Phase.STARTING
-    return is_starting and not c.is_due(c.state.activity.quiet_since + LONG_QUIET)
+    return is_starting and c.now < c.state.activity.quiet_since + LONG_QUIET
 
 
 def _retry(c: Change) -> None:

@@ -55,6 +55,7 @@ class State(msgspec.Struct):
     give_up_at: float = math.inf  # on the wait before the start, or the one after the end
 
     # The workspace.
+    key: str = ""
     version: str = ""
     restored: Outcome | None = None  # by the first restore; NEVER if there was no snapshot
     met: frozenset[int] = frozenset()  # the introductions that have been judged
@@ -69,12 +70,13 @@ class State(msgspec.Struct):
     wait: Wait | None = None
     waited: float = 0.0
     alone_until: float = LONG_AGO  # it neither waits for others nor makes them wait
+    seek_at: float = LONG_AGO  # until then a builder does not ask the store for what it misses
+    sought: str = ""  # the lookup that this election began by seeking
+    has_told_election: bool = False
     may_hold: bool = False  # the lease, or the host's turn
     owes_waiters: bool = False  # it was elected, and has handed nothing over yet
     has_missed: bool = False  # or compiled, since the last release
-    let_through: frozenset[int] = (
-        frozenset()
-    )  # the processes that have missed, and are about to compile
+    let_through: frozenset[int] = frozenset()  # processes that have missed, and will compile
     needs_miss: bool = False  # to contend; an empty cache was no reason for the last builder
     confirmed: e.Confirm | None = None  # the last word to its job
 
@@ -83,7 +85,7 @@ class State(msgspec.Struct):
     published_at: float = LONG_AGO
     told: int = 0  # how many compiles have been put in a line
     has_part: bool = False  # as a member, it has published since it was ready
-    keeps_work: bool = True  # False if the command failed before it was ready
+    has_failed: bool = False  # the command has, before it was ready
     unpublished: str = ""  # why the last try published nothing
 
     @property
@@ -106,12 +108,17 @@ class Change:
     """One step in the making: a copy of the state, and the actions so far."""
 
     def __init__(self, state: State, now: float) -> None:
-        self.state, self.now = replace(state, wake_at=math.inf), now
+        self.state, self.now = replace(state), now
         self.policy, self.settings = state.policy, state.policy.settings
         self.actions: list[e.Action] = []
 
     def do(self, *actions: e.Action) -> None:
         self.actions += actions
+
+    def start_once(self, task: e.Task) -> None:
+        """One of those that run beside others, unless one of its kind is running."""
+        if not self.state.is_running(type(task)):
+            self.start(task)
 
     def start(self, task: e.Task) -> None:
         self.state.running += (task,)
@@ -119,12 +126,6 @@ class Change:
 
     def warn(self, line: str) -> None:
         self.do(e.Say(line, is_warning=True))
-
-    def is_due(self, at: float) -> bool:
-        """If not, the coordinator is to wake it then."""
-        if self.now < at < self.state.wake_at:
-            self.state.wake_at = at
-        return at <= self.now
 
     @property
     def refuses(self) -> bool:

@@ -1,7 +1,8 @@
 """The life of one run, as a state machine that does no I/O. docs/design.md has its diagram.
 
 `_take` says what an event means. Then `_advance` looks at the whole state afresh, answers whom it
-can, and starts the next task. `gate.py` and `sealing.py` have the timing of those two.
+can, and starts the next task. `gate.py` says when a compiler goes on, `election.py` who builds, and
+`sealing.py` when a run publishes.
 """
 
 import math
@@ -10,8 +11,8 @@ from msgspec.structs import replace
 
 from warmstart.errors import WarmstartError
 from warmstart.store import lease
+from warmstart.supervisor import election, gate, sealing
 from warmstart.supervisor import events as e
-from warmstart.supervisor import gate, sealing
 from warmstart.supervisor.policy import Blind, Fatal, Finding, ProbeDue
 from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State
 from warmstart.workspace.directory import ACTIVE, BUILDING
@@ -30,6 +31,7 @@ def step(state: State, event: e.Event, now: float) -> tuple[State, list[e.Action
     change = Change(state, now)
     _take(change, event)
     _advance(change)
+    change.state.wake_at = min((at for at in _deadlines(change) if at > now), default=math.inf)
     return change.state, change.actions
 
 
@@ -49,8 +51,8 @@ def _take(c: Change, event: e.Event) -> None:
         case e.Ready():
             _become_ready(c)
         case e.Exited(succeeded):
-            s.keeps_work = succeeded or (s.phase is Phase.SERVING and not c.settings.proving)
-            must_publish = c.settings.proving and s.keeps_work
+            s.has_failed = not succeeded and (s.phase is not Phase.SERVING or c.settings.proving)
+            must_publish = c.settings.proving and succeeded
             s.give_up_at = c.now + (PROVING_PATIENCE if must_publish else EXIT_PATIENCE)
             s.phase, s.retry_at = Phase.ENDING, LONG_AGO
             if succeeded:
@@ -62,6 +64,7 @@ def _take(c: Change, event: e.Event) -> None:
 def _done(c: Change, done: e.Done) -> None:
     s, task = c.state, done.task
     s.version = s.version if done.version is None else done.version
+    s.key = done.key or s.key
     if s.phase is Phase.OPENING and done.outcome is Outcome.LATER and c.now < s.give_up_at:
         s.retry_at = c.now + _SOON  # a strict run outwaits a builder on its host
         return
@@ -80,16 +83,16 @@ def _done(c: Change, done: e.Done) -> None:
                 _start_command(c)
         case e.Meet():
             _meet(c, task, done)
-        case e.Borrow() if done.outcome is not Outcome.DONE:
-            gate.sought(c, task.lookup)
+        case e.Borrow():
+            gate.borrowed(c, task, done)
         case e.Check():
-            s.check_took, s.blind_since = done.pause, math.inf
+            s.check_took, s.blind_since = done.took, math.inf
             if done.repair and s.phase < Phase.ENDING:
                 s.next = done.repair  # a seal that is due will still be so
             elif task.is_final or (task.then_seal and s.phase < Phase.ENDING):
                 sealing.checked(c)
         case e.Contend():
-            gate.contended(c, task, done)
+            election.step_done(c, task, done)
         case e.Seal():
             sealing.sealed(c, task, done)
         case e.Publish():
@@ -115,9 +118,9 @@ def _failed(c: Change, failed: e.Failed) -> None:
         case e.Meet():
             s.met |= {task.id}
         case e.Borrow():
-            gate.sought(c, task.lookup)
+            election.note_sought(c, task.lookup)
         case e.Contend():
-            gate.sought(c, task.lookup)
+            election.note_sought(c, task.attempt.lookup)
             s.alone_until = c.now + sealing.RESCAN_EVERY
             c.become(Role.BUILDER)
         case e.AskReady():
@@ -135,16 +138,19 @@ def _failed(c: Change, failed: e.Failed) -> None:
 
 def _start_command(c: Change) -> None:
     s = c.state
-    s.phase, s.retry_at = Phase.ENDED if s.verdict.failure else Phase.STARTING, LONG_AGO
-    if not s.verdict.failure:
+    if s.verdict.failure:
+        s.phase = Phase.ENDED
+    else:
+        s.phase, s.retry_at = Phase.STARTING, LONG_AGO
         c.do(e.Start())
 
 
 def _meet(c: Change, task: e.Meet, done: e.Done) -> None:
     s = c.state
     s.met |= {task.id}
-    s.again = s.again if isinstance(s.again, e.Open) else done.again or s.again
-    if done.is_server > c.policy.is_server and s.phase is Phase.SERVING:
+    if done.again and not isinstance(s.again, e.Open):
+        s.again = done.again
+    if done.is_server and not c.policy.is_server and s.phase is Phase.SERVING:
         s.phase = Phase.STARTING  # that was an earlier step of its launcher
     s.policy = c.policy = replace(c.policy, is_server=done.is_server, is_member=done.is_member)
 
@@ -160,64 +166,101 @@ def _become_ready(c: Change) -> None:
 def _advance(c: Change) -> None:
     s = c.state
     if s.phase is Phase.OPENING:
-        if not s.running and c.is_due(s.retry_at):
+        if not s.running and c.now >= s.retry_at:
             _run(c, e.Open() if s.checked_at == LONG_AGO else e.Restore())
         return
     has_no_signal = s.phase is Phase.STARTING and not c.policy.is_server
-    if has_no_signal and c.is_due(s.activity.quiet_since + sealing.LONG_QUIET):
+    if has_no_signal and c.now >= s.activity.quiet_since + sealing.LONG_QUIET:
         s.phase = Phase.SERVING  # it may be, and then must not wait for a lease
+
     need = gate.answer_held(c)
-    if s.role is Role.WAITER and not (need or s.task):
+    if s.role is Role.WAITER and not (need or s.task or s.next):
         c.become(Role.READER)
     is_building = s.phase is Phase.STARTING and (s.role is Role.BUILDER or s.activity.is_compiling)
     if s.is_flagged != is_building:
         s.is_flagged = is_building
         c.do(e.Flag(BUILDING, is_building))
-    if s.phase < Phase.ENDED and (task := _next_task(c, need)):
-        _run(c, task)
-    if s.phase < Phase.ENDED and c.is_due(s.beat_at):
-        # Nothing else renews the lease, so it cannot outlive the coordinator.
-        s.beat_at = c.now + lease.RENEW_EVERY
-        c.is_due(s.beat_at)
-        c.do(e.Beat(), *[e.Flag(ACTIVE)] * bool(s.activity.open))
-        if s.may_hold and not s.is_running(e.Renew):
-            _run(c, e.Renew())
+    if s.phase < Phase.ENDED and not _is_occupied(c):
+        _start_next(c, need)
+    if s.phase < Phase.ENDED and c.now >= s.beat_at:
+        _beat(c)
 
 
-def _next_task(c: Change, need: e.Task | None) -> e.Task | None:
+def _is_occupied(c: Change) -> bool:
+    """A brief command does not wait for a slow restore, unless it has something to publish."""
     s = c.state
-    if busy := s.task:
-        # A brief command does not wait for a slow store, unless it has something for it.
-        needs_store = c.settings.proving or isinstance(s.next, e.Publish)
-        if s.phase < Phase.ENDING or needs_store or not isinstance(busy, e.Restore):
-            return None
-    if s.next:
-        task, s.next = s.next, None
-        return task
-    if s.may_hold and (s.role is Role.READER or s.phase is Phase.LEAVING):
-        return None if s.is_running(e.Renew) else e.Release(_ending(c))
-    if s.phase is Phase.LEAVING:
+    needs_store = c.settings.proving or isinstance(s.next, e.Publish)
+    can_leave_it = s.phase >= Phase.ENDING and isinstance(s.task, e.Restore) and not needs_store
+    return s.task is not None and not can_leave_it
+
+
+def _start_next(c: Change, need: e.Task | None) -> None:
+    """Of the tasks that take turns. `need` is what a compiler is waiting for."""
+    s = c.state
+    if task := s.next:
+        s.next = None
+        _run(c, task)
+    elif s.may_hold and (s.role is Role.READER or s.phase is Phase.LEAVING):
+        if not s.is_running(e.Renew, e.Announce):
+            _run(c, e.Release(_ending(c)))
+    elif s.phase is Phase.LEAVING:
         s.phase = Phase.ENDED
     elif s.phase is Phase.ENDING:
-        if (not s.activity.is_compiling or c.is_due(s.give_up_at)) and c.is_due(s.retry_at):
-            return e.Check(s.activity, seeks_evidence=True, then_seal=True, is_final=True)
+        is_quiet = not s.activity.is_compiling or c.now >= s.give_up_at
+        if is_quiet and c.now >= s.retry_at:
+            _run(c, e.Check(s.activity, seeks_evidence=True, then_seal=True, is_final=True))
     elif s.is_restoring:
         again, s.again = s.again, None
-        return e.Restore() if s.restored is None and not isinstance(again, e.Open) else again
+        if s.restored is None and not isinstance(again, e.Open):
+            _run(c, e.Restore())
+        elif again:
+            _run(c, again)
     elif need:
-        is_waiting = isinstance(need, e.Contend) and need.may_wait
-        return None if is_waiting and s.wait and not c.is_due(s.wait.look_at) else need
-    elif c.is_due(sealing.due_at(c)):
-        return e.Check(s.activity, seeks_evidence=True, then_seal=True)
-    elif c.is_due(gate.check_at(s, _SOON if c.refuses or s.activity.is_compiling else _LATER)):
-        return e.Check(s.activity, seeks_evidence=c.refuses)
-    return None
+        may_wait = isinstance(need, e.Contend) and need.attempt.may_wait
+        if not (may_wait and s.wait and c.now < s.wait.look_at):
+            _run(c, need)
+    elif c.now >= sealing.due_at(c):
+        _run(c, e.Check(s.activity, seeks_evidence=True, then_seal=True))
+    elif c.now >= _next_check_at(c):
+        _run(c, e.Check(s.activity, seeks_evidence=c.refuses))
+
+
+def _beat(c: Change) -> None:
+    """Nothing else renews the lease, so it cannot outlive the coordinator."""
+    s = c.state
+    s.beat_at = c.now + lease.RENEW_EVERY
+    c.do(e.Beat())
+    if s.activity.open:
+        c.do(e.Flag(ACTIVE))
+    if s.may_hold:
+        c.start_once(e.Renew(s.activity.seconds_by_lookup(c.now)))
+
+
+def _deadlines(c: Change) -> list[float]:
+    """Each time at which `_advance` may act differently, though no event has come."""
+    s = c.state
+    return [
+        s.retry_at,
+        s.give_up_at,
+        s.beat_at,
+        s.activity.quiet_since + sealing.LONG_QUIET,
+        s.wait.look_at if s.wait else math.inf,
+        sealing.due_at(c),
+        _next_check_at(c),
+    ]
+
+
+def _next_check_at(c: Change) -> float:
+    s = c.state
+    return gate.check_at(s, _SOON if c.refuses or s.activity.is_compiling else _LATER)
 
 
 def _ending(c: Change) -> lease.Ending:
-    if not (c.state.owes_waiters and sealing.may_publish(c)):
+    """After a failure of its own command, one waiter takes over and the others go on waiting."""
+    s = c.state
+    if s.has_failed or not (s.owes_waiters and sealing.may_publish(c)):
         return lease.Ending.RELEASED
-    return lease.Ending.FAILED if c.state.has_missed else lease.Ending.IDLE
+    return lease.Ending.FAILED if s.has_missed else lease.Ending.IDLE
 
 
 def _run(c: Change, task: e.Task) -> None:
@@ -226,9 +269,10 @@ def _run(c: Change, task: e.Task) -> None:
     match task:
         case e.Check():
             s.checked_at = c.now
-        case e.Contend(may_wait=True) | e.Publish():
+        case e.TakeTurn() | e.ClaimLookup(e.Attempt(may_wait=True)) | e.Publish():
             s.may_hold = True
         case e.Release():
             s.may_hold = s.owes_waiters = s.has_missed = False
+            s.sought = ""
         case e.Confirm():
             s.confirmed = task

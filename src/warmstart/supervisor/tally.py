@@ -54,7 +54,7 @@ class Tally:
             return "exempt"
         if self._plan.settings.plain:
             return "plain"
-        if restorer.unusable:
+        if restorer.resolver.passed_over:
             return "unusable snapshot"
         if state.alone_until == math.inf:
             return "did not wait"
@@ -64,7 +64,7 @@ class Tally:
             programs = near.manifest.programs.values() or [near.manifest.factors]
             if self._report.command in map(subject, programs):
                 return _cause_of([*near.differences])
-        return "store failed" if restorer.store_failed else "first start"
+        return "store failed" if restorer.has_ever_failed else "first start"
 
     def _saved(self, state: State) -> float:
         """Others' compile time, by the share of their bytes that this run has read."""

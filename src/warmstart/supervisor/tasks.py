@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from warmstart import debug
 from warmstart.errors import WarmstartError
 from warmstart.identity.differences import brief
+from warmstart.identity.fit import cache_of
 from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
 from warmstart.snapshot.layouts import is_in_a_layout
 from warmstart.store.interface import Store, StoreError
 from warmstart.supervisor import events as e
-from warmstart.supervisor.election import LIST_EVERY
+from warmstart.supervisor.contender import LIST_EVERY
 from warmstart.supervisor.opening import Opening
 from warmstart.supervisor.policy import Near, Policy, Redone
 from warmstart.workspace.directory import Workspace
@@ -42,13 +43,45 @@ class Tasks(Opening):
     def perform(self, task: e.Task) -> e.Done | e.Failed:
         store_had_failed = isinstance(task, e.Publish) and self.restorer.store_failed
         try:
-            done: e.Done | None = getattr(self, f"_{type(task).__name__.lower()}")(task)
-            return self._with_news(done or e.Done(task))
+            return self._with_news(self._carry_out(task) or e.Done(task))
         except Exception as error:
             reason = debug.describe(error)
             if isinstance(error, OSError) and self.workspace:
                 reason = f"cannot use {self.workspace.path} ({reason})"
             return e.Failed(task, reason, is_told=store_had_failed)
+
+    def _carry_out(self, task: e.Task) -> e.Done | None:
+        match task:
+            case e.Open():
+                return self._open(task)
+            case e.Meet():
+                return self._meet(task)
+            case e.Restore():
+                return self._restore(task)
+            case e.Confirm():
+                return self._confirm(task)
+            case e.Contend():
+                return self._contender.perform(task)
+            case e.Borrow():
+                return self._borrow(task)
+            case e.Check():
+                return self._check(task)
+            case e.Repair():
+                return self._repair(task)
+            case e.Seal():
+                return self._seal(task)
+            case e.Publish():
+                return self._publish(task)
+            case e.AskReady():
+                return e.Done(task, outcome=Outcome.DONE if self.is_ready() else Outcome.NEVER)
+            case e.Announce(lookup):
+                self.borrower.claim(lookup)
+            case e.Renew(seconds):
+                self._lease.note_compiles(seconds)
+                self._lease.renew()
+            case e.Release():
+                self._contender.release(task)
+        return None
 
     def _with_news(self, done: e.Done) -> e.Done:
         """Of what a restore or a lender has brought."""
@@ -67,10 +100,11 @@ class Tasks(Opening):
         return self._plan.redone.union(*(each.digests for each in recorded))
 
     def _borrow(self, task: e.Borrow) -> e.Done:
-        before = self.ledger.version
-        self.borrower.obtain(task.lookup, may_wait=False)
+        began, before = self._clock(), self.ledger.version
+        self.borrower.seek(task.lookup, is_serving=task.is_serving)
         version = self.ledger.version
-        return e.Done(task, version, Outcome.NEVER if version == before else Outcome.DONE)
+        outcome = Outcome.NEVER if version == before else Outcome.DONE
+        return e.Done(task, version, outcome, took=self._clock() - began)
 
     def _check(self, task: e.Check) -> e.Done:
         began, is_compiling = self._clock(), task.activity.is_compiling
@@ -83,7 +117,7 @@ class Tasks(Opening):
         is_due = began >= self._repair_at and (self.ledger.read().lost or self.borrower.has_lost)
         repair = e.Repair(is_first=self._repair_at == -math.inf) if is_due else None
         took = self._clock() - began
-        return e.Done(task, self.ledger.version, pause=took, repair=repair, findings=gains)
+        return e.Done(task, self.ledger.version, took=took, repair=repair, findings=gains)
 
     def _repair(self, task: e.Repair) -> e.Done:
         try:
@@ -94,38 +128,32 @@ class Tasks(Opening):
             self._repair_at = self._clock() + LIST_EVERY
         return e.Done(task, self.ledger.version)
 
-    def _contend(self, task: e.Contend) -> e.Done:
-        return self._election.contend(task)
-
-    def _renew(self, _: e.Renew) -> None:
-        self._lease.renew()
-
-    def _release(self, task: e.Release) -> None:
-        self._election.release(task)
-
-    def _askready(self, task: e.AskReady) -> e.Done:
-        return e.Done(task, outcome=Outcome.DONE if self.is_ready() else Outcome.NEVER)
-
     def _seal(self, task: e.Seal) -> e.Done:
         compiles = frozenset(each.digest for each in task.activity.unsealed)
         compiles |= task.activity.missed if compiles else frozenset()
         self._compiled |= compiles
         proven = task.proven and not self.model_use.has_moved
+
+        def is_shareable(path: str) -> bool:
+            if not (task.verdict.vouches and is_in_a_layout(path)):
+                return False
+            # Nothing tells whether a failure has cut short a write that no hook sees.
+            is_in_doubt = task.has_failed and not ((cache := cache_of(path)) and cache.is_hooked)
+            return not is_in_doubt and path not in self._evidence.unexplained
+
         work = Work(
             compiles=compiles,
             seconds=task.activity.seconds,
+            seconds_by_lookup=task.activity.timed,
             checkouts=self.model_use.checkouts(proven=proven),
             proven=proven,
             redone=self.programs.timesheet.of(task.verdict.redone) if proven else {},
-            is_shareable=lambda path: (
-                task.verdict.vouches
-                and is_in_a_layout(path)
-                and path not in self._evidence.unexplained
-            ),
+            is_shareable=is_shareable,
             secrets=self.programs.secrets,
             programs=self.programs.at_work,
             has_compiled=task.verdict.has_compiled,
             adopts=self._settings.proving or bool(self.job),
+            is_part=bool(self.programs.member),
         )
         outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
         if task.prunes and outcome is Outcome.DONE and not self.restorer.store_failed:
@@ -145,7 +173,7 @@ class Tasks(Opening):
             if self._settings.proving:
                 raise WarmstartError("this member could not take part in the job's build")
             outcome = Outcome.DONE
-        elif self._lease.held or not self._election.neighbours_turn():
+        elif self._lease.held or not self._contender.take_turn():
             outcome = self._publisher.publish()
             with contextlib.suppress(StoreError):
                 self._recognise_store(has_snapshot=True)

@@ -1,19 +1,19 @@
-"""Brings into the workspace what the snapshots of other keys hold for this run's programs."""
+"""When a run takes code from another key's snapshot, and how it tells others what it compiles."""
 
 import contextlib
+import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from warmstart.console import plural, size
-from warmstart.identity.differences import brief
-from warmstart.identity.fit import SEVERAL, Lookup, Program
-from warmstart.identity.lenders import Lender, Lenders
+from warmstart.identity.candidate import Candidate, is_served_by
+from warmstart.identity.fit import Lookup, Program
 from warmstart.plan.settings import Settings
-from warmstart.process import memory
-from warmstart.report.report import Report, Transfer
 from warmstart.snapshot.checkouts import merged
 from warmstart.snapshot.index import Index, Pointer
-from warmstart.snapshot.manifest import Manifest, Unusable
+from warmstart.snapshot.stored import Snapshot
+from warmstart.store.bounded import hurried
 from warmstart.store.interface import Missing, StoreError
 from warmstart.store.lease import Lease
 from warmstart.transfer.restore import Restorer
@@ -21,12 +21,19 @@ from warmstart.workspace.ledger import Outcome
 
 # Each lender is a whole download. Past this many, what a run still misses is scattered too widely.
 _MOST_LENDERS = 32
+# What a download is taken to cost: one connection to an object store, with the unpacking.
+_BYTES_A_SECOND = 50e6
+# Seconds of download that need not earn their cost. A lender as a rule has the next miss too.
+_FREE_DOWNLOAD = 0.5
+# Seconds for each request of a run that is serving, and the least that a download then gets.
+_SERVING_PATIENCE = 2.0
 
 
-def is_of(manifest: Manifest, program: Program) -> bool:
-    """Whether the same script or engine made it, or may have."""
-    names = program.factors.get("program"), SEVERAL
-    return any(each.get("program") in names for each in manifest.programs.values())
+class Builder(NamedTuple):
+    """A run of another key that has claimed some code."""
+
+    name: str = ""
+    spares: float = math.inf  # the seconds of compiling that a wait for it can save
 
 
 class Borrower:
@@ -35,17 +42,17 @@ class Borrower:
         restorer: Restorer,
         lease: Lease,
         settings: Settings,
-        report: Report,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._restorer, self._ledger = restorer, restorer.ledger
-        self._snapshots = restorer.snapshots
-        self._lease, self._settings, self._report, self._clock = lease, settings, report, clock
+        self._snapshots, self._resolver = restorer.snapshots, restorer.resolver
+        self._lease, self._settings, self._clock = lease, settings, clock
         signer = settings.sign.public if settings.sign else ""
         self.index = Index(self._snapshots.store, settings.trusted, signer)
-        self.lenders = Lenders(self._snapshots, self.index, self._ledger.workspace.key)
-        self.taken: Mapping[str, Lender] = {}  # never changed in place, as other threads read it
-        self.claimed: set[str] = set()  # names whose pointers lead to this key
+        self.taken: Mapping[str, Candidate] = {}  # never changed in place: other threads read it
+        self.claimed: set[str] = set()  # lookups whose pointers lead to this key
+        self._prefetched: set[tuple[object, ...]] = set()
+        self._forgone: dict[Snapshot, float] = defaultdict(float)  # what each could have spared
         self._outbid: set[tuple[str, tuple[Pointer, ...]]] = set()
         self._watched: dict[str, Lease] = {}
 
@@ -57,138 +64,139 @@ class Borrower:
     def has_lost(self) -> bool:
         return bool(self.taken) and not self.taken.keys() <= self._ledger.read().lenders.keys()
 
-    def find(self, program: Program) -> Lender | None:
-        """What it would start from, unless this key's own build is of that very program."""
+    def find(self, program: Program) -> Candidate | None:
+        """What it would start from, unless this key's own build serves it."""
         contents = self._ledger.read()
-        known = contents.programs.get(program.suffix)
-        is_own = program.is_guess or known == program.factors or not contents.programs
-        if self.is_on and not (contents.build and is_own):
+        is_served = contents.build and is_served_by(
+            program, contents.needs, contents.programs.values()
+        )
+        if self.is_on and not is_served:
             with self._restorer.or_give_up():
-                return self.lenders.of(program, needs_all=self._settings.needs_snapshot)
+                return self._resolver.lender_for(program, needs_all=self._settings.needs_snapshot)
         return None
 
     def prefetch(self, program: Program) -> Outcome:
-        """While it imports its framework."""
-        if lender := self.find(program):
+        """While it imports its framework. A script that a launcher repeats is looked up once."""
+        kind = program.kin_names[1], *program.suffixes.values()
+        is_needed = self._settings.needs_snapshot and not self.taken
+        if kind in self._prefetched and not is_needed:
+            return Outcome.NEVER
+        self._prefetched.add(kind)
+        lender = self.find(program)
+        if lender and self._earns_its_cost(lender, lender.manifest.compile_seconds):
             with self._restorer.or_give_up():
                 return self.take(lender)
         return Outcome.NEVER
 
-    def lenders_of(self, program: Program) -> list[Manifest]:
-        """Those taken so far whose models are its own: another script's say nothing of them."""
-        return [each.manifest for each in self.taken.values() if is_of(each.manifest, program)]
-
     def adopt_checkouts(self, program: Program) -> None:
-        """A borrowed proof holds for the commits that it was made with."""
-        if lenders := self.lenders_of(program):
-            later = [each for manifest in reversed(lenders) for each in manifest.checkouts]
+        """A borrowed proof holds for the commits that it was made with, if it is of this script."""
+        if lenders := [each for each in self.taken.values() if each.is_of(program)]:
+            later = [each for lender in reversed(lenders) for each in lender.manifest.checkouts]
             self._ledger.amend(lent_checkouts=merged((), later))
 
-    def seek(self, lookup: Lookup) -> None:
-        """Take what the index leads to."""
+    def seek(self, lookup: Lookup, *, is_serving: bool = False) -> None:
+        """Take the code that a compiler has missed, if the index leads to it."""
+        if not self.is_on:
+            return
+        is_hurried = is_serving and not self._settings.needs_snapshot
+        deadline = _SERVING_PATIENCE if is_hurried else math.inf
+        with self._restorer.or_give_up(), hurried(deadline):
+            self._follow(lookup, self._resolver.pointers_to(lookup), is_hurried=is_hurried)
+
+    def seek_or_claim(self, lookup: Lookup) -> Builder:
+        """Seek it; or else say who is compiling it; or else tell the index that this key will."""
         if self.is_on:
             with self._restorer.or_give_up():
-                self._follow(lookup, tuple(self.index.read(lookup.name)))
+                pointers = self._resolver.pointers_to(lookup)
+                # In this order, since a builder publishes before it lets go of its lease.
+                builders = [self._builder(pointer, lookup) for pointer in pointers]
+                if self._follow(lookup, pointers):
+                    return Builder()
+                if builder := next((each for each in builders if each.name), None):
+                    return builder
+                if not self._claim(lookup, pointers):
+                    return Builder("another run")
+        return Builder()
 
-    def obtain(self, lookup: Lookup, *, may_wait: bool) -> str:
-        """Seek it; or else say who is compiling it; or else tell the index that this key will."""
-        if not self.is_on:
-            return ""
-        with self._restorer.or_give_up():
-            pointers = tuple(self.index.read(lookup.name))
-            # In this order, since a holder publishes before it lets go.
-            holder = next(filter(None, map(self._holder, pointers * may_wait)), "")
-            if self._follow(lookup, pointers):
-                return ""
-            if holder or self._claim(lookup.name, pointers) or not may_wait:
-                return holder
-            return "another run"
-        return ""
+    def claim(self, lookup: Lookup) -> None:
+        """For a compile that has begun, so that runs of other keys wait for it."""
+        if self.is_on:
+            with contextlib.suppress(StoreError):
+                self._claim(lookup, self._resolver.pointers_to(lookup))
 
-    def take(self, lender: Lender) -> Outcome:
+    def take(self, lender: Candidate, patience: float | None = None) -> Outcome:
         """LATER if a neighbour is building."""
-        from warmstart.snapshot.moving import Move  # a hit does not pay for its imports
-
-        started, ledger, manifest = time.monotonic(), self._ledger, lender.manifest
-        workspace, snapshots = ledger.workspace, self._snapshots.of(manifest.key)
-        move = Move(manifest.workspace, str(workspace.path), lender.folders, lender.without_cpu)
-        with self._restorer.alone_on_host():
-            contents = ledger.read()
-            keeps_names = all(old == new for old, new in lender.folders.items())
-            if lender.snapshot.name == contents.snapshot and keeps_names:
-                return Outcome.DONE
-            if lender.id in contents.lenders:
+        if lender.snapshot.name == self._ledger.read().snapshot and lender.keeps_names:
+            return Outcome.DONE
+        with contextlib.suppress(Missing):
+            outcome = self._restorer.take(lender.snapshot, lender, patience)
+            if outcome is Outcome.DONE:
                 self.taken = {**self.taken, lender.id: lender}
-                return Outcome.DONE
-            if lender.snapshot in self._restorer.unusable:
-                return Outcome.NEVER
-            if not ledger.may_borrow():
-                return Outcome.LATER
-            try:
-                download, slowest = snapshots.open(lender.snapshot), self._restorer.slowest
-                with workspace.files.unpacked(download, slowest, move) as (staging, files):
-                    outcome = ledger.add_borrowed(
-                        staging, files, manifest, lender.id, snapshots.store.location
-                    )
-            except Missing:
-                return Outcome.NEVER
-            except Unusable as reason:
-                self._restorer.pass_over(lender.snapshot, reason)
-                return Outcome.NEVER
-        if outcome is Outcome.DONE:
-            self.taken = {**self.taken, lender.id: lender}
-            self._tell(lender, len(files), started)
-        return outcome
+            return outcome or Outcome.NEVER
+        return Outcome.NEVER
 
     def take_again(self) -> None:
         """What a cleaner or a crash has taken."""
         gone = [id for id, lender in self.taken.items() if self.take(lender) is Outcome.NEVER]
         self.taken = {id: lender for id, lender in self.taken.items() if id not in gone}
 
-    def note_use(self, lender: Lender) -> None:
+    def note_use(self, lender: Candidate) -> None:
         self._snapshots.of(lender.manifest.key).note_use(lender.snapshot)
 
-    def _follow(self, lookup: Lookup, pointers: tuple[Pointer, ...]) -> bool:
+    def _follow(
+        self, lookup: Lookup, pointers: tuple[Pointer, ...], *, is_hurried: bool = False
+    ) -> bool:
+        """Returns whether the cache has gained anything."""
         before = self._ledger.version
         for pointer in pointers:
-            for lender in self.lenders.with_code(lookup.name, pointer, lookup.program):
-                if lender.manifest.key == self._snapshots.key:
-                    self._restorer.restore_if_later(lender.snapshot, lender.manifest)
+            for lender in self._resolver.with_code(lookup, pointer):
+                seconds = lender.manifest.seconds_for(lookup.name)
+                # A large lender is taken once the compiles that it has add up to its cost.
+                self._forgone[lender.snapshot] += seconds
+                if not self._earns_its_cost(lender, self._forgone[lender.snapshot]):
+                    continue
+                patience = max(seconds, _SERVING_PATIENCE) if is_hurried else None
+                if self._is_of_own_build(lender):
+                    with contextlib.suppress(Missing):
+                        self._restorer.take(lender.snapshot, patience=patience)
                 if self._ledger.version == before and len(self.taken) < _MOST_LENDERS:
-                    self.take(lender)
+                    self.take(lender, patience)
                 if self._ledger.version != before:
                     return True
         return False
 
-    def _claim(self, name: str, over: tuple[Pointer, ...]) -> bool:
+    def _earns_its_cost(self, lender: Candidate, spared: float) -> bool:
+        cost = lender.snapshot.size / _BYTES_A_SECOND
+        return self._settings.needs_snapshot or cost <= spared + _FREE_DOWNLOAD
+
+    def _is_of_own_build(self, lender: Candidate) -> bool:
+        """Or of this key, while the workspace has no build yet."""
+        is_own_key = lender.manifest.key == self._snapshots.key
+        return is_own_key and self._ledger.read().build in (None, lender.manifest.build)
+
+    def _claim(self, lookup: Lookup, over: tuple[Pointer, ...]) -> bool:
         """False if another run was quicker. Only the first time, since that one may have died."""
-        is_free = self._settings.publishes and not self._settings.strict
-        if not is_free or name in self.claimed or (name, over) in self._outbid:
+        name, may_write = lookup.name, self._settings.publishes and not self._settings.strict
+        if not may_write or name in self.claimed or (name, over) in self._outbid:
             return True
         generation = int((self._ledger.read().snapshot or "0").partition("-")[0])
+        key, sweep = self._snapshots.key, lookup.program.sweep_name
         with contextlib.suppress(StoreError):  # a store that only refuses writes can still lend
-            pointer = Pointer(self._snapshots.key, generation, self._lease.term)
-            if not self.index.claim(name, pointer, over):
+            if not self.index.claim(name, Pointer(key, generation, self._lease.term, sweep), over):
                 self._outbid.add((name, over))
                 return False
             self.claimed.add(name)
         return True
 
-    def _holder(self, pointer: Pointer) -> str:
+    def _builder(self, pointer: Pointer, lookup: Lookup) -> Builder:
         if not (pointer.term and pointer.key.isalnum()) or pointer.key == self._snapshots.key:
-            return ""
+            return Builder()
         store = self._snapshots.store
         lease = self._watched.setdefault(
             pointer.key, Lease(store, pointer.key, "", read_only=True, clock=self._clock)
         )
-        return lease.holder if lease.lasts(pointer.term) else ""
-
-    def _tell(self, lender: Lender, files: int, started: float) -> None:
-        memory.give_back()
-        seconds, snapshot = round(time.monotonic() - started, 3), lender.snapshot
-        self._report.borrowed.append(Transfer(snapshot.name, snapshot.size, files, seconds))
-        self._report.note_span("borrowing", started)
-        caches = ", ".join(lender.caches) or "the proof"
-        source = f"snapshot {snapshot} ({size(snapshot.size)}, {plural(files, 'file')})"
-        how = f"; it differs in: {brief(lender.differences)}" * bool(lender.differences)
-        self._report.tell("borrowed", f"borrowed {caches} from {source} in {seconds:.1f} s{how}")
+        if not lease.lasts(pointer.term):
+            return Builder()
+        if pointer.sweep == lookup.program.sweep_name:
+            return Builder(lease.holder)
+        return Builder(lease.holder, spares=lease.seconds_for(lookup.name))

@@ -67,7 +67,7 @@ class Bytecode:
                 self._examined = changed
         except (WarmstartError, OSError) as error:
             self._report.warn(f"bytecode not published: {cause(error)}")
-            self.restorer.store_failed = True
+            self.restorer.note_failure()
         finally:
             self._lease.release()
 

@@ -3,25 +3,30 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from warmstart.console import plural
 from warmstart.errors import WarmstartError
-from warmstart.identity.lenders import announce
+from warmstart.identity.pointers import announce
+from warmstart.identity.retention import may_remove_on_publishing
 from warmstart.identity.secrets import is_overruled
 from warmstart.plan.settings import Settings
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Unusable
 from warmstart.snapshot.secrets import HoldsSecret
-from warmstart.snapshot.stored import supersedes
+from warmstart.snapshot.stored import Snapshot
 from warmstart.store.interface import Missing, NotExclusive, StoreError
 from warmstart.store.lease import Claim, Lease
 from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.restore import Restorer
 from warmstart.workspace.ledger import Outcome
 from warmstart.workspace.record import Contents
+
+if TYPE_CHECKING:
+    from warmstart.snapshot.pack import Body
 
 # Runs that would not wait each have a build of their own. The store needs only a few of them.
 MOST_RIVALS = 3
@@ -37,8 +42,9 @@ class Publisher:
         settings: Settings,
         secrets: Mapping[str, str],
         borrower: Borrower | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._restorer, self._borrower = restorer, borrower
+        self._restorer, self._borrower, self._clock = restorer, borrower, clock
         self._snapshots, self._ledger = restorer.snapshots, restorer.ledger
         self._lease, self._settings, self._secrets = lease, settings, secrets
         self._location = restorer.snapshots.store.location
@@ -68,7 +74,7 @@ class Publisher:
 
     def upload(self, members: Sequence[str] = (), **fields: object) -> Outcome:
         """LATER if a file has changed since it was sealed. `fields` overrule the ledger's."""
-        started, signer, files = time.monotonic(), self._settings.sign, self._ledger.workspace.files
+        started, files = time.monotonic(), self._ledger.workspace.files
         contents = replace(self._ledger.read(), **fields)
         if contents.lost or not contents.build:
             raise WarmstartError(f"this host has lost {plural(len(contents.lost), 'file')} of it")
@@ -86,44 +92,16 @@ class Publisher:
             if body.digests != sealed:
                 files.forget()
                 return Outcome.LATER
-            older, key = self._snapshots.list(), self._ledger.workspace.key
-            manifest = Manifest(
-                key=key.digest,
-                generation=older[0].generation + 1 if older else 1,
-                build=contents.build,
-                factors=dict(key.factors),
-                created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
-                compiles=sorted(contents.compiles),
-                compile_seconds=round(contents.compile_seconds, 1),
-                models=sorted(contents.models),
-                checkouts=contents.checkouts,
-                proven=contents.proven,
-                signer=signer.public if signer else None,
-                folders=_by_folder(contents.files),
-                members=list(members),
-                workspace=str(self._ledger.workspace.path),
-                programs=contents.programs,
-                redone=contents.redone,
-                files=body.files,
-                size=body.size,
-                body=body.digest,
-            )
-            snapshot = self._snapshots.add(manifest, file, signer)
+            older = self._snapshots.list()
+            manifest = self._describe(contents, body, older[0].generation + 1 if older else 1)
+            manifest = replace(manifest, members=list(members))
+            snapshot = self._snapshots.add(manifest, file, self._settings.sign)
         self._ledger.settle(contents, snapshot.name, self._location)
         self._restorer.tell("published", snapshot, body.files, started)
         self.remove_damaged()
         self._lease.note_published()
-        if self._borrower:
-            with contextlib.suppress(StoreError):  # only borrowers lose by it
-                unclaimed = contents.new_compiles - self._borrower.claimed
-                announce(self._borrower.index, manifest, unclaimed)
-                self._borrower.claimed |= unclaimed
-        for each in older[:_MOST_OUTDONE]:
-            with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
-                if each not in self._restorer.unusable and _replaces(
-                    manifest, self._snapshots.manifest(each)
-                ):
-                    self._snapshots.remove(each)
+        self._announce(manifest, contents.new_compiles)
+        self._remove_superseded(manifest, older[:_MOST_OUTDONE])
         return Outcome.DONE
 
     def remove_damaged(self) -> None:
@@ -131,6 +109,51 @@ class Publisher:
         while self._restorer.damaged:
             with contextlib.suppress(StoreError):
                 self._snapshots.remove(self._restorer.damaged.pop())
+
+    def _describe(self, contents: Contents, body: "Body", generation: int) -> Manifest:
+        workspace, signer = self._ledger.workspace, self._settings.sign
+        folders = _by_folder(contents.files)
+        return Manifest(
+            key=workspace.key.digest,
+            generation=generation,
+            build=contents.build or "",
+            factors=dict(workspace.key.factors),
+            created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+            compiles=sorted(contents.compiles),
+            compile_seconds=round(contents.compile_seconds, 1),
+            seconds={
+                name: round(seconds, 3)
+                for name, seconds in contents.seconds.items()
+                if name in contents.compiles
+            },
+            models=sorted(contents.models),
+            checkouts=contents.checkouts,
+            proven=contents.proven,
+            signer=signer.public if signer else None,
+            folders=folders,
+            needs={folder: needs for folder, needs in contents.needs.items() if folder in folders},
+            workspace=str(workspace.path),
+            programs=contents.programs,
+            redone=contents.redone,
+            files=body.files,
+            size=body.size,
+            body=body.digest,
+        )
+
+    def _announce(self, manifest: Manifest, compiles: set[str]) -> None:
+        if self._borrower:
+            with contextlib.suppress(StoreError):  # only borrowers lose by it
+                unclaimed = compiles - self._borrower.claimed
+                announce(self._borrower.index, manifest, unclaimed, self._clock)
+                self._borrower.claimed |= unclaimed
+
+    def _remove_superseded(self, newest: Manifest, older: Sequence[Snapshot]) -> None:
+        for snapshot in older:
+            if snapshot in self._restorer.resolver.passed_over:
+                continue
+            with contextlib.suppress(StoreError, Unusable):  # the next publisher may have more luck
+                if may_remove_on_publishing(newest, self._snapshots.manifest(snapshot)):
+                    self._snapshots.remove(snapshot)
 
     def _refuse_secrets(self, contents: Contents) -> None:
         for path, names in sorted(contents.secrets.items()):
@@ -140,7 +163,7 @@ class Publisher:
 
     def _is_needless(self, contents: Contents, is_first: bool) -> bool:
         """Whether readers have moved on to another build, or already have these compiles."""
-        listed = self._restorer.list()
+        listed = self._restorer.resolver.own()
         names = [each.name for each in listed]
         if is_first:
             return len(listed) >= MOST_RIVALS or contents.snapshot in names
@@ -149,12 +172,6 @@ class Publisher:
                 best = self._snapshots.manifest(listed[0])
                 return best.build != contents.build or contents.new_compiles <= set(best.compiles)
         return False
-
-
-def _replaces(newer: Manifest, older: Manifest) -> bool:
-    """The proof of another commit of a model stays, for a rollback."""
-    now, before = ({(each.name, each.commit) for each in m.checkouts} for m in (newer, older))
-    return supersedes(newer, older) and (before <= now or not older.proven)
 
 
 def _by_folder(files: Mapping[str, Stamp]) -> dict[str, tuple[int, int]]:

@@ -1,19 +1,29 @@
-"""Brings the store's snapshots into the workspace."""
+"""The one way from the store into a workspace.
+
+To restore is to take a snapshot of the run's own key as it is, and to carry on its build. To
+borrow is to take what fits of any other, relocated. `borrow.py` says when to do that.
+"""
 
 import contextlib
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from warmstart.console import plural, size
 from warmstart.errors import cause
+from warmstart.identity.candidate import Candidate
+from warmstart.identity.differences import brief
 from warmstart.identity.interpreter import is_bytecode
+from warmstart.identity.resolver import Resolver
 from warmstart.plan.settings import Settings
 from warmstart.process import memory
 from warmstart.report.report import Report, Transfer
 from warmstart.snapshot.manifest import Damaged, Manifest, Unusable
-from warmstart.snapshot.stored import Snapshot, Snapshots
+from warmstart.snapshot.stored import Download, Snapshot, Snapshots
+from warmstart.store.bounded import DEADLINE
 from warmstart.store.interface import Missing, StoreError
 from warmstart.workspace.ledger import Ledger, Outcome
+from warmstart.workspace.record import Arrival
 
 # A snapshot vanishes when its successor is published; that rarely happens twice in one restore.
 _LISTINGS = 3
@@ -21,58 +31,73 @@ _LISTINGS = 3
 _SLOWEST = 500e3
 # One run downloads for the whole host. If it takes longer it may be stopped, and this one tries.
 _NEIGHBOUR_PATIENCE = 60.0
+# Seconds for which a run does without the store after a failure: of the store, which costs a
+# deadline each time; and of this host's disk.
+_AFTER_STORE_ERROR, _AFTER_LOCAL_ERROR = 300.0, 30.0
 
 
 class Restorer:
     def __init__(
-        self, snapshots: Snapshots, ledger: Ledger, settings: Settings, report: Report
+        self,
+        snapshots: Snapshots,
+        ledger: Ledger,
+        settings: Settings,
+        report: Report,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.snapshots, self.ledger = snapshots, ledger
-        self._settings, self._report = settings, report
-        self.noun = "bytecode" if is_bytecode(ledger.workspace.key.factors) else "snapshot"
-        self.unusable: set[Snapshot] = set()
+        self.resolver = Resolver(snapshots, ledger.workspace.key)
+        self._settings, self._report, self._clock = settings, report, clock
+        self._noun = "bytecode" if is_bytecode(ledger.workspace.key.factors) else "snapshot"
+        self._retry_at = -math.inf
         self.damaged: set[Snapshot] = set()
-        self.store_failed = False
-        self.slowest = 0.0 if settings.needs_snapshot else _SLOWEST
-        self.shut_out: tuple[Snapshot, Manifest] | None = None  # by another build that is in use
+        self.shut_out: Candidate | None = None  # by another build that is in use on this host
         self.has_hit = False  # the workspace holds a snapshot, whichever run fetched it
 
-    def refresh(self) -> Outcome:
-        """Restore the best snapshot, unless the workspace holds it. Failure is only a miss."""
-        if not (self.store_failed or self._settings.force):
-            with self.or_give_up():
-                return self.restore_best(prefer_proven=self._settings.strict)
-        return Outcome.NEVER
+    @property
+    def store_failed(self) -> bool:
+        """So lately that it is not asked."""
+        return self._clock() < self._retry_at
+
+    @property
+    def has_ever_failed(self) -> bool:
+        return self._retry_at > -math.inf
+
+    def note_failure(self, seconds: float = _AFTER_STORE_ERROR) -> None:
+        self._retry_at = max(self._retry_at, self._clock() + seconds)
 
     @contextlib.contextmanager
     def or_give_up(self) -> Iterator[None]:
-        """A store that has failed once holds up this start no more."""
+        """A failure within it is only a miss."""
         try:
             yield
-        except (StoreError, OSError) as error:
-            self.store_failed, has_copy = True, bool(self.ledger.version)
-            why = f"cannot restore into {self.ledger.workspace.path} ({cause(error)})"
-            why = str(error) if isinstance(error, StoreError) else why
-            fallback = "using this host's copy" if has_copy else "compiling locally"
-            self._report.warn(
-                why if self._settings.strict and not has_copy else f"{why}; {fallback}"
-            )
+        except StoreError as error:
+            self.note_failure()
+            self._warn_of_miss(str(error))
+        except OSError as error:
+            self.note_failure(_AFTER_LOCAL_ERROR)
+            self._warn_of_miss(f"cannot restore into {self.ledger.workspace.path} ({cause(error)})")
 
-    def restore_best(self, *, prefer_proven: bool = False) -> Outcome:
+    def refresh(self) -> Outcome:
+        """Restore the best snapshot, unless the workspace holds it."""
+        if not (self.store_failed or self._settings.force):
+            with self.or_give_up():
+                return self.restore_best()
+        return Outcome.NEVER
+
+    def restore_best(self) -> Outcome:
         """NEVER if the store has no usable snapshot. The workspace may keep a build of its own."""
         for _ in range(_LISTINGS):
             with contextlib.suppress(Missing):
-                listed = self.list()
-                for only_proven in (True, False) if prefer_proven and len(listed) > 1 else (False,):
-                    for snapshot in listed:
-                        if outcome := self.restore(snapshot, only_proven=only_proven):
-                            return outcome if outcome is Outcome.LATER else Outcome.DONE
+                for snapshot in self.resolver.own(prefers_proof=self._settings.needs_snapshot):
+                    if outcome := self.take(snapshot):
+                        return outcome if outcome is Outcome.LATER else Outcome.DONE
                 break
         return Outcome.NEVER
 
     def catch_up(self, *, only_lost: bool = False) -> bool:
         """Take what the store has of this build, and the workspace lacks. False to try later."""
-        own, listed = self.ledger.read().snapshot, self.list()
+        own, listed = self.ledger.read().snapshot, self.resolver.own()
         for snapshot in sorted(listed, key=lambda each: each.name != own):
             contents = self.ledger.read()
             if not contents.lost and (only_lost or snapshot.name == own):
@@ -83,62 +108,122 @@ class Restorer:
                     has_more = snapshot == listed[0] or {*manifest.compiles} - contents.compiles
                     if manifest.build != contents.build or not (has_more or contents.lost):
                         continue
-                if self.restore(snapshot) is Outcome.LATER:
+                if self.take(snapshot) is Outcome.LATER:
                     return False
         return True
 
-    def restore_if_later(self, snapshot: Snapshot, manifest: Manifest) -> None:
-        """If it is a generation of this workspace's own build, or there is none yet."""
-        if self.ledger.read().build in (None, manifest.build):
-            with contextlib.suppress(Missing):
-                self.restore(snapshot)
+    def take(
+        self, snapshot: Snapshot, lender: Candidate | None = None, patience: float | None = None
+    ) -> Outcome | None:
+        """Restore it; or with its judgement as a `lender`, borrow from it. None if it is of no use.
 
-    def list(self) -> list[Snapshot]:
-        return [each for each in self.snapshots.list() if each not in self.unusable]
-
-    def restore(self, snapshot: Snapshot, *, only_proven: bool = False) -> Outcome | None:
-        """None if it is of no use, and the next best should be tried."""
-        started, ledger, location = time.monotonic(), self.ledger, self.snapshots.store.location
-        with self.alone_on_host():
-            contents = ledger.read()
-            if contents.snapshot == snapshot.name and not contents.lost:
-                if contents.store != location:
-                    ledger.amend(store=location)
-                self.has_hit |= not self._report.published
-                return None if only_proven and not contents.proven else Outcome.DONE
-            try:
-                if snapshot in self.unusable:
-                    return None
-                manifest = (download := self.snapshots.open(snapshot)).manifest
-                if only_proven and not manifest.proven:
-                    return None
-                if (outcome := ledger.accepts(manifest, snapshot.name)) is Outcome.DONE:
-                    with ledger.workspace.files.unpacked(download, self.slowest) as unpacked:
-                        outcome = ledger.install(*unpacked, manifest, snapshot.name, location)
-            except Unusable as reason:
-                self.damaged |= {snapshot} if isinstance(reason, Damaged) else set()
-                self.pass_over(snapshot, reason)
+        Raises TooSlow after `patience` seconds, by default those of `--wait`.
+        """
+        started, patience = time.monotonic(), patience or self._usual_patience
+        snapshots = self.snapshots.of(lender.manifest.key) if lender else self.snapshots
+        with self.ledger.workspace.locked("restore.lock", min(patience, _NEIGHBOUR_PATIENCE)):
+            if self._is_here(snapshot, lender):
+                return Outcome.DONE
+            if snapshot in self.resolver.passed_over:
                 return None
-        self.shut_out = (snapshot, manifest) if outcome is Outcome.NEVER else None
-        if outcome is Outcome.DONE:
-            self.has_hit = True
-            self.tell("restored", snapshot, manifest.files, started)
+            if lender and self.ledger.has_builder():
+                return Outcome.LATER
+            try:
+                download = snapshots.open(snapshot)
+                manifest = download.manifest
+                outcome = Outcome.DONE if lender else self.ledger.accepts(manifest, snapshot.name)
+                if outcome is Outcome.DONE:
+                    outcome, files = self._unpack(snapshot, download, lender, patience)
+            except Unusable as reason:
+                self._pass_over(snapshot, reason, is_own=not lender)
+                return None
+        if not lender:
+            is_shut_out = outcome is Outcome.NEVER
+            self.shut_out = Candidate.whole(snapshot, manifest) if is_shut_out else None
+            self.has_hit |= outcome is Outcome.DONE
+        if outcome is Outcome.DONE and lender:
+            self._tell_borrowed(lender, files, started)
+        elif outcome is Outcome.DONE:
+            self.tell("restored", snapshot, files, started)
         return outcome
 
-    def alone_on_host(self) -> contextlib.AbstractContextManager[bool]:
-        return self.ledger.workspace.locked("restore.lock", _NEIGHBOUR_PATIENCE)
-
-    def pass_over(self, snapshot: Snapshot, reason: Unusable) -> None:
-        self.unusable.add(snapshot)
-        self._report.warn(f"passing over snapshot {snapshot}: {reason}")
-
     def tell(self, verb: str, snapshot: Snapshot, files: int, started: float) -> None:
+        """That it has `restored` or `published` a snapshot."""
         memory.give_back()
         seconds, report = round(time.monotonic() - started, 3), self._report
-        if self.noun == "snapshot":
+        doing = "restoring" if verb == "restored" else "publishing"
+        if self._noun == "snapshot":
             transfers = report.restored if verb == "restored" else report.published
             transfers.append(Transfer(snapshot.name, snapshot.size, files, seconds))
-        doing = "restoring" if verb == "restored" else "publishing"
-        report.note_span(doing if self.noun == "snapshot" else f"{doing} {self.noun}", started)
-        what = f"{self.noun} {snapshot} ({size(snapshot.size)}, {plural(files, 'file')})"
-        report.tell(f"{verb} {self.noun}", f"{verb} {what} in {seconds:.1f} s")
+            report.note_span(doing, started)
+        else:
+            report.note_span(f"{doing} {self._noun}", started)
+        what = f"{self._noun} {snapshot} ({size(snapshot.size)}, {plural(files, 'file')})"
+        report.tell(f"{verb} {self._noun}", f"{verb} {what} in {seconds:.1f} s")
+
+    @property
+    def _usual_patience(self) -> float:
+        """`--wait 0` is about other runs' compiles, so it still leaves time for a quick restore."""
+        return math.inf if self._settings.needs_snapshot else max(self._settings.wait, DEADLINE)
+
+    def _is_here(self, snapshot: Snapshot, lender: Candidate | None) -> bool:
+        contents, location = self.ledger.read(), self.snapshots.store.location
+        if lender:
+            return lender.id in contents.lenders
+        if contents.snapshot != snapshot.name or contents.lost:
+            return False
+        if contents.store != location:
+            self.ledger.amend(store=location)
+        self.has_hit |= not self._report.published
+        return True
+
+    def _unpack(
+        self, snapshot: Snapshot, download: Download, lender: Candidate | None, patience: float
+    ) -> tuple[Outcome, int]:
+        """With the number of its files that fit."""
+        manifest, workspace, move = download.manifest, self.ledger.workspace, None
+        if lender:
+            from warmstart.snapshot.moving import Move  # a hit does not pay for its imports
+
+            move = Move(manifest.workspace, str(workspace.path), lender.folders, lender.without_cpu)
+        slowest = 0.0 if self._settings.needs_snapshot else _SLOWEST
+        with workspace.files.unpacked(download, slowest, patience, move) as (staging, files):
+            arrival = Arrival(
+                staging,
+                files,
+                manifest,
+                snapshot.name,
+                self.snapshots.store.location,
+                lender=lender.id if lender else "",
+                keeps_old_build=self._may_keep_old_build(manifest),
+            )
+            return self.ledger.take_in(arrival), len(files)
+
+    def _may_keep_old_build(self, new: Manifest) -> bool:
+        """Another host may have pruned it. A proof, though, is meant to replace what was."""
+        return self._settings.borrows and not (new.proven or new.members)
+
+    def _pass_over(self, snapshot: Snapshot, reason: Unusable, *, is_own: bool) -> None:
+        if is_own and isinstance(reason, Damaged):
+            self.damaged.add(snapshot)
+        self.resolver.passed_over[snapshot] = str(reason)
+        self._report.warn(f"passing over snapshot {snapshot}: {reason}")
+
+    def _warn_of_miss(self, why: str) -> None:
+        if self.ledger.version:
+            why += "; using this host's copy"
+        elif not self._settings.strict:
+            why += "; compiling locally"
+        self._report.warn(why)
+
+    def _tell_borrowed(self, lender: Candidate, files: int, started: float) -> None:
+        memory.give_back()
+        seconds, snapshot = round(time.monotonic() - started, 3), lender.snapshot
+        self._report.borrowed.append(Transfer(snapshot.name, snapshot.size, files, seconds))
+        self._report.note_span("borrowing", started)
+        caches = ", ".join(lender.caches) or "the proof"
+        source = f"snapshot {snapshot} ({size(snapshot.size)}, {plural(files, 'file')})"
+        line = f"borrowed {caches} from {source} in {seconds:.1f} s"
+        if lender.differences:
+            line += f"; it differs in: {brief(lender.differences)}"
+        self._report.tell("borrowed", line)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from warmstart.workspace.directory import ACTIVE, Workspace
 from warmstart.workspace.files import File
 from warmstart.workspace.record import Contents
-from warmstart.workspace.usage import artifact_of
+from warmstart.workspace.usage import whole_artifacts
 
 # A compiler saves what it has built soon after its hook has seen it end.
 SAVING = 2.0
@@ -53,13 +53,10 @@ def drop(
         return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
 
     damaged = {path for path, file in found.items() if not is_rewritten(path, file)}
-    if hurt := {artifact_of(path) for path in damaged & contents.borrowed}:
-        damaged |= {path for path in contents.borrowed if artifact_of(path) in hurt}
+    if hurt := whole_artifacts(damaged & contents.borrowed, contents.borrowed):
+        damaged |= hurt
         contents.borrowed, contents.lenders = contents.borrowed - damaged, {}
     workspace.files.remove(damaged)
     contents.lost |= (lost := damaged & contents.files.keys())
-    contents.unshared -= damaged
-    for path in damaged:
-        for record in (contents.files, contents.seals, contents.secrets):
-            record.pop(path, None)
+    contents.forget(damaged)
     return bool(lost or hurt)

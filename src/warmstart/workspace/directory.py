@@ -3,7 +3,7 @@
 cache/      the compilers' caches, which a snapshot holds; `ledger.py` vouches for them
 local/      caches that stay on this host
 runs/<id>/  one run's socket, flags and scratch files; it locks this directory while it lives
-writes/     a file for each write that a compiler has begun and not ended
+writes/     a record of each write that a compiler has begun and not finished
 unsealed    a run has ended, and left its compiles for a neighbour to seal
 trusted     the keys whose signatures let a snapshot in; if there are none, any snapshot
 """
@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 from warmstart.errors import WarmstartError, cause
 from warmstart.identity.key import Key
-from warmstart.probe.supervisor import HEARTBEAT, WRITERS, WRITES
+from warmstart.probe.supervisor import HEARTBEAT
+from warmstart.probe.writes import WRITERS, WRITES
 from warmstart.workspace.disk import Disk
 from warmstart.workspace.files import Files
 

@@ -58,6 +58,9 @@ class Disk:
         """On the clock that stamps files."""
         return time.time()
 
+    def booted_at(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
     def lock(self, name: str) -> Lock:
         return Lock(self.root / name)
 

@@ -77,12 +77,12 @@ class Files:
 
     @contextlib.contextmanager
     def unpacked(
-        self, download: Download, slowest: float, move: "Move | None" = None
+        self, download: Download, slowest: float, patience: float, move: "Move | None"
     ) -> Iterator[tuple[Path, dict[str, File]]]:
         if download.manifest.size > room(self._root):
             raise OSError(errno.ENOSPC, f"No room for {size(download.manifest.size)}")
         with tempfile.TemporaryDirectory(dir=self._scratch) as name:
-            stamps = download.unpack(staging := Path(name), slowest)
+            stamps = download.unpack(staging := Path(name), slowest, patience)
             stamps = move.apply(staging, stamps) if move else stamps
             files = {path: file for path in stamps if (file := self.look(path, staging))}
             if {path: file.stamp for path, file in files.items()} != stamps:

@@ -8,21 +8,19 @@ is *lost*: it is removed, and nothing is published until it is back.
 import enum
 import math
 import os
-from collections.abc import Mapping
-from pathlib import Path
 
 import msgspec
 
 from warmstart.errors import WarmstartError
-from warmstart.probe.supervisor import WRITES
+from warmstart.probe.writes import WRITES
 from warmstart.snapshot.manifest import Manifest
-from warmstart.workspace import damage, record
+from warmstart.workspace import damage, leftovers, record
 from warmstart.workspace.damage import SAVING, Explains
-from warmstart.workspace.directory import BUILDING, PRIVATE, UNSEALED, Workspace
-from warmstart.workspace.files import File
+from warmstart.workspace.directory import BUILDING, PRIVATE, UNSEALED, Neighbour, Workspace
 from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
-from warmstart.workspace.record import Contents, Work
+from warmstart.workspace.record import Arrival, Contents, Work
 from warmstart.workspace.state_file import StateFile
+from warmstart.workspace.usage import whole_artifacts
 
 # A killed run's processes live a moment longer, and a live run's test of the C++ compiler ends.
 _ROLLBACK_PATIENCE = 2.0
@@ -52,6 +50,8 @@ class Ledger:
     def recover(self, *, keeps_part: bool) -> None:
         """Before a run's command starts. Since the last one, the host may have crashed."""
         with self.workspace.exclusively():
+            if self._state.is_unreadable and self._files.paths() and is_idle(self.workspace):
+                leftovers.doubt_everything(self._disk)
             if (paths := self.read().guarded) and is_idle(self.workspace):
                 self._files.usage.reset(paths)
         self.check(lambda _path, _when: False)
@@ -75,7 +75,7 @@ class Ledger:
                 raise PermissionError("another user has taken it")
             self._reentered_at = self._disk.now()
             if is_compiling:  # with no lock and no record, now that the cleaner has them
-                self._taint()
+                leftovers.doubt_everything(self._disk)
                 self.workspace.flag(UNSEALED)
         contents = self.read()
         has_record = not self._state.is_lost
@@ -90,68 +90,75 @@ class Ledger:
             return found
 
     def roll_back(self, *, is_arriving: bool = False) -> None:
-        """Remove what killed runs left, unless live ones have unsealed work among it."""
+        """Remove what may be half written, unless a live run has unsealed work among it."""
         workspace = self.workspace
         with workspace.exclusively():
-            contents = self.read()
-            is_unsure = is_arriving and self._files.paths() - contents.files.keys()
-            neighbours = workspace.neighbours()
-            writers = {each.is_alive for each in neighbours if UNSEALED in each.flags}
-            is_due = False in writers or (is_unsure and is_idle(workspace, neighbours))
+            contents, neighbours = self.read(), workspace.neighbours()
+            unsealed = [each for each in neighbours if UNSEALED in each.flags]
+            has_strays = is_arriving and self._files.paths() - contents.files.keys()
+            is_due = (
+                any(not each.is_alive for each in unsealed)
+                or contents.doubted
+                or (has_strays and is_idle(workspace, neighbours))
+            )
             if is_due or self._disk.names(WRITES):
-                if True in writers or workspace.has_flag(UNSEALED):
+                if any(each.is_alive for each in unsealed) or workspace.has_flag(UNSEALED):
                     return
                 with workspace.without_writers(_ROLLBACK_PATIENCE) as is_quiet:
                     if not (is_quiet and (is_due or self._disk.names(WRITES))):
                         return
-                    known = contents.files.keys() | contents.unshared
-                    self._files.remove(self._files.paths() - known)
-                    if damage.drop(workspace, contents, None):
-                        self._write(contents)
-                    for name in self._disk.names(WRITES):
-                        self._disk.remove(f"{WRITES}/{name}")
+                    self._clear_leftovers(contents, neighbours)
             for each in neighbours:
                 if not each.is_alive:
                     self._disk.remove(each.folder)
 
     def seal(self, work: Work, explains: Explains) -> Outcome:
-        """Vouch for the cache as it is. After a kill that is never possible, until a rollback."""
+        """Vouch for the cache as it is. NEVER if a kill leaves nothing new to vouch for."""
         workspace = self.workspace
         for path in self._files.paths():
             self._files.look(path)  # so that the locks are not held while files are read
         with workspace.exclusively(), workspace.without_writers(0) as is_quiet:
             neighbours = workspace.neighbours()
-            was_killed = any(not each.is_alive and UNSEALED in each.flags for each in neighbours)
-            if was_killed or (is_quiet and self._disk.names(WRITES)):
-                self._taint()
+            unsealed = [each for each in neighbours if UNSEALED in each.flags]
+            interrupted = leftovers.interrupted_writes(self._disk) if is_quiet else []
+            is_hopeless = leftovers.ALWAYS in interrupted or (interrupted and work.is_part)
+            if is_hopeless or any(not each.is_alive for each in unsealed):
+                leftovers.doubt_everything(self._disk)
                 workspace.flag(UNSEALED, False)  # which would hold up the rollback
                 return Outcome.NEVER
             # After a cleaner, neighbours that are compiling take a moment to show it again.
             if not is_quiet or self._disk.now() < self._reentered_at + SAVING:
                 return Outcome.LATER
+
+            def is_rewrite(path: str, when: float) -> bool:
+                return explains(path, when) and not leftovers.is_within(when, interrupted)
+
             contents = self.read()
-            damage.drop(workspace, contents, explains)
-            is_mixed = any(UNSEALED in each.flags for each in neighbours)
-            is_mixed |= self._disk.modified(UNSEALED) is not None
-            if any({PRIVATE, UNSEALED} <= {*each.flags} for each in neighbours):
+            damage.drop(workspace, contents, is_rewrite)
+            self._note_doubts(contents, interrupted)
+            if interrupted:  # it cannot tell which of its compiles were finished
+                work = msgspec.structs.replace(work, compiles=frozenset())
+            if any(PRIVATE in each.flags for each in unsealed):
                 work = msgspec.structs.replace(work, is_shareable=lambda _: False)
+            is_mixed = bool(unsealed or interrupted) or self._disk.modified(UNSEALED) is not None
             is_news = record.note_seal(contents, self._files, work, is_mixed=is_mixed)
             if contents != self.read():
                 self._write(contents, is_news=is_news)
+
+            leftovers.forget_writes(self._disk)
             workspace.flag(UNSEALED, False)
             self._disk.remove(UNSEALED)
             for each in neighbours:
                 self._disk.remove(f"{each.folder}/{UNSEALED}")
-            return Outcome.DONE
+            return Outcome.NEVER if interrupted and not contents.unpublished else Outcome.DONE
 
     def prune(self, compiles: frozenset[str], store: str) -> None:
         """After the last seal of a run that made those compiles."""
         with self.workspace.exclusively():
             contents = self.read()
             is_free = contents.store == store and is_idle(self.workspace)
-            if is_free and (unused := record.note_prune(contents, self._files, compiles)):
-                self._write(contents, is_news=True)
-                self._files.remove(unused)
+            if is_free and record.note_prune(contents, self._files, compiles):
+                self._write(contents)
 
     def give_back(self) -> None:
         """Remove what earlier runs have borrowed, unless a command is using the workspace."""
@@ -171,71 +178,42 @@ class Ledger:
             return is_same
 
     def accepts(self, manifest: Manifest, snapshot: str) -> Outcome:
+        """Before a download: whether `take_in` would restore it."""
         with self.workspace.exclusively():
-            return self._accepts(manifest, snapshot, self.read())
+            return self._accepts(manifest, snapshot, self.read(), is_lender=False)
 
-    def install(
-        self,
-        staging: Path,
-        files: Mapping[str, File],
-        manifest: Manifest,
-        snapshot: str,
-        store: str,
-    ) -> Outcome:
-        """Move a verified snapshot's files into place."""
+    def has_builder(self) -> bool:
         with self.workspace.exclusively():
-            contents = self.read()
-            if (outcome := self._accepts(manifest, snapshot, contents)) is not Outcome.DONE:
+            return has_builder(self.workspace)
+
+    def take_in(self, arrival: Arrival) -> Outcome:
+        """The one way in which a snapshot's files enter the cache, restored or borrowed."""
+        with self.workspace.exclusively():
+            contents, is_lender = self.read(), bool(arrival.lender)
+            outcome = self._accepts(
+                arrival.manifest, arrival.snapshot, contents, is_lender=is_lender
+            )
+            if outcome is not Outcome.DONE:
                 return outcome
-            # A repair goes ahead beside a builder. Any other restore, only if that one is stopped.
-            is_repair, neighbours = contents.snapshot == snapshot, self.workspace.neighbours()
-            if not is_repair and any(e.is_alive and BUILDING in e.flags for e in neighbours):
-                self._taint()  # its work belongs to no build now
-            was_unsealed = self.workspace.has_flag(UNSEALED)
-            self.workspace.flag(UNSEALED)
-            if not is_repair and contents.build not in (None, manifest.build):
-                self._write(contents := Contents(), is_news=True)
-                self._files.remove(self._files.paths())
-            whole = contents.files.keys() & files.keys() if is_repair else set()
-            self._files.move_in(staging, leaving=whole)
-            now = self._disk.now()
-            for path in files.keys() - whole:
-                contents.seals[path] = files[path].digest, now
-                contents.files[path] = files[path].stamp
-                contents.secrets.pop(path, None)
-            record.note_restore(contents, {*files}, manifest, snapshot)
-            contents.store = store
-            self._write(contents, is_news=True)
-            self.workspace.flag(UNSEALED, was_unsealed)
-            return Outcome.DONE
+            # A repair goes ahead beside a builder. Any other restore, only if that one is stopped,
+            # and then its work belongs to no build.
+            is_repair = not is_lender and contents.snapshot == arrival.snapshot
+            live = [each for each in self.workspace.neighbours() if each.is_alive]
+            has_stopped_builder = any(BUILDING in each.flags for each in live)
+            stays_in_doubt = leftovers.doubts_everything(self._disk) or (
+                has_stopped_builder and not (is_repair or is_lender)
+            )
 
-    def may_borrow(self) -> bool:
-        """Not while a neighbour builds: its ranks must all find the same."""
-        with self.workspace.exclusively():
-            return not has_builder(self.workspace)
-
-    def add_borrowed(
-        self, staging: Path, files: Mapping[str, File], manifest: Manifest, lender: str, store: str
-    ) -> Outcome:
-        """Move in those of another snapshot's verified files that the cache lacks."""
-        with self.workspace.exclusively():
-            if has_builder(self.workspace):
-                return Outcome.LATER
-            contents, was_unsealed = self.read(), self.workspace.has_flag(UNSEALED)
-            present = self._files.present(files) | (contents.guarded | contents.lost) & {*files}
-            self.workspace.flag(UNSEALED)
-            self._files.move_in(staging, leaving=present)
-            for path in (new := files.keys() - present):
-                contents.seals[path] = files[path].digest, self._disk.now()
-            share = sum(files[path].stamp[0] for path in new) / max(manifest.size, 1)
-            earlier = contents.borrowed_seconds if contents.borrowed else 0.0
-            contents.borrowed_seconds = earlier + manifest.compile_seconds * share
-            contents.borrowed |= new
-            contents.unshared |= new
-            contents.lenders[lender] = store
-            record.note_redone(contents, manifest.redone)
-            self._write(contents, is_news=bool(new))
-            self.workspace.flag(UNSEALED, was_unsealed)
+            leftovers.doubt_everything(self._disk)  # a kill from here on leaves half of a snapshot
+            if not (is_lender or contents.build in (None, arrival.manifest.build)):
+                contents = self._leave_build(contents, arrival)
+            staying = self._staying(contents, arrival, is_repair=is_repair)
+            self._files.move_in(arrival.staging, leaving=staying)
+            new = arrival.files.keys() - staying
+            record.note_arrival(contents, arrival, new, self._disk.now())
+            self._write(contents, is_news=bool(new) or not is_lender)
+            if not stays_in_doubt:
+                leftovers.lift_doubt(self._disk)
             return Outcome.DONE
 
     def settle(self, published: Contents, snapshot: str | None, store: str) -> None:
@@ -266,8 +244,14 @@ class Ledger:
         self._state.forget()
         self.workspace.empty()
 
-    def _accepts(self, manifest: Manifest, snapshot: str, contents: Contents) -> Outcome:
-        """Two builds are never merged: another replaces ours only if no one has used ours yet."""
+    def _accepts(
+        self, manifest: Manifest, snapshot: str, contents: Contents, *, is_lender: bool
+    ) -> Outcome:
+        """Nothing arrives while a run builds, since its ranks must all find the same. And two
+        builds are never merged: another replaces ours only if no one has used ours yet.
+        """
+        if is_lender:
+            return Outcome.LATER if has_builder(self.workspace) else Outcome.DONE
         if snapshot == contents.snapshot:
             return Outcome.DONE
         live = [each for each in self.workspace.neighbours() if each.is_alive]
@@ -279,9 +263,63 @@ class Ledger:
         is_begun = not contents.build and (UNSEALED in flags or self.workspace.has_flag(UNSEALED))
         return Outcome.NEVER if is_begun else Outcome.DONE
 
-    def _taint(self) -> None:
-        self._disk.make(WRITES)
-        self._disk.touch(f"{WRITES}/killed")
+    def _staying(self, contents: Contents, arrival: Arrival, *, is_repair: bool) -> set[str]:
+        """Those of the arriving paths whose files are not moved in."""
+        paths = set(arrival.files)
+        if not arrival.lender:
+            return contents.files.keys() & paths if is_repair else set()
+        # A lender's artifact is not mixed with one that was compiled here.
+        here = self._files.present(paths) | (contents.guarded | contents.lost) & paths
+        unlike = [
+            path
+            for path in here & contents.seals.keys()
+            if contents.seals[path][0] != arrival.files[path].digest
+        ]
+        return here | whole_artifacts(unlike, paths, only_keyed=True)
+
+    def _leave_build(self, contents: Contents, arrival: Arrival) -> Contents:
+        paths = self._files.paths()
+        if arrival.keeps_old_build and not contents.lost:
+            contents = record.without_build(contents)
+            gone = whole_artifacts(arrival.files, paths) | (paths - contents.unshared)
+            contents.forget(gone)
+        else:
+            contents, gone = Contents(), paths
+        self._write(contents, is_news=True)
+        self._files.remove(gone)
+        return contents
+
+    def _note_doubts(self, contents: Contents, interrupted: list[leftovers.Period]) -> None:
+        """A live command may be using such files, so they stay until a rollback."""
+        if not (interrupted or contents.doubted):
+            return
+        unsealed = self._files.paths() - contents.seals.keys()
+        times = {path: file.changed for path in unsealed if (file := self._files.look(path))}
+        earlier = [path for path, when in contents.doubted.items() if times.get(path) == when]
+        doubted = whole_artifacts(earlier, unsealed)
+        doubted |= leftovers.written_within(self.workspace, unsealed, interrupted)
+        contents.doubted = {path: times[path] for path in doubted & times.keys()}
+
+    def _clear_leftovers(self, contents: Contents, neighbours: list[Neighbour]) -> None:
+        """The finished ones stay on this host: no run is left to vouch for them to others."""
+        workspace, before = self.workspace, self.read()
+        unsealed = self._files.paths() - contents.files.keys() - contents.unshared
+        periods = leftovers.interrupted_writes(self._disk) + leftovers.crashes(
+            self._disk, neighbours
+        )
+        suspect = leftovers.written_within(workspace, unsealed, periods)
+        suspect |= leftovers.unwatched(workspace, unsealed)
+        suspect |= whole_artifacts(contents.doubted, unsealed)
+        self._files.remove(suspect)
+        damage.drop(workspace, contents, None)
+        for path in unsealed - suspect:
+            if file := self._files.look(path):
+                contents.unshared.add(path)
+                contents.seals[path] = file.digest, file.changed
+        contents.doubted = {}
+        if contents != before:
+            self._write(contents)
+        leftovers.forget_writes(self._disk)
 
     def _write(self, contents: Contents, *, is_news: bool = False) -> None:
         self._state.write(contents)

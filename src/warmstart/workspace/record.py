@@ -1,12 +1,13 @@
 """What `state.json` says of a workspace's files, and how a seal or a restore changes that."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import msgspec
 from blake3 import blake3
 
-from warmstart.identity.fit import Program, cache_of, merge
+from warmstart.identity.fit import Program, cache_of, name_of, split_folder
 from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Redone
@@ -15,6 +16,8 @@ from warmstart.workspace.files import File, Files
 # A build is pruned once it holds this many unused bytes for each that is used. So a host fetches
 # less than three times what it needs, and a short run does not set off a new upload.
 _MOST_UNUSED = 1.5
+# A launcher may start thousands of programs, and each has hundreds of factors.
+_MOST_PROGRAMS = 8
 
 
 class Contents(msgspec.Struct, kw_only=True):
@@ -37,7 +40,10 @@ class Contents(msgspec.Struct, kw_only=True):
     borrowed: set[str] = set()  # those of them that another snapshot holds
     borrowed_seconds: float = 0.0  # their share of its compile time
     lenders: dict[str, str] = {}  # what has been borrowed whole, and from which store
-    programs: dict[str, dict[str, str]] = {}  # as in a manifest
+    doubted: dict[str, float] = {}  # unsealed files of an interrupted write, and when each changed
+    programs: dict[str, dict[str, str]] = {}  # this and the next three as in a manifest
+    needs: dict[str, dict[str, str]] = {}
+    seconds: dict[str, float] = {}
     redone: dict[str, Redone] = {}
     seals: dict[str, tuple[str, float]] = {}  # for both kinds: a digest, and as of when
     lost: set[str] = set()
@@ -57,12 +63,28 @@ class Contents(msgspec.Struct, kw_only=True):
         """What a strict start from these files should get."""
         return merged(self.lent_checkouts if self.lenders else (), self.checkouts)
 
+    def forget(self, paths: set[str]) -> None:
+        self.unshared -= paths
+        self.borrowed -= paths
+        for path in paths:
+            for table in (self.files, self.seals, self.secrets):
+                table.pop(path, None)
+
+    def set_aside(self, paths: set[str], seconds: float) -> None:
+        """Take files out of the build, and keep them for this host as if they were borrowed."""
+        for path in paths:
+            del self.files[path]
+        self.unshared |= paths
+        self.borrowed |= paths - self.secrets.keys()
+        self.borrowed_seconds += seconds
+
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
     """What a run has done since it last sealed."""
 
     compiles: frozenset[str] = frozenset()
     seconds: float = 0.0
+    seconds_by_lookup: Mapping[str, float] = {}
     checkouts: Sequence[Checkout] = ()
     proven: bool = False  # it began with the snapshot alone, and compiled nothing
     redone: Mapping[str, Redone] = {}  # but for this
@@ -72,49 +94,97 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     programs: tuple[Program, ...] = ()
     has_compiled: bool = False  # at any time
     adopts: bool = False  # what it has borrowed and used, even if it has nothing of its own
+    is_part: bool = False  # of a job's build, whose members would hang if it lacked something
+
+
+class Arrival(msgspec.Struct, frozen=True):
+    """A snapshot's files, verified and unpacked beside the cache."""
+
+    staging: Path
+    files: Mapping[str, File]
+    manifest: Manifest
+    snapshot: str
+    store: str
+    lender: str = ""  # its id, if the files are only borrowed
+    keeps_old_build: bool = False  # for this host, if it takes another build's place
 
 
 def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -> bool:
-    """Returns whether there is more to publish. If it `is_mixed`, some is other runs' work."""
-    found = {path: file for path in files.paths() if (file := files.look(path))}
-    new = found.keys() - contents.files.keys()
+    """Returns whether there is more to publish. If it `is_mixed`, its compiles do not account for
+    all new files: some are other runs' work.
+    """
+    paths = files.paths() - contents.doubted.keys()
+    found = {path: file for path in paths if (file := files.look(path))}
     if contents.borrowed:
         _sort_borrowed(contents, files, found, work, is_mixed=is_mixed)
-    withheld = contents.unshared | contents.borrowed
-    contents.unshared = {p for p in new if p in withheld or not work.is_shareable(p)}
-    added, shared = new - contents.unshared, found.keys() - contents.unshared
-    seals = {p: seal for p, seal in contents.seals.items() if p in found}
-    rewritten = {p for p in seals if seals[p][0] != found[p].digest}
-    written = added | (rewritten & shared)
-    fresh = (p for p in found if p in rewritten or p not in seals)
-    contents.seals = seals | {p: (found[p].digest, found[p].changed) for p in fresh}
-    contents.files = {path: found[path].stamp for path in sorted(shared)}
-    contents.lost -= added
-    contents.secrets = {
-        path: names for path, names in contents.secrets.items() if path in shared - written
-    } | files.search(written, work.secrets)
+    added, rewritten = _seal_files(contents, found, work.is_shareable)
+    written = added | rewritten
+    unchanged = contents.files.keys() - written
+    contents.secrets = {path: each for path, each in contents.secrets.items() if path in unchanged}
+    contents.secrets |= files.search(written, work.secrets)
+    _note_needs(contents, work.programs)
+
     # A warm start may rewrite a file with the same meaning; only a compile changes it.
+    has_new_code = added or (work.compiles and rewritten)
     is_proven = contents.proven and contents.programs
     is_new_proof = note_redone(contents, work.redone) or (work.proven and not is_proven)
     # A builder may go on to load more after its last compile. And a proof may be of a new commit.
     checkouts = merged(contents.checkouts, work.checkouts)
     is_builder = work.proven or (work.has_compiled and contents.build and not contents.proven)
     has_new_model = is_builder and checkouts != contents.checkouts
-    if not (added or (work.compiles and written) or is_new_proof or has_new_model):
+    if not (has_new_code or is_new_proof or has_new_model):
         return False
+
     contents.build = work.build or contents.build or os.urandom(8).hex()
     contents.unpublished, contents.proven = True, work.proven
     contents.new_files |= written
     contents.models |= {(each.name, each.revision) for each in work.checkouts}
     contents.checkouts = checkouts
-    for each in work.programs:
-        contents.programs[each.suffix] = merge(contents.programs.get(each.suffix), each.factors)
-    # Generations are compared by their compiles, so the files stand in for unknown ones.
-    others = {blake3(ascii(sorted(written)).encode()).hexdigest(8)} if is_mixed else set()
-    contents.compiles |= work.compiles | others
-    contents.new_compiles |= work.compiles | others
+    _note_programs(contents, (each.factors for each in work.programs))
+    compiles = set(work.compiles)
+    if is_mixed:  # generations are compared by their compiles, so the files stand in for those
+        compiles.add(blake3(ascii(sorted(written)).encode()).hexdigest(8))
+    contents.compiles |= compiles
+    contents.new_compiles |= compiles
     contents.compile_seconds += work.seconds
+    contents.seconds |= work.seconds_by_lookup
     return True
+
+
+def _seal_files(
+    contents: Contents, found: Mapping[str, File], is_shareable: Callable[[str], bool]
+) -> tuple[set[str], set[str]]:
+    """Returns those of the build's files that are new, and those that have other content."""
+    new = found.keys() - contents.files.keys()
+    withheld = contents.unshared | contents.borrowed
+    contents.unshared = {path for path in new if path in withheld or not is_shareable(path)}
+    added, shared = new - contents.unshared, found.keys() - contents.unshared
+
+    seals = {path: seal for path, seal in contents.seals.items() if path in found}
+    rewritten = {path for path, seal in seals.items() if seal[0] != found[path].digest}
+    for path in rewritten | (found.keys() - seals.keys()):
+        seals[path] = found[path].digest, found[path].changed
+    contents.seals = seals
+    contents.files = {path: found[path].stamp for path in sorted(shared)}
+    contents.lost -= added
+    return added, rewritten & shared
+
+
+def _note_needs(contents: Contents, programs: Iterable[Program]) -> None:
+    """A folder is lent only once a run has seen which program it is for."""
+    unknown = {path.partition("/")[0] for path in contents.files} - contents.needs.keys()
+    for program in programs:
+        for folder in sorted(filter(cache_of, unknown)):
+            if program.folder(cache := split_folder(folder)[0]) == folder:
+                contents.needs[folder] = program.needs(cache)
+                unknown.remove(folder)
+
+
+def _note_programs(contents: Contents, programs: Iterable[Mapping[str, str]]) -> None:
+    for factors in programs:
+        contents.programs.pop(name := name_of(factors)[:12], None)
+        contents.programs[name] = dict(factors)
+    contents.programs = dict([*contents.programs.items()][-_MOST_PROGRAMS:])
 
 
 def note_redone(contents: Contents, redone: Mapping[str, Redone]) -> bool:
@@ -149,48 +219,86 @@ def _sort_borrowed(
         contents.borrowed |= found.keys() - contents.unshared
 
 
-def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> set[str]:
-    """Begin a new build without what this run has not used, if that is much. Returns those files.
+def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> bool:
+    """Begin a new build without what this run has not used, if that is much.
 
-    The old build stays in the store, and lends them to whoever misses them. That takes a lookup.
+    This host keeps those files. For other hosts the old build stays in the store, and lends them.
     """
     unused = {
         path
         for path in files.usage.unused(contents.files) - contents.new_files
         if (cache := cache_of(path)) and cache.is_hooked
     }
-    total, wasted = (sum(contents.files[p][0] for p in each) for each in (contents.files, unused))
+    total = sum(size for size, _ in contents.files.values())
+    wasted = sum(contents.files[path][0] for path in unused)
     if contents.lost or wasted <= _MOST_UNUSED * (total - wasted):
-        return set()
-    for path in unused:
-        for record in (contents.files, contents.seals, contents.secrets):
-            record.pop(path, None)
+        return False
+    seconds = contents.compile_seconds * wasted / total
+    contents.set_aside(unused, seconds)
+    contents.compile_seconds -= seconds
     contents.build, contents.unpublished, contents.proven = os.urandom(8).hex(), True, False
-    contents.compiles = contents.new_compiles = contents.new_compiles | compiles
-    contents.compile_seconds *= 1 - wasted / total
-    return unused
+    contents.new_compiles |= compiles
+    contents.compiles = set(contents.new_compiles)
+    return True
 
 
-def note_restore(contents: Contents, paths: set[str], manifest: Manifest, snapshot: str) -> None:
-    """Call it once those paths, which are all of the snapshot's, are sealed."""
-    is_repair = contents.snapshot == snapshot and contents.lost <= paths
+def without_build(contents: Contents) -> Contents:
+    """What is left when another build takes its place: files that serve only this host."""
+    contents.set_aside(set(contents.files), contents.compile_seconds)
+    return Contents(
+        unshared=contents.unshared,
+        borrowed=contents.borrowed,
+        borrowed_seconds=contents.borrowed_seconds,
+        doubted=contents.doubted,
+        seals=contents.seals,
+    )
+
+
+def note_arrival(contents: Contents, arrival: Arrival, new: set[str], now: float) -> None:
+    """Call it once the `new` ones among its files have been moved in."""
+    for path in new:
+        contents.seals[path] = arrival.files[path].digest, now
+        contents.secrets.pop(path, None)
+        contents.doubted.pop(path, None)
+    note_redone(contents, arrival.manifest.redone)
+    if arrival.lender:
+        _note_borrowing(contents, arrival, new)
+    else:
+        contents.files |= {path: arrival.files[path].stamp for path in new}
+        _note_restore(contents, arrival)
+
+
+def _note_borrowing(contents: Contents, arrival: Arrival, new: set[str]) -> None:
+    share = sum(arrival.files[path].stamp[0] for path in new) / max(arrival.manifest.size, 1)
+    earlier = contents.borrowed_seconds if contents.borrowed else 0.0
+    contents.borrowed_seconds = earlier + arrival.manifest.compile_seconds * share
+    contents.borrowed |= new
+    contents.unshared |= new
+    contents.lenders[arrival.lender] = arrival.store
+
+
+def _note_restore(contents: Contents, arrival: Arrival) -> None:
+    manifest, paths = arrival.manifest, set(arrival.files)
+    is_repair = contents.snapshot == arrival.snapshot and contents.lost <= paths
     if contents.lost - paths:  # so the rest of that work may be half of an artifact
         contents.unshared |= contents.files.keys() - paths
         contents.files = {path: at for path, at in contents.files.items() if path in paths}
         contents.compiles, contents.new_compiles, contents.new_files = set(), set(), set()
-    contents.build, contents.snapshot, contents.lost = manifest.build, snapshot, set()
+    contents.build, contents.snapshot = manifest.build, arrival.snapshot
+    contents.store, contents.lost = arrival.store, set()
     contents.unshared -= paths
     contents.borrowed -= paths
-    for suffix, factors in manifest.programs.items():
-        contents.programs[suffix] = merge(contents.programs.get(suffix), factors)
-    note_redone(contents, manifest.redone)
     contents.new_files -= paths
+
+    _note_programs(contents, manifest.programs.values())
+    contents.needs |= manifest.needs
     contents.models |= set(manifest.models)
     contents.checkouts = merged(() if manifest.proven else contents.checkouts, manifest.checkouts)
     contents.lent_checkouts = []
     contents.compiles |= set(manifest.compiles)
     contents.new_compiles -= set(manifest.compiles)
+    contents.compile_seconds = max(contents.compile_seconds, manifest.compile_seconds)
+    contents.seconds |= manifest.seconds
     if not is_repair:
         contents.proven = manifest.proven
         contents.unpublished = bool(contents.new_compiles)
-    contents.compile_seconds = max(contents.compile_seconds, manifest.compile_seconds)

@@ -30,6 +30,12 @@ class StateFile:
     def is_lost(self) -> bool:
         return bool(self._seen) and not self._disk.modified(_NAME)
 
+    @property
+    def is_unreadable(self) -> bool:
+        """Whether there has been one, which a crash or a cleaner has taken."""
+        had_one = self._disk.modified(_NAME) or self._disk.modified("version")
+        return bool(had_one) and self.read() == Contents()
+
     def read(self) -> Contents:
         """The caller's to change. If a cleaner has taken the file, this run still knows it."""
         seen = self._seen

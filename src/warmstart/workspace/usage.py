@@ -20,6 +20,14 @@ def artifact_of(path: str) -> tuple[str, str]:
     return path.partition("/")[0], found[0] if found else path.rpartition("/")[0]
 
 
+def whole_artifacts(
+    paths: Iterable[str], among: Iterable[str], *, only_keyed: bool = False
+) -> set[str]:
+    """Those `among` these that share an artifact with any of the paths."""
+    artifacts = {artifact_of(path) for path in paths if _hash_in(path) or not only_keyed}
+    return {path for path in among if artifact_of(path) in artifacts} if artifacts else set()
+
+
 class Usage:
     def __init__(self, root: Path, scratch: Path) -> None:
         self._root, self._scratch, self._began = root, scratch, time.time()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 from .. import caches, supervisor
@@ -32,3 +33,31 @@ def _write(call: Call, self: Any, key: str) -> Any:
         for path in list(folder.glob(f"{draft}*")):
             os.replace(path, folder / path.name.replace(draft, public_name(key)))
         return result
+
+
+@hook(
+    Kind.REPAIR,
+    "jax._src.compiler",
+    """_cache_write(
+        cache_key, compile_time_secs, module_name, backend, executable, host_callbacks
+    ) -> None""",
+)
+def _write_on_every_rank(
+    call: Call,
+    cache_key: str,
+    compile_time_secs: float,
+    module_name: str,
+    backend: Any,
+    executable: Any,
+    host_callbacks: Any,
+) -> Any:
+    """`_cache_write` (JAX 0.10) leaves it to process 0, whose folder the others are meant to
+    share. Here each member of a job has a cache of its own.
+    """
+    result, compiler = call(), sys.modules["jax._src.compiler"]
+    is_first = compiler.distributed.global_state.process_id == 0
+    is_quick = compile_time_secs < compiler.config.persistent_cache_min_compile_time_secs.value
+    if caches.has_workspace() and not (is_first or is_quick or host_callbacks):
+        entry = cache_key, module_name, executable, backend, int(compile_time_secs)
+        compiler.compilation_cache.put_executable_and_time(*entry)
+    return result

@@ -19,13 +19,14 @@ from .ownership import is_framework, namespace
 
 # Seconds. An installer, or the unpacking of an image, is done with a package well within this.
 _INSTALLING = 600
+_LARGEST_SOURCE = 1_000_000
 
 
 def edits_to(package: str) -> str:
     """A digest of those files of an imported package that are not as its `RECORD` has them.
 
-    It is empty if there are none. Only a file with another size, or that is newer than the record,
-    is read. With no record, as in a checkout, all are.
+    It is empty if there are none. Only a file with another size, or that may be newer than the
+    record, is read. With no record, as in a checkout, all are.
     """
     return _edits_in(*namespace(sys.modules.get(package)).get("__path__", ()))
 
@@ -39,7 +40,7 @@ def _edits_in(*folders: str) -> str:
         for path, status in _files(folder):
             name = path[len(root) + 1 :]
             digest, size = recorded.get(name, ("", ""))
-            if not installed or size != str(status.st_size) or _is_newer(status, installed):
+            if not installed or size != str(status.st_size) or _may_be_newer(status, installed):
                 with contextlib.suppress(OSError):
                     if (actual := file_digest(path)) != _as_hex(digest):
                         edited.append((name, actual))
@@ -81,12 +82,14 @@ def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield entry.path, entry.stat()
 
 
-def _is_newer(file: os.stat_result, record: os.stat_result) -> bool:
+def _may_be_newer(file: os.stat_result, record: os.stat_result) -> bool:
     """A copy may keep an old time of modification, but not of change. A new hard link, such as uv
     makes for each environment, moves the time of change too.
     """
     is_replaced = file.st_nlink == 1 and file.st_ctime > record.st_ctime + _INSTALLING
-    return file.st_mtime > record.st_mtime or is_replaced
+    # A reproducible image gives all files one time. There a patch to a source may keep its size.
+    is_undated = file.st_mtime == record.st_mtime and file.st_size <= _LARGEST_SOURCE
+    return file.st_mtime > record.st_mtime or is_replaced or is_undated
 
 
 def _as_hex(recorded: str) -> str:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .objects import is_data
 from .ownership import is_own, namespace, until_exit
 from .reads import is_same
 
-_PLAIN = {bool, int, float, str, tuple, list, dict, set, frozenset}
+_NOTED = {bool, int, float, str, tuple, list, dict, set, frozenset, FunctionType}
 # The walk takes the entries of these for just the operators that a graph has.
 _is_by_operator = re.compile("decomp|lowerings").search
 
@@ -33,6 +34,8 @@ _wanted: list[Callable[[str], bool]] = []
 _noted: set[str] = set()
 _tables: set[int] = set()  # a module may have imported another's
 _originals: dict[str, list[_Original]] = until_exit({})
+# By module, its lists and sets of plain data: the name of each, itself, and a copy.
+_collections: dict[str, list[tuple[str, Any, Any]]] = until_exit({})
 
 
 def keep_for(is_wanted: Callable[[str], bool]) -> None:
@@ -46,23 +49,41 @@ def note() -> None:
         module = sys.modules.get(name)
         if type(module) is ModuleType and any(is_wanted(name) for is_wanted in _wanted):
             _originals[name] = [part for part in _parts_of(name, vars(module)) if part.copy]
+            _collections[name] = [
+                (each, value, value.copy())
+                for each, value in vars(module).copy().items()
+                if type(value) in (list, set) and value and each[:2] != "__" and is_data(value)
+            ]
 
 
 def replaced_in(module: str) -> Iterator[tuple[str, object]]:
-    """The constants that have other values now, and the entries of tables that have been replaced.
+    """The constants, collections and entries of tables that have other values now, and the
+    functions in whose place is another of the framework's.
 
-    What the framework's own source assigns to is its state, and no constant.
+    What the framework's own source changes is its state, and no constant.
     """
     for original in _originals.get(module, ()):
         now = original.members.get
         for key in [key for key, was in original.copy.items() if now(key) is not was]:
-            was, value = original.copy[key], now(key)
+            value = now(key)
             is_constant = original.name.isupper() or not original.is_table
-            if is_constant and is_data(was) and is_data(value) and not is_same(was, value):
-                if not _is_state(module, original.name if original.is_table else key):
-                    yield f"{module}.{original.name}.{key!a}", value
+            change = _change(original.copy[key], value) if is_constant else None
+            if change and not _is_state(module, original.name if original.is_table else key):
+                yield f"{module}.{original.name}.{key!a}", change
             elif original.is_table and is_own(value):
                 yield f"{module}.{original.name}", value
+    for name, value, was in _collections.get(module, ()):
+        is_as_it_was = len(value) == len(was) and all(map(operator.is_, value, was))
+        if not is_as_it_was and is_data(value) and value != was and not _is_state(module, name):
+            yield f"{module}.{name}", value
+
+
+def _change(was: Any, value: Any) -> tuple[object, ...] | None:
+    """What a digest takes of the new value. The program's own functions are left to `Patches`."""
+    if type(was) is FunctionType and callable(value) and not is_own(value):
+        name = tuple(str(getattr(value, each, "")) for each in ("__module__", "__qualname__"))
+        return name if name != (was.__module__, was.__qualname__) else None  # a hook keeps it
+    return (value,) if is_data(was) and is_data(value) and not is_same(was, value) else None
 
 
 def _parts_of(module: str, members: dict[str, Any]) -> Iterator[_Original]:
@@ -77,8 +98,7 @@ def _parts_of(module: str, members: dict[str, Any]) -> Iterator[_Original]:
 
 
 def _constants(members: Any) -> dict[str, object]:
-    """Functions and classes are left to `Patches`."""
-    return {n: v for n, v in members.copy().items() if type(v) in _PLAIN and n[:2] != "__"}
+    return {n: v for n, v in members.copy().items() if type(v) in _NOTED and n[:2] != "__"}
 
 
 @functools.cache
@@ -86,14 +106,15 @@ def _is_state(module: str, name: str) -> bool:
     """A table's name, or a variable's. As a rule the module's own source shows it."""
     word = re.escape(name)
     stores = rf"(?:(?<!self)\.{word}(?: *:[^=\n]*)?|\b{word}\[.*\]) *[-+|]?=(?!=)"
-    if re.search(rf"{stores}|global [\w, ]*\b{word}\b", _source(module)):
+    stores += rf"|\b{word}\.(?:append|extend|insert|add|update|remove|discard|pop|clear)\("
+    if re.search(rf"{stores}|global [\w, ]*\b{word}\b", source_of(module)):
         return True
     packages = f"{module.partition('.')[0]}.", "vllm."
-    sources = (_source(each) for each in list(sys.modules) if each.startswith(packages))
+    sources = (source_of(each) for each in list(sys.modules) if each.startswith(packages))
     return any(name in source and re.search(stores, source) for source in sources)
 
 
-def _source(module: str) -> str:
+def source_of(module: str) -> str:
     file = str(namespace(sys.modules.get(module)).get("__file__"))
     with contextlib.suppress(OSError):
         return Path(file).read_text("utf-8", "replace") if file.endswith(".py") else ""

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -131,10 +129,8 @@ class Patches:
         if package in self._dependencies or (module, package) in self._checked:
             return
         self._checked.add((module, package))
-        with contextlib.suppress(OSError, KeyError, TypeError):
-            source = Path(namespace(sys.modules[module])["__file__"]).read_bytes()
-            if re.search(rb"(?:import|from) %b\b" % re.escape(package).encode(), source):
-                self._dependencies.add(package)
+        if re.search(rf"(?:import|from) {re.escape(package)}\b", originals.source_of(module)):
+            self._dependencies.add(package)
 
 
 class _Holder:

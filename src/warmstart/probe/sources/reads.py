@@ -4,39 +4,52 @@ from __future__ import annotations
 
 import os
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import objects
 from .ownership import closure, namespace, until_exit
 
-# The places that the digested code has itself written to, such as a count of its calls. By the id
-# of the owner, which is held so that its id stays its own, and the name.
-_own_state: dict[tuple[int, str], object] = until_exit({})
+Place = tuple[int, str]  # the id of an owner, and a name in it
+
+
+class _OwnChange(NamedTuple):
+    """One that the digested code has made itself, such as to a count of its calls."""
+
+    owner: object  # held, so that its id stays its own
+    before: object
+    after: object
+
+
+_own_changes: dict[Place, _OwnChange] = until_exit({})
 
 
 class Reads:
     """The values that a walk took, by their places. An empty name stands for an owner's content."""
 
     def __init__(self) -> None:
-        self._values: dict[tuple[int, str], tuple[object, object]] = {}
+        self._values: dict[Place, tuple[object, object]] = {}
 
     def note(self, owner: object, name: str) -> None:
-        if (id(owner), name) not in self._values:
-            self._values[id(owner), name] = owner, _value_at(owner, name)
+        if (place := (id(owner), name)) not in self._values:
+            self._values[place] = owner, _value_at(owner, name)
 
     def have_changed(self) -> bool:
-        return bool(self._changed())
+        return bool(self._changes())
 
     def accept_changes(self) -> None:
-        """Call it when the code has run. What it has changed counts as it was at first."""
-        _own_state.update(self._changed())
+        """Call it when the code has run. What it has changed counts as it was at first, until
+        something else changes it.
+        """
+        _own_changes.update(self._changes())
 
-    def _changed(self) -> dict[tuple[int, str], object]:
-        return {
-            place: owner
-            for place, (owner, value) in self._values.items()
-            if place not in _own_state and not is_same(value, _value_at(owner, place[1]))
-        }
+    def _changes(self) -> dict[Place, _OwnChange]:
+        found = {}
+        for place, (owner, before) in self._values.items():
+            now, own = _value_at(owner, place[1]), _own_changes.get(place)
+            is_accepted = own and is_same(own.before, before) and is_same(own.after, now)
+            if not (is_accepted or is_same(before, now)):
+                found[place] = _OwnChange(owner, before, now)
+        return found
 
 
 def is_same(first: Any, later: Any) -> bool:

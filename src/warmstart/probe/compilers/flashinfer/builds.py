@@ -169,7 +169,10 @@ class _Module:
         return False
 
     def _list_commands(self) -> str:
-        return _by_real_toolkit(self._ninja("-t", "commands"))
+        """With the flags that nvcc takes from its variables."""
+        names = "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"
+        flags = [f"{name}={os.environ[name]}\n" for name in names if name in os.environ]
+        return _by_real_toolkit(self._ninja("-t", "commands") + "".join(flags))
 
     def _sources(self, *targets: str, file: Path | None = None) -> set[str]:
         """What the compilers read for those targets, or for all, by ninja's record."""
