@@ -85,9 +85,9 @@ def test_one_that_is_never_entered_says_so(cluster, use):
     assert job.err.count("activate() has done nothing") == 1
 
 
-def test_an_exception_publishes_nothing(cluster, script):
+def test_an_exception_keeps_what_was_compiled(script):
     script(env={"TOY_STATUS": "3"}).finish(3)
-    assert cluster.snapshots() == []
+    assert script().result["compiled"] == []
 
 
 def test_a_kill_frees_the_lease(script, go):

@@ -14,6 +14,7 @@ from warmstart.probe.writes import WRITERS, WRITES
 from warmstart.report.report import Compile, Report
 from warmstart.supervisor import events as e
 from warmstart.supervisor import step as machine
+from warmstart.supervisor.activity import Ask
 from warmstart.supervisor.policy import Policy, ProbeLoaded
 from warmstart.supervisor.state import Phase, State
 from warmstart.supervisor.tasks import Tasks
@@ -168,7 +169,7 @@ class Run(Owner):
         if self.met:
             self.met()
         if script.looks_early:
-            self._send(e.Closed(self._ask("gate")[0]))
+            self._send(e.Closed(self._ask(Ask.GATE)[0]))
             clock.sleep(EARLY_LOOK)
         for name in script.kernels:
             self._need(name, script.ranks)
@@ -191,8 +192,8 @@ class Run(Owner):
 
     def _introduce(self):
         self._waiting[id := next(self._ids)] = getcurrent()
-        self.tasks.programs.introductions[id] = msgspec.json.encode(self.introduction()).decode()
-        self._send(e.Request(id, "program"))
+        self.tasks.programs.introductions[id] = msgspec.to_builtins(self.introduction())
+        self._send(e.Request(id, Ask.BEGIN))
         self._clock.suspend()
         for plan in self.tasks.programs.introduced:
             self.program = plan.program
@@ -207,7 +208,7 @@ class Run(Owner):
         if node:
             self._fleet.uses(self, name, node)
             return
-        id, _ = self._ask("compile", "", 0, Compile("toy", f"kernel {name}"))
+        id, _ = self._ask(Ask.COMPILE, "", 0, Compile("toy", f"kernel {name}"))
         if self.plan.settings.strict:
             raise Violation(f"{self.name} is strict, and compiles")
         self.compiled.append(name)
@@ -231,7 +232,7 @@ class Run(Owner):
         self._send(e.Closed(id))
 
     def _look_up(self, disk, path, rank=0):
-        id, version = self._ask("gate")
+        id, version = self._ask(Ask.GATE)
         if self.first_look is None:
             self._fleet.check_why(self)
         is_named = self._fleet.borrows and not self.plan.member.has_peers
@@ -240,7 +241,7 @@ class Run(Owner):
             if node := disk.cache.get(path):
                 node.was_read = True
                 break
-            missed, latest = self._ask("miss", version or "", attempt, lookup=lookup, pid=rank)
+            missed, latest = self._ask(Ask.MISS, version or "", attempt, lookup=lookup, pid=rank)
             self._send(e.Closed(missed))
             if latest in (version, None):
                 break

@@ -8,7 +8,7 @@ from warmstart.snapshot.index import INDEX
 from warmstart.snapshot.manifest import Manifest
 from warmstart.snapshot.stored import SNAPSHOTS, Snapshot, Snapshots
 from warmstart.store.bounded import DEADLINE
-from warmstart.store.interface import Item, Missing, StoreError
+from warmstart.store.interface import Item, Missing, Store, StoreError
 
 
 class Download(msgspec.Struct):
@@ -16,7 +16,7 @@ class Download(msgspec.Struct):
     files: dict
 
 
-class MemoryStore:
+class MemoryStore(Store):
     location = "memory"
 
     def __init__(self, clock, random):
@@ -66,12 +66,6 @@ class MemoryStore:
         if found := folder.pop(rest, None):
             self.changes += name.startswith(SNAPSHOTS)
             self.on_delete(name, found[0])
-
-    def is_world_writable(self):
-        return False
-
-    def identity(self):
-        return ""
 
     def snapshots(self, key):
         return [content for content, _ in self.folders.get(f"{SNAPSHOTS}/{key}", {}).values()]

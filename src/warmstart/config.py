@@ -14,26 +14,13 @@ from typing import Any
 import msgspec
 
 from warmstart.errors import WarmstartError, cause
+from warmstart.options import OPTIONS
 
 VARIABLE = "WARMSTART_CONFIG"
 _OWN, _SHARED = "warmstart.toml", "pyproject.toml"
 _LARGEST = 1_000_000
 # A table of that name holds settings for that command alone.
 SECTIONS = "run", "compile", "pull", "gc"
-_FLAGS = {
-    *("read-only", "offline", "error-on-compile", "force", "local-entries", "plain"),
-    *("no-borrow", "no-bytecode", "no-standby", "no-prefetch", "no-readahead"),
-    *("share-data", "dry-run", "json"),
-}
-_LISTS = {"key", "ignore", "allow-compile", "not-secret", "trust", "tag", "without"}
-_PATHS = {"store", "work-dir", "sign", "trust", "requests", "report", "metrics", "debug-log"}
-KEYS = _FLAGS | _LISTS | _PATHS | {"wait", "ready", "member", "on-compile", "ray", "limit"}
-KEYS |= {"max-size", "older-than", "keep-last", "service"}
-# All that another user's file may set, if it was only found. None of these chooses what code is
-# run, lifts a check, or has a file written or removed.
-_HARMLESS = _FLAGS - {"force", "plain", "share-data"}
-_HARMLESS |= {"wait", "key", "on-compile", "limit", "without"}
-
 Value = bool | str | list[str]
 
 
@@ -49,10 +36,6 @@ class Config(msgspec.Struct, frozen=True):
             f"ignoring {', '.join(self.withheld)} in {self.path}, which others can change; "
             f"to use that file, name it with --config or {VARIABLE}"
         )
-
-
-def variable_of(key: str) -> str:
-    return f"WARMSTART_{key.replace('-', '_').upper()}"
 
 
 def load(named: str | None, command: str) -> Config:
@@ -125,15 +108,15 @@ def _interpret(path: Path, table: Any, command: str, *, is_trusted: bool) -> Con
     if own.keys() & (modes := {"on-compile", "error-on-compile"}):  # two forms of one setting
         values = {name: value for name, value in values.items() if name not in modes}
     values |= own
-    withheld = () if is_trusted else (*sorted(values.keys() - _HARMLESS),)
+    withheld = tuple(n for n in sorted(values) if not (is_trusted or OPTIONS[n].is_harmless))
     return Config(path, {n: v for n, v in values.items() if n not in withheld}, (*own,), withheld)
 
 
 def _values(path: Path, table: Mapping[str, Any], section: str) -> dict[str, Value]:
-    for name in sorted(table.keys() - KEYS):
+    for name in sorted(table.keys() - OPTIONS.keys()):
         import difflib
 
-        known = [*KEYS, *SECTIONS * (not section)]
+        known = [*OPTIONS] if section else [*OPTIONS, *SECTIONS]
         close = difflib.get_close_matches(name.lower().replace("_", "-"), known, 1)
         advice = f"did you mean `{close[0]}`?" if close else "`warmstart config` lists the keys"
         if name in SECTIONS or name == "warmstart":
@@ -146,22 +129,22 @@ def _values(path: Path, table: Mapping[str, Any], section: str) -> dict[str, Val
 
 
 def _value(name: str, value: Any, folder: Path) -> Value:
-    if name in _FLAGS:
+    if not OPTIONS[name].value:
         if not isinstance(value, bool):
             raise ValueError(f"{name}` must be true or false, without quotes")
         return value
     if name == "key" and isinstance(value, dict):
         return [f"{factor}={_text(name, each, folder)}" for factor, each in value.items()]
-    if name in _LISTS:
+    if OPTIONS[name].is_repeated:
         return [_text(name, e, folder) for e in (value if isinstance(value, list) else [value])]
     return _text(name, value, folder)
 
 
 def _text(name: str, value: Any, folder: Path) -> str:
     """A path is relative to the file. 1.10 is no fit value for a key, since it would read 1.1."""
-    numbers = (int, float) if name == "wait" else () if name in _PATHS else (int,)
+    numbers = (int, float) if name == "wait" else () if OPTIONS[name].is_path else (int,)
     if type(value) not in (str, *numbers) or "\0" in str(value):
         raise ValueError(f"{name}` must be {'a number' if name == 'wait' else 'text, in quotes'}")
-    if name in _PATHS and value and "://" not in value:
+    if OPTIONS[name].is_path and value and "://" not in value:
         return str(folder / os.path.expanduser(value))
     return str(value)

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from cluster import WARMSTART, WORKLOADS
-from warmstart import config
 from warmstart.cli import _COMMANDS, find_command
 from warmstart.cli.sources import Setting
+from warmstart.options import OPTIONS
 
 NOBODY = 65534
 
@@ -39,7 +39,7 @@ def shown(start):
 
 def test_every_option_has_a_key():
     options = [each for name in _COMMANDS for each in find_command(name).params]
-    assert {each.opts[0][2:] for each in options if isinstance(each, Setting)} == config.KEYS
+    assert {each.opts[0][2:] for each in options if isinstance(each, Setting)} == {*OPTIONS}
 
 
 def test_one_file_serves_the_builder_the_servers_and_a_program(cluster, project, start):

@@ -109,7 +109,7 @@ def test_a_request_that_the_server_rejects_is_named(cluster, prepare, server):
 
 def test_it_fails_if_the_command_does(cluster, prepare):
     assert "the command ended with status 3" in prepare(STATUS=3).finish(125).err
-    assert cluster.snapshots() == []
+    assert '"proven": false' in cluster.start([WARMSTART, "ls", "--json"]).finish().out
 
 
 def test_it_fails_at_once_on_a_store_that_it_cannot_write(cluster, prepare):

@@ -1,9 +1,9 @@
 """Which of a snapshot's caches serve a program whose factors differ in one way."""
 
 import pytest
-from warmstart.identity.lenders import Lender
 
-from warmstart.identity.fit import Program, merge
+from warmstart.identity.candidate import Candidate
+from warmstart.identity.fit import Program
 from warmstart.identity.key import Key
 from warmstart.snapshot.manifest import Manifest
 from warmstart.snapshot.stored import Snapshot
@@ -26,12 +26,13 @@ ALL = {"vllm", "inductor", "extensions", "triton", "flashinfer", "deep-gemm", "j
 def judge(theirs, ours, **fields):
     fields = {
         "programs": {"": Program.of(theirs).factors},
+        "needs": {cache: Program.of(theirs).needs(cache) for cache in ALL},
         "folders": dict.fromkeys(ALL, (1, 1)),
     } | fields
     empty = {"key": "", "build": "", "created": "", "body": "", "compiles": []}
     zero = dict.fromkeys(("generation", "compile_seconds", "files", "size"), 0)
     manifest = Manifest(factors=theirs, **empty, **zero, **fields)
-    return Lender.judge(Snapshot(1, "", 0), manifest, Key.of(ours), Program.of(ours, "", "vllm"))
+    return Candidate.judge(Snapshot(1, "", 0), manifest, Key.of(ours), Program.of(ours, "vllm"))
 
 
 @pytest.mark.parametrize(
@@ -73,13 +74,25 @@ def test_on_another_cpu_a_gpus_graphs_come_without_their_cpp_kernels():
     assert judge(ON_GPU, ON_GPU | {"threads": "1 of 8"}).without_cpu == {"vllm", "inductor"}
 
 
-@pytest.mark.parametrize("fields", [{"programs": {"": {"probe": "1"}}}, {"programs": {}}])
-def test_a_snapshot_of_an_earlier_release_lends_nothing(fields):
-    lender = judge(ON_CPU, ON_CPU, **fields)
+@pytest.mark.parametrize("programs", [{"": {"probe": "1"}}, {}])
+def test_a_snapshot_of_an_earlier_release_lends_nothing(programs):
+    lender = judge(ON_CPU, ON_CPU, programs=programs, needs={})
+
     assert (lender.folders, lender.may_suffice) == ({}, False)
 
 
-def test_a_cache_that_two_programs_filled_is_lent_only_where_their_difference_does_not_count():
-    first, second = (Program.of(ON_GPU | {"option:--dtype": t}).factors for t in ("half", "float"))
-    lender = judge(ON_GPU, ON_GPU, programs={"": merge(first, second)})
-    assert ALL - {*lender.folders} == {"vllm"}
+@pytest.mark.parametrize(
+    ("change", "apart"),
+    [
+        ({"package:idna": "2"}, set()),
+        ({"option:--dtype": "float"}, {"vllm"}),
+        ({"env:NUMBA_OPT": "0"}, {"numba"}),
+        ({"threads": "1 of 8"}, {"vllm", "inductor"}),
+        ({"gpu": "A100"}, ALL),
+    ],
+)
+def test_two_programs_of_one_key_share_a_folder_only_if_they_need_the_same(change, apart):
+    first = Program.of(ON_GPU)
+    second = Program(Program.of(ON_GPU | change).factors, first.factors)
+
+    assert {cache for cache in ALL if first.folder(cache) != second.folder(cache)} == apart

@@ -1,3 +1,4 @@
+import shlex
 import sys
 
 import pytest
@@ -29,10 +30,15 @@ def test_a_likely_secret_does_not_count_so_no_guess_can_be_tested(name, value):
 
 
 @pytest.mark.parametrize(
-    "words", ["--db root:{}@db:3306", "--redis-host :{}@cache", "-p {}", "-p{}", "db.password={}"]
+    "words",
+    [
+        *("--db root:{}@db:3306", "--redis-host :{}@cache", "-p {}", "-p{}", "db.password={}"),
+        *("{}", "login {}", "--mot-de-passe {}", "--x={}", "-w {}", "PHRASE={}", "db.word={}"),
+        *("--users ann {}", '--cfg {{"a":"{}"}}', "sh -c 'app --x {}'", "bash -lc 'X={} app'"),
+    ],
 )
 def test_nor_does_a_password_among_a_commands_words(words):
-    commands = [["app", *words.format(each).split()] for each in ("summer2026", "winter2027")]
+    commands = [["app", *shlex.split(words.format(each))] for each in ("swordfish", "winter2027")]
 
     first, second = (Key.of(generic.describe(each, {}).factors) for each in commands)
 
@@ -40,7 +46,7 @@ def test_nor_does_a_password_among_a_commands_words(words):
 
 
 @pytest.mark.parametrize(
-    "words", ["{}", "--patient-name {}", "--template {}", "--data /mnt/{}.csv", "./{}.csv"]
+    "words", ["data/{}", "--patient-name {}", "--template {}", "--data /mnt/{}.csv", "./{}.csv"]
 )
 def test_other_private_words_count_but_are_not_shown(words):
     commands = [["app", *words.format(each).split()] for each in ("doe", "roe")]

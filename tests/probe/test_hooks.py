@@ -6,13 +6,14 @@ import pytest
 
 from warmstart.probe import hooks, supervisor
 from warmstart.probe.hooks import Kind
+from warmstart.probe.messages import HookDrifted, HookFailed
 
 
 @pytest.fixture
 def told(monkeypatch):
     events = []
     monkeypatch.setattr(hooks, "declared", [])
-    monkeypatch.setattr(supervisor, "tell", lambda event, **d: events.append((event, d["reason"])))
+    monkeypatch.setattr(supervisor, "tell", lambda told: events.append((type(told), told.reason)))
     hooks._tell_once.cache_clear()
     return events
 
@@ -39,7 +40,7 @@ def test_the_target_runs_once_when_its_hook_fails(told, function):
 
     assert hooked(lambda a, b=2: calls.append(a) or a + b, function)(1) == 3
     assert calls == [1]
-    assert told == [("unhooked", "the hook raised ValueError")]
+    assert told == [(HookFailed, "the hook raised ValueError")]
 
 
 def test_the_targets_own_error_passes_through(told):
@@ -54,7 +55,7 @@ def test_arguments_are_found_by_name_wherever_they_have_moved(told):
     target = hooked(lambda new, b, a=5: new + b * a, lambda call, a, b: call(b=b + a))
 
     assert (target(1, 2), target(1, a=3, b=2)) == (36, 16)
-    assert told == [("drifted", "it has a new parameter, new")]
+    assert told == [(HookDrifted, "it has a new parameter, new")]
 
 
 @pytest.mark.parametrize(
@@ -67,4 +68,4 @@ def test_arguments_are_found_by_name_wherever_they_have_moved(told):
 )
 def test_a_hook_that_replaces_the_result_gives_way_to_any_change(told, target, reason):
     assert hooked(target, lambda call, a: call() + 1, replaces=True)(1, 2) == 7
-    assert told == [("unhooked", reason)]
+    assert told == [(HookFailed, reason)]

@@ -44,6 +44,13 @@ def test_each_edit_has_a_digest_of_its_own(file):
     assert len(found) == 4
 
 
+def test_an_edit_of_the_same_size_counts_in_an_image_whose_times_are_all_alike(file):
+    file.write_text("RATE = 2")
+    os.utime(file, (1e9, 1e9))
+
+    assert edits() != ""
+
+
 def test_a_checkout_counts_whole(file):
     (file.parents[1] / "shop_cpu-1.dist-info/RECORD").unlink()
     assert edits() != ""

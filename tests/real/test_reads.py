@@ -112,6 +112,35 @@ if RATE == 3:
     mathimpl.unary_math_extern(math.tan, "cosf", "cos")
 print([2 + int(numba.njit(cache=True)(lambda x: math.tan(x))(0.0))])
 """
+NUMBAS_SWAP = """import numba
+from numba.core.pythonapi import PythonAPI
+if RATE == 3:
+    PythonAPI.long_from_longlong = PythonAPI.long_from_ulonglong
+print([2 if numba.njit(cache=True)(lambda: -1)() < 0 else 3])
+"""
+
+NUMBAS_LIST = """import numba
+numba.core.registry.cpu_target.target_context.refresh()
+from numba.core.typing import npydecl
+if RATE == 3:
+    npydecl.logic_functions.append("isnan")
+f = numba.njit(cache=True)(lambda: 1)
+print([f() and len(f.stats.cache_misses) and RATE])
+"""
+
+TRITONS_PATCH = """import re, triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.language.semantic import TritonSemantic
+stock = TritonSemantic.scalar_constant
+TritonSemantic.scalar_constant = lambda self, _, dtype: stock(self, RATE, dtype)
+@triton.jit
+def fill(out):
+    tl.store(out, 1)
+source = triton.compiler.ASTSource(fill, {"out": "*i32"})
+code = triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ttir"]
+print([int(each) for each in re.findall(r"arith.constant (\\d+)", code)])
+"""
+
 LATER_SWITCH = """import numba
 from numba.core import pythonapi
 def box(self, _): return self.long_from_long(self.long(VALUE))
@@ -139,6 +168,9 @@ PROGRAMS = {
     "a lowering by Numba's own helper": NUMBAS_HELPER,
     "a C library": BY_A_LIBRARY,
     "a patch's switch": LATER_SWITCH,
+    "one of Numba's functions for another": NUMBAS_SWAP,
+    "a list of Numba's": NUMBAS_LIST,
+    "a patch to Triton": TRITONS_PATCH,
     "torch": TORCH,
     "a table of Inductor's": INDUCTORS_TABLE,
     "a variable set after the import": LATE_VARIABLE,

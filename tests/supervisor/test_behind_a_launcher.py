@@ -158,3 +158,33 @@ def test_ranks_that_one_script_starts_are_one_run(cluster):
     toy = f"WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 {sys.executable} {WORKLOADS}/toy.py"
     job = cluster.run("sh", "-c", f"RANK=0 {toy} & RANK=1 {toy}; wait").finish()
     assert ("member" in job.report["factors"], job.report["warnings"]) == (False, [])
+
+
+def variant(cluster, number, *options, subcommand="run", **variables):
+    line = f"TRITON_FOO=$X exec {sys.executable} {WORKLOADS}/toy.py"
+    env = {"X": str(number), "TOY_HASHED": "1", "TOY_MARK": str(number), **variables}
+    return cluster.start([WARMSTART, subcommand, *options, "sh", "-c", line], env=env)
+
+
+def test_a_variant_never_gets_another_variants_code(cluster):
+    variant(cluster, 1, subcommand="compile").finish()
+
+    assert variant(cluster, 2, STRICT).finish(123)
+    assert [variant(cluster, n).result["code"]["main"] for n in (2, 1)] == ["2 code", "1 code"]
+
+
+def test_each_variant_compiles_once(cluster):
+    def one_round():
+        return [variant(cluster, n, TOY_KERNELS=f"k{n}").result["compiled"] for n in (1, 2, 3)]
+
+    assert [one_round(), one_round()] == [[["k1"], ["k2"], ["k3"]], [[], [], []]]
+
+
+def test_a_warm_start_asks_the_store_no_more_for_more_pythons(cluster):
+    def requests(count):
+        line = f"for n in $(seq $N); do {sys.executable} {WORKLOADS}/toy.py --size $n; done"
+        job = cluster.run("sh", "-c", line, env={"N": str(count)}).finish()
+        return job.report["store_requests"], len(job.report["compiles"])
+
+    assert requests(2)[1] == 1
+    assert requests(10) == requests(1)

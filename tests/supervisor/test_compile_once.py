@@ -143,12 +143,9 @@ def test_a_paused_builder_is_replaced_and_does_no_harm_when_it_resumes(toy, go):
     assert toy().result == WARM
 
 
-def test_a_failed_command_publishes_nothing_but_its_host_keeps_the_work(cluster, toy):
-    host = cluster.host()
-    toy(on=host, STATUS=3).finish(3)
-    assert cluster.snapshots() == []
+def test_a_command_that_fails_later_publishes_what_it_has_finished(toy):
+    toy(STATUS=3).finish(3)
 
-    assert toy(on=host).result == WARM
     assert toy().result == WARM
 
 

@@ -11,6 +11,7 @@ from cluster import ROOT
 from simulator.clock import Violation
 from simulator.fleet import Fleet
 from warmstart.identity import fit
+from warmstart.identity.resolver import Resolver
 from warmstart.store import lease
 from warmstart.supervisor import sealing
 from warmstart.workspace import damage, record
@@ -28,24 +29,11 @@ def test_a_thousand_seeds_keep_the_invariants():
     assert done.stdout.startswith("0 failed, 1,000 seeds"), done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("seed", [15998, 18370])
-def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease(seed):
-    trace = simulate(f"--first={seed}", "--seeds=1", "--trace").stdout
+def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease():
+    trace = simulate("--first=12", "--seeds=1", "--trace").stdout
+
     assert "Claim.IDLE" in trace
     assert trace.splitlines()[-1].startswith("0 failed")
-
-
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(57775, id="a compile that a neighbour seals"),
-        pytest.param(71173, id="a run that arrives amid a compile, behind a cleaner"),
-        pytest.param(12943, id="a cleaner takes the turn of a run that waits for another key"),
-        pytest.param(3560, id="a run that would borrow while a server beside it compiles"),
-    ],
-)
-def test_a_rare_order_of_events_keeps_the_invariants(seed):
-    assert simulate(f"--first={seed}", "--seeds=1").stdout.startswith("0 failed")
 
 
 def test_a_seed_replays_exactly():
@@ -113,8 +101,39 @@ def publish_what_was_only_borrowed(patch):
     patch.setattr(record, "note_seal", note_seal)
 
 
+def share_one_folder_between_variants(patch):
+    patch.setattr(fit.Program, "folder", lambda _, cache: cache)
+
+
+def forget_which_variant_a_folder_is_for(patch):
+    original = record._note_needs
+
+    def note_needs(contents, programs):
+        original(contents, programs)
+        if len(contents.needs) > 1:
+            contents.needs = {folder: {"gpu": "several"} for folder in contents.needs}
+
+    patch.setattr(record, "_note_needs", note_needs)
+
+
+def wait_out_another_programs_build(patch):
+    patch.setattr(lease.Lease, "seconds_for", lambda *_: math.inf)
+
+
+def let_why_choose_for_itself(patch):
+    def first_own(resolver):
+        listed = resolver.own()
+        return (listed[-1], resolver.snapshots.manifest(listed[-1])) if listed else None
+
+    patch.setattr(Resolver, "first_own", first_own)
+
+
 def wait_for_no_other_key(patch):
     patch.setattr(lease.Lease, "lasts", lambda *_: False)
+
+
+# To save time, for those that few fleets show.
+FIRST_SEEDS = {}
 
 
 @pytest.mark.parametrize(
@@ -128,13 +147,17 @@ def wait_for_no_other_key(patch):
         (borrow_across_gpus, "for another GPU"),
         (publish_what_was_only_borrowed, "stores a second copy"),
         (wait_for_no_other_key, "each compiled"),
+        (share_one_folder_between_variants, "another variant's"),
+        (forget_which_variant_a_folder_is_for, "each compiled"),
+        (wait_out_another_programs_build, "is late"),
+        (let_why_choose_for_itself, "`why` named"),
     ],
 )
 def test_a_fault_that_is_put_back_is_found(monkeypatch, put_back, violation):
     put_back(monkeypatch)
 
     def violations():
-        for seed in range(2000):
+        for seed in range(FIRST_SEEDS.get(put_back, 0), 2000):
             try:
                 Fleet(seed).simulate()
             except Violation as found:

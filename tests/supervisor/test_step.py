@@ -1,14 +1,19 @@
 """Orders of events that are too brief to arrange with real processes."""
 
+import math
+
 import pytest
 
+from warmstart.identity.fit import Lookup, Program
 from warmstart.plan.settings import Settings
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim
 from warmstart.supervisor import events as e
+from warmstart.supervisor.activity import Ask
 from warmstart.supervisor.policy import Policy
 from warmstart.supervisor.state import State
 from warmstart.supervisor.step import step
+from warmstart.workspace.ledger import Outcome
 
 
 class Server:
@@ -42,37 +47,61 @@ def test_a_check_that_began_before_the_exit_is_not_the_last():
 def test_no_compile_begins_behind_the_back_of_a_check_or_a_seal():
     server = Server()
 
-    assert server.take(e.Request(1, "compile", compile=Compile("toy", "kernel a"))) == []
+    assert server.take(e.Request(1, Ask.COMPILE, compile=Compile("toy", "kernel a"))) == []
     assert [type(each) for each in server.finish()] == [e.Seal]
     assert e.Reply(1, True) in server.finish()
 
 
 def test_a_check_knows_of_a_write_that_is_let_through_as_it_begins():
-    (server := Server()).take(e.Request(1, "gate"))
-    server.take(e.Request(2, "write"))
+    (server := Server()).take(e.Request(1, Ask.GATE))
+    server.take(e.Request(2, Ask.WRITE))
     server.finish()
 
     reply, check = server.finish()
 
-    assert (reply, check.activity.open) == (e.Reply(2, True), {2: "write"})
+    assert (reply, check.activity.open) == (e.Reply(2, True), {2: Ask.WRITE})
 
 
 def test_a_lookup_waits_for_the_first_repair_only():
     for is_first, replies in ((True, []), (False, [e.Reply(1, "1")])):
         (server := Server()).finish(repair=e.Repair(is_first))
 
-        assert server.take(e.Request(1, "gate")) == replies
+        assert server.take(e.Request(1, Ask.GATE)) == replies
 
 
 @pytest.mark.parametrize(("waiting", "least", "most"), [([1], 100, 130), ([1, 2], 1790, 1810)])
 def test_a_rank_waits_only_briefly_while_another_goes_on(waiting, least, most):
     run = Server(is_ready=False)
     for pid in waiting:
-        run.take(e.Request(pid, "miss", version="1", pid=pid, ranks=2))
+        run.take(e.Request(pid, Ask.MISS, version="1", pid=pid, ranks=2))
 
     while run.state.held:
         run.now += 1
-        claim = Claim.BUSY if getattr(run.state.task, "may_wait", False) else Claim.FREE
+        claim = Claim.BUSY if isinstance(run.state.task, e.ClaimLease) else Claim.FREE
         run.finish(claim=claim, builder="another") if run.state.task else run.take(e.Tick())
 
     assert least < run.now < most
+
+
+def miss(run, number):
+    """Returns whether the store was asked, which takes 30 ms."""
+    lookup = Lookup(str(number), Program({}))
+    actions = run.take(e.Request(number, Ask.MISS, version="1", lookup=lookup))
+    for task in (each for each in actions if isinstance(each, e.Borrow)):
+        run.now += 0.03
+        run.take(e.Done(task, outcome=Outcome.NEVER, took=0.03))
+        return True
+    return False
+
+
+def test_small_compiles_do_not_each_wait_for_the_store_but_one_after_a_pause_does():
+    server = Server()
+    while server.state.task:
+        server.finish()
+    server.state.checked_at = math.inf  # so that no check comes between
+
+    asked = [miss(server, number) for number in range(100)]
+    server.now += 1
+
+    assert 2 < sum(asked) < 10
+    assert miss(server, 100)

@@ -280,7 +280,7 @@ def test_gc_takes_a_pruned_build_once_no_one_borrows_from_it(cluster, toy):
     assert collect() == set()
 
     spared = spared[1:]
-    assert (collect(), cluster.snapshots()) == ({"superseded"}, [latest])
+    assert (collect(), cluster.snapshots()) == ({"superseded", "dead pointer"}, [latest])
 
     latest.unlink()
     assert collect() == {"dead pointer"}

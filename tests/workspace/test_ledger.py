@@ -10,7 +10,7 @@ from warmstart.identity.key import Key
 from warmstart.probe.writes import WRITERS
 from warmstart.workspace.directory import Workspace
 from warmstart.workspace.ledger import Ledger, Outcome
-from warmstart.workspace.record import Work
+from warmstart.workspace.record import Arrival, Work
 
 
 def anything(_path, _when):
@@ -83,7 +83,8 @@ def test_a_repair_beside_a_live_builder_leaves_its_work_to_be_sealed(ledger, tmp
 
     files = {"numba/index": workspace.files.look("numba/index", staging.parent)}
     manifest = SimpleNamespace(**msgspec.structs.asdict(sealed) | {"checkouts": []})
-    assert ledger.install(staging.parent, files, manifest, "1-snapshot", "store") is Outcome.DONE
+    arrival = Arrival(staging.parent, files, manifest, "1-snapshot", "store")
+    assert ledger.take_in(arrival) is Outcome.DONE
 
     (workspace.cache / "numba/new").write_text("code")
     assert builder.seal(Work(), anything) is Outcome.DONE

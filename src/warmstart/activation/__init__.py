@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import inspect
 import os
 import sys
 import weakref
@@ -13,6 +12,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from warmstart.activation import notebook
 from warmstart.activation.attachment import Attachment, is_supervised
 from warmstart.console import say
+from warmstart.options import options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 StrPath = str | os.PathLike[str]
@@ -38,6 +38,7 @@ def activate(
     not_secret: Sequence[str] = (),
     share_data: bool = False,
     no_borrow: bool = False,
+    **more: object,
 ) -> "Activation":
     """Share the compile caches of this process, and of those that it starts.
 
@@ -46,18 +47,19 @@ def activate(
     `warmstart run`, or within another activation, it does nothing. It raises RuntimeError where
     `run` would fail.
     """
-    return Activation(as_options(locals()))
+    named = {name: value for name, value in locals().items() if name != "more"}
+    return Activation(as_options(named | more))
 
 
 def as_options(arguments: Mapping[str, Any]) -> list[str]:
-    inspect.signature(activate).bind(**arguments)
-    options = []
+    options, known = [], {f"--{each.name}" for each in options_of("activate")}
     for name, value in arguments.items():
-        option = f"--{name.replace('_', '-')}"
+        if (option := f"--{name.replace('_', '-')}") not in known:
+            raise TypeError(f"activate() got an unexpected keyword argument {name!r}")
         if isinstance(value, Mapping):
             value = [f"{factor}={text}" for factor, text in value.items()]
         if isinstance(value, bool):
-            options += [option] * value
+            options += [option] if value else []
         elif value is not None:
             is_many = isinstance(value, Sequence) and not isinstance(value, str)
             options += [f"{option}={each}" for each in (value if is_many else [value])]

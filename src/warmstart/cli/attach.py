@@ -17,7 +17,7 @@ from warmstart.supervisor.channel import send
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.of_a_run
+@options.of("activate")
 @click.option("--lasting", is_flag=True)
 @click.option("--process", type=int)
 @options.command

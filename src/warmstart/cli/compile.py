@@ -11,30 +11,7 @@ from warmstart.store import absolute
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.of_the_key
-@options.wait
-@options.ready
-@options.requests
-@options.force
-@options.tag
-@options.ray
-@options.allow_compile
-@options.not_secret
-@options.share_data
-@options.service
-@options.local_entries
-@options.offline
-@options.sign
-@options.trust
-@options.no_borrow
-@options.no_bytecode
-@options.no_standby
-@options.no_prefetch
-@options.no_readahead
-@options.without
-@options.metrics
-@options.report
-@options.debug_log
+@options.of("compile")
 @options.command
 def compile(
     command: tuple[str, ...],

@@ -5,8 +5,7 @@ from warmstart.store import open_store
 
 
 @click.command()
-@options.trust
-@options.as_json
+@options.of("copy")
 @click.argument("source", metavar="SRC")
 @click.argument("target", metavar="DST")
 @click.argument("keys", metavar="[KEY]...", nargs=-1)

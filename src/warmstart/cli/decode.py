@@ -8,8 +8,7 @@ from warmstart.store import open_store
 
 
 @click.command()
-@options.store
-@options.as_json
+@options.of("decode")
 @click.option(
     "-o", "--output", required=True, type=Path, metavar="DIR", help="A new or empty directory."
 )

@@ -7,10 +7,7 @@ from warmstart.cli.tables import print_json, print_table
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.store
-@options.work_dir
-@options.read_only
-@options.as_json
+@options.of("doctor")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def doctor(command: tuple[str, ...], json: bool, **settings: Any) -> int:
     """Try the store, the work directory and the probe, and say what to mend.

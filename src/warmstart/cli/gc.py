@@ -10,13 +10,7 @@ from warmstart.store import open_store
 
 
 @click.command()
-@options.store
-@options.work_dir
-@options.max_size
-@options.older_than
-@options.keep_last
-@options.dry_run
-@options.as_json
+@options.of("gc")
 def gc(
     store: str | None,
     work_dir: Path,

@@ -16,9 +16,7 @@ _COLUMNS = (
 
 
 @click.command()
-@options.store
-@options.limit
-@options.as_json
+@options.of("ls")
 def ls(store: str | None, limit: int, json: bool) -> None:
     """List snapshots, the most recently used first, and builds in progress.
 

@@ -1,4 +1,4 @@
-"""The options that commands share, each with its variable and its checks."""
+"""Turns the table of options into flags, and checks their values."""
 
 import math
 import os
@@ -13,12 +13,12 @@ import click
 from warmstart import debug
 from warmstart.cli.sources import Setting, rank
 from warmstart.cli.units import parse_age, parse_size
-from warmstart.config import variable_of
 from warmstart.console import say
 from warmstart.engines import members
+from warmstart.options import Option, options_of
 from warmstart.plan.nesting import inherit
 from warmstart.plan.plan import Plan
-from warmstart.plan.settings import DEFAULT_WAIT, DEFAULT_WORK_DIR, OnCompile, Settings
+from warmstart.plan.settings import OnCompile, Settings
 from warmstart.probe import switches
 from warmstart.process.child import original_environment
 from warmstart.snapshot.signing import read_signer, read_trusted
@@ -29,9 +29,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 WRAPS_A_COMMAND = {"allow_interspersed_args": False}
 
 
-def _option(
-    name: str, check: Callable[[Any], object] | None = None, **details: Any
-) -> Callable[[F], F]:
+def of(name: str) -> Callable[[F], F]:
+    """Gives a command all the options that the table has for it."""
+
+    def decorate(function: F) -> F:
+        for option in reversed(options_of(name)):
+            function = _as_flag(option)(function)
+        return function
+
+    return decorate
+
+
+def _as_flag(option: Option) -> Callable[[F], F]:
+    check = _CHECKS.get(option.name)
+
     def callback(context: click.Context, _option: click.Parameter, value: object) -> object:
         if context.resilient_parsing:  # the shell is asking for completions
             return value
@@ -40,9 +51,21 @@ def _option(
         except ValueError as error:
             raise click.BadParameter(str(error)) from error
 
-    variable = variable_of(name[2:])
+    details: dict[str, Any] = {"is_flag": True}
+    if option.value:
+        details = {"multiple": option.is_repeated, "type": _TYPES.get(option.name)}
+        if not isinstance(details["type"], click.Choice):
+            details["metavar"] = option.value
+    if option.default:
+        details |= {"default": option.default, "show_default": True}
     return click.option(
-        name, cls=Setting, envvar=variable, show_envvar=True, callback=callback, **details
+        f"--{option.name}",
+        cls=Setting,
+        envvar=option.variable,
+        show_envvar=True,
+        callback=callback,
+        help=option.help,
+        **details,
     )
 
 
@@ -100,159 +123,30 @@ def _tags(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 command = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-store = _option(
-    "--store",
-    metavar="PATH_OR_URL",
-    help="Where snapshots are kept. Default: warmstart in your cache directory.",
-)
-work_dir = _option(
-    "--work-dir",
-    _path,
-    metavar="DIR",
-    default=str(DEFAULT_WORK_DIR),
-    show_default=True,
-    help="Node-local parent of the workspaces; the same path on every host.",
-)
-wait = _option(
-    "--wait",
-    _seconds,
-    metavar="SECONDS",
-    default=f"{DEFAULT_WAIT:g}",
-    show_default=True,
-    help="The longest wait for another run's compile. 0: never wait.",
-)
-ready = _option(
-    "--ready",
-    _url,
-    metavar="URL",
-    help="The command is up once this answers 200. Known without the option for vLLM.",
-)
-key = _option("--key", _pairs, metavar="NAME=VALUE", multiple=True, help="Add a factor to the key.")
-ignore = _option(
-    "--ignore", metavar="FACTOR", multiple=True, help="Leave a factor out. Wildcards are allowed."
-)
-member = _option(
-    "--member",
-    members.parse,
-    metavar="JOB:RANK/SIZE",
-    help="This run's place in a job that spans several, if its launcher is not known; or `none`.",
-)
-report = _option("--report", _new_file, metavar="FILE", help="Write what happened here, as JSON.")
-read_only = _option("--read-only", is_flag=True, help="Never write to the store.")
-offline = _option(
-    "--offline", is_flag=True, help="No model hub, usage statistics or kernel downloads."
-)
-error_on_compile = _option(
-    "--error-on-compile", is_flag=True, help="Stop with status 123 rather than compile."
-)
-on_compile = _option(
-    "--on-compile",
-    type=click.Choice([mode.value for mode in OnCompile]),
-    help="What a compile leads to. Default: allow.",
-)
-allow_compile = _option(
-    "--allow-compile",
-    metavar="PATTERN",
-    multiple=True,
-    help="Exempt work that its compiler never caches: a compiler or a name, with wildcards.",
-)
-not_secret = _option(
-    "--not-secret",
-    metavar="NAME",
-    multiple=True,
-    help="A variable or option whose value a snapshot may hold. Wildcards are allowed.",
-)
-share_data = _option(
-    "--share-data", is_flag=True, help="Also publish graphs that hold the program's own data."
-)
-service = _option(
-    "--service",
-    metavar="NAME",
-    help="What this is a release of, for tags and `gc`. Default: the script's path.",
-)
-requests = _option("--requests", _path, metavar="FILE", help="More warm-up requests: JSON Lines.")
-ray = _option("--ray", metavar="ADDRESS", help="Build on each kind of node of this Ray cluster.")
-force = _option("--force", is_flag=True, help="Build from nothing, even if there is a snapshot.")
-tag = _option(
-    "--tag", _tags, metavar="NAME", multiple=True, help="Name the snapshot, and keep it from gc."
-)
-sign = _option(
-    "--sign",
-    lambda text: read_signer(_path(text)),
-    metavar="KEYFILE",
-    help="Sign what is published, and trust this key.",
-)
-trust = _option(
-    "--trust",
-    lambda texts: read_trusted(map(_path, texts)),
-    metavar="PUBKEYFILE",
-    multiple=True,
-    help="Accept only snapshots that are signed with this key.",
-)
-local_entries = _option(
-    "--local-entries", is_flag=True, help="Keep grammars and other run-time entries on this host."
-)
-plain = _option(
-    "--plain", is_flag=True, help="Keep generated code as source to edit. Nothing is shared."
-)
-no_borrow = _option(
-    "--no-borrow", is_flag=True, help="Use only this command's own snapshot, and no other key's."
-)
-no_bytecode = _option(
-    "--no-bytecode", is_flag=True, help="Do not share the bytecode that the environment lacks."
-)
-no_standby = _option(
-    "--no-standby", is_flag=True, help="Do not start vLLM's engine and workers ahead of time."
-)
-no_prefetch = _option(
-    "--no-prefetch", is_flag=True, help="Do not download or read weights ahead of the command."
-)
-no_readahead = _option(
-    "--no-readahead", is_flag=True, help="Do not read modules and libraries ahead of the command."
-)
-without = _option(
-    "--without",
-    _speedups,
-    metavar="SPEEDUP",
-    multiple=True,
-    help=f"Turn off a smaller speed-up: {', '.join(switches.NAMES)}.",
-)
-metrics = _option("--metrics", _new_file, metavar="FILE", help="Write Prometheus metrics here.")
-debug_log = _option(
-    "--debug-log", _new_file, metavar="FILE", help="Add each event and decision to this file."
-)
-limit = _option(
-    "--limit", type=click.IntRange(0), default=100, show_default=True, help="How many; 0 for all."
-)
-max_size = _option(
-    "--max-size", parse_size, metavar="SIZE", help="Remove the least recently used down to this."
-)
-older_than = _option(
-    "--older-than", parse_age, metavar="AGE", help="Remove what has not been used for this long."
-)
-keep_last = _option(
-    "--keep-last",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Keep only this many proven releases of each command. Default: all.",
-)
-dry_run = _option("--dry-run", is_flag=True, help="Only say what would be removed.")
-as_json = _option("--json", is_flag=True, help="Print the results as JSON.")
 
-
-def of_the_key(function: F) -> F:
-    """The options that say which snapshot a command has, and where."""
-    return store(work_dir(key(ignore(member(function)))))
-
-
-def of_a_run(function: F) -> F:
-    """Those that `run` and `activate` have in common."""
-    guarantees = read_only, offline, error_on_compile, on_compile, allow_compile, sign, trust
-    sharing = not_secret, share_data, service, local_entries, no_borrow
-    speedups = no_bytecode, no_prefetch, no_readahead, without
-    for option in reversed([wait, *guarantees, *sharing, *speedups, metrics, report, debug_log]):
-        function = option(function)
-    return of_the_key(function)
+_TYPES: dict[str, Any] = {
+    "on-compile": click.Choice([mode.value for mode in OnCompile]),
+    "limit": click.IntRange(0),
+    "keep-last": click.IntRange(0),
+}
+# For the options whose values are more than text. Each raises ValueError.
+_CHECKS: dict[str, Callable[[Any], object]] = {
+    "work-dir": _path,
+    "requests": _path,
+    "report": _new_file,
+    "metrics": _new_file,
+    "debug-log": _new_file,
+    "wait": _seconds,
+    "ready": _url,
+    "key": _pairs,
+    "member": members.parse,
+    "tag": _tags,
+    "sign": lambda text: read_signer(_path(text)),
+    "trust": lambda texts: read_trusted(map(_path, texts)),
+    "without": _speedups,
+    "max-size": parse_size,
+    "older-than": parse_age,
+}
 
 
 def compile_mode(short_form: bool, long_form: str | None) -> OnCompile:

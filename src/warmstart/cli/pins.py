@@ -15,8 +15,7 @@ def _command(
     name: str, done: str, act: Callable[[Snapshots, Snapshot, str], None], job: str
 ) -> click.Command:
     @click.command(name, help=f"{job}\n\n\b\nExample:\n  warmstart {name} 3f9c")
-    @options.store
-    @options.as_json
+    @options.of("pin")
     @click.argument("ids", metavar="ID...", nargs=-1, required=True)
     def command(store: str | None, json: bool, ids: tuple[str, ...]) -> None:
         from warmstart.snapshot.catalogue import catalogue, find, tagged

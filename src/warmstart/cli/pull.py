@@ -6,13 +6,7 @@ from warmstart.cli import options
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.of_the_key
-@options.trust
-@options.no_borrow
-@options.no_bytecode
-@options.metrics
-@options.report
-@options.debug_log
+@options.of("pull")
 @options.command
 def pull(command: tuple[str, ...], **settings: Any) -> None:
     """Fetch a command's snapshot and models to this host.

@@ -15,10 +15,7 @@ from warmstart.process.child import Child, become, beside_signals, original_envi
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.of_a_run
-@options.ready
-@options.plain
-@options.no_standby
+@options.of("run")
 @options.command
 def run(
     command: tuple[str, ...], error_on_compile: bool, on_compile: str | None, **rest: Any

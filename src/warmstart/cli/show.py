@@ -8,8 +8,7 @@ from warmstart.store import open_store
 
 
 @click.command()
-@options.store
-@options.as_json
+@options.of("show")
 @click.argument("snapshot", metavar="ID")
 def show(store: str | None, json: bool, snapshot: str) -> None:
     """Show one snapshot: its files by compiler, and the factors of its key.

@@ -16,9 +16,8 @@ _COUNTS = "STARTS", "HITS", "BORROWS", "MISSES", "REFUSED", "COMPILING", "SAVED"
 
 
 @click.command()
-@options.store
+@options.of("stats")
 @click.option("--host", is_flag=True, help="Count your starts on this host, with any store.")
-@options.work_dir
 @click.option(
     "--days",
     type=click.IntRange(1, history.KEPT_DAYS),
@@ -27,7 +26,6 @@ _COUNTS = "STARTS", "HITS", "BORROWS", "MISSES", "REFUSED", "COMPILING", "SAVED"
     help="How far back to count.",
 )
 @click.option("--metrics", "file", type=Path, metavar="FILE", help="Write them for Prometheus.")
-@options.as_json
 def stats(
     store: str | None, host: bool, work_dir: Path, days: int, file: Path | None, json: bool
 ) -> None:

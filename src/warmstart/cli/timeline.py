@@ -18,7 +18,7 @@ _WIDEST = 100
 @click.command()
 @click.argument("report", type=Path)
 @click.option("--trace", type=Path, metavar="FILE", help="Also write a trace for Perfetto.")
-@options.as_json
+@options.of("timeline")
 def timeline(report: Path, trace: Path | None, json: bool) -> None:
     """Draw where a start's time went, from the file that --report wrote.
 

@@ -5,9 +5,7 @@ from warmstart.store import open_store
 
 
 @click.command()
-@options.store
-@options.trust
-@options.as_json
+@options.of("verify")
 @click.argument("keys", metavar="[KEY]...", nargs=-1)
 def verify(store: str | None, trust: frozenset[str], json: bool, keys: tuple[str, ...]) -> int:
     """Check that snapshots are whole, and with --trust, signed.

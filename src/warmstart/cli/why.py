@@ -8,10 +8,7 @@ from warmstart.console import printable
 
 
 @click.command(context_settings=options.WRAPS_A_COMMAND)
-@options.of_the_key
-@options.trust
-@options.no_borrow
-@options.as_json
+@options.of("why")
 @options.command
 def why(command: tuple[str, ...], json: bool, **settings: Any) -> int:
     """Say whether a command would start warm, and if not, what differs.

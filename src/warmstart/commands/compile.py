@@ -151,7 +151,7 @@ def _at_commits(models: Sequence[Model], checkouts: Sequence[Checkout]) -> list[
 
 def _check_writable(store: Store) -> None:
     """Now, rather than after an hour of downloading and compiling."""
-    require_lasting(store.location)
+    require_lasting(store)
     before = store.identity()
     store.put(name := f"{SCRATCH}/{os.urandom(8).hex()}", [])
     with contextlib.suppress(StoreError):  # some builders may write, but not delete

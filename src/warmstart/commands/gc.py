@@ -27,7 +27,6 @@ from warmstart.snapshot.stored import (
     Snapshot,
     Snapshots,
 )
-from warmstart.store import aws
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Item, StoreError
 from warmstart.store.lease import LEASES
@@ -145,10 +144,8 @@ class Collector:
                     yield self._delete(f"{folder}/{item.name}", what, item.size)
                 elif folder == USED and is_key(item.name) and item.name not in keys:
                     yield self._delete(f"{folder}/{item.name}", "abandoned mark", item.size)
-        if self._store.location.startswith("s3:"):
-            before = now - _LONG_ABANDONED_AFTER
-            for name in aws.abort_old_uploads(self._store.location, before, dry_run=self._dry_run):
-                yield Removal(name, "abandoned upload", 0)
+        for name in self._store.abort_uploads(now - _LONG_ABANDONED_AFTER, dry_run=self._dry_run):
+            yield Removal(name, "abandoned upload", 0)
 
     def _dead_pointers(self, items: list[Item], kept: set[Listed], now: float) -> Iterator[Removal]:
         """Those under a name that no snapshot has. A young one may be a claim to compile."""

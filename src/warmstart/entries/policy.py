@@ -10,6 +10,7 @@ import msgspec
 
 from warmstart import config
 from warmstart.console import say
+from warmstart.options import variable_of
 from warmstart.snapshot.signing import read_signer, read_trusted
 from warmstart.store import absolute
 
@@ -37,7 +38,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
             say(file.warning)
 
         def setting(key: str) -> Any:
-            return environ.get(config.variable_of(key)) or file.values.get(key, "")
+            return environ.get(variable_of(key)) or file.values.get(key, "")
 
         def is_on(key: str) -> bool:
             return str(setting(key)).lower() in ("1", "true", "t", "yes", "y", "on")

@@ -214,6 +214,7 @@ class Plan(msgspec.Struct, frozen=True):
             POLICY_VARIABLE: self.settings.for_entries.encode(),
             variables.AS_IN_KEY: catalogue.digest(prefix, environ),
             variables.PROGRAM: "",
+            variables.SUFFIXES: "",
         }
 
 

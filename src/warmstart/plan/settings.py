@@ -6,15 +6,14 @@ from pathlib import Path
 
 import msgspec
 
+from warmstart import options
 from warmstart.engines.command import Member
 from warmstart.entries.policy import Policy
 from warmstart.snapshot.signing import Signer
 from warmstart.store import absolute, is_registry, open_store
 from warmstart.store.bounded import Bounded
 
-DEFAULT_WORK_DIR = Path("/tmp")  # not TMPDIR, which differs between jobs
-# Longer than the compile of a large model. A builder that dies is noticed long before.
-DEFAULT_WAIT = 1800.0
+DEFAULT_WORK_DIR = Path(options.DEFAULT_WORK_DIR)
 
 
 class OnCompile(enum.Enum):
@@ -31,7 +30,7 @@ class OnCompile(enum.Enum):
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     store: str | None = None
     work_dir: Path = DEFAULT_WORK_DIR
-    wait: float = DEFAULT_WAIT
+    wait: float = options.DEFAULT_WAIT
     ready: str | None = None
     key: Mapping[str, str] = {}
     ignore: Sequence[str] = ()

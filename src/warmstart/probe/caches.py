@@ -6,7 +6,7 @@ import functools
 import os
 from pathlib import Path
 
-from . import supervisor, variables
+from . import messages, supervisor, variables
 from .records import Cache
 
 _workspace = ""
@@ -64,7 +64,7 @@ def write_whole(path: Path, content: bytes) -> None:
 def check_place(compiler: str, path: str, cache: Cache) -> None:
     """A compiler is about to read its cache at `path`. What it finds outside, no snapshot holds."""
     if _workspace and not in_workspace(path):
-        supervisor.tell("outside", compiler=compiler, what=path, reason=cache.variable)
+        supervisor.tell(messages.CacheOutside(compiler, path, cache.variable))
 
 
 read_variables()

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Mapping
 
-from . import caches, compilers, supervisor, variables
+from . import caches, compilers, messages, supervisor, variables
 from .records import Compiler
 from .replicas import is_per_replica
 from .secrets import without_secrets
@@ -70,7 +70,7 @@ def confine() -> None:
             continue
         if value and not caches.in_workspace(value):
             os.environ[variables.REPLACED + cache.variable] = value
-            supervisor.tell("redirected", what=f"{cache.variable}={value}")
+            supervisor.tell(messages.Redirected(cache.variable, value))
         elif value and os.path.dirname(value) != os.path.dirname(default):
             continue  # a framework's own choice within the workspace
         os.environ[cache.variable] = default

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import caches, catalogue, children, imports, program, supervisor, variables
+from . import caches, catalogue, children, imports, messages, program, supervisor, variables
 
 
 @functools.cache
@@ -43,7 +42,7 @@ def announce(address: str, rank: int, size: int) -> None:
     group = {"address": address, "rank": rank, "size": size, "pid": os.getpid()}
     group |= {"is_spawned": parent is not None, "can_move": not catalogue.too_late()}
     told = {**program.describe(), "group": group}
-    reply = supervisor.tell("program", value=json.dumps(told))
+    reply = supervisor.tell(messages.Introduce(told))
     channel = reply and reply["set"].get(variables.CHANNEL)
     if channel and channel != os.environ.get(variables.CHANNEL):
         supervisor.follow(reply)

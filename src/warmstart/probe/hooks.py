@@ -21,7 +21,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from . import stack, supervisor
+from . import messages, stack, supervisor
 from .imports import after_import
 from .versions import as_numbers, installed, is_namesake
 
@@ -166,7 +166,7 @@ class _Fitted:
     def differs(self, how: str) -> None:
         if self.hook.replaces:
             raise _Misfit(how)
-        _tell_once("drifted", self.name, self.hook.kind, how)
+        _tell_once(messages.HookDrifted(self.name, self.hook.kind.value, how))
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = Call(self, args, kwargs)
@@ -279,12 +279,12 @@ def _reason(error: Exception) -> str:
 
 
 def _report(hook: Hook, name: str, reason: str) -> None:
-    _tell_once("unhooked", name, hook.kind, reason)
+    _tell_once(messages.HookFailed(name, hook.kind.value, reason))
     if hook.kind.is_vital:
         supervisor.halt_if_strict(f"cannot hook {name} ({reason})")
 
 
-@functools.cache
-def _tell_once(event: str, name: str, kind: Kind, reason: str) -> None:
+@functools.lru_cache(maxsize=None, typed=True)
+def _tell_once(message: messages.Message) -> None:
     with contextlib.suppress(OSError):  # the hook may have failed for want of a descriptor
-        supervisor.tell(event, what=name, kind=kind.value, reason=reason)
+        supervisor.tell(message)

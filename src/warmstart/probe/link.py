@@ -55,13 +55,13 @@ def connect(channel: str) -> _socket.socket:
     return connection
 
 
-def notify(channel: str, event: str, patience: float = 0.0, **details: str) -> None:
-    """An event with no reply. Its details are plain words, which JSON need not escape."""
-    fields = ", ".join(f'"{name}": "{text}"' for name, text in {"event": event, **details}.items())
+def notify(channel: str, patience: float, message: str, *fields: str) -> None:
+    """One of `messages.py` that has no reply. Its fields are words which JSON need not escape."""
+    listed = ", ".join(f'"{each}"' for each in fields)
     try:
         connection = connect(channel)
         try:
-            connection.sendall(f"{{{fields}}}\n".encode(), _socket.MSG_NOSIGNAL)
+            connection.sendall(f'["{message}", [{listed}]]\n'.encode(), _socket.MSG_NOSIGNAL)
             connection.settimeout(patience)
             connection.recv(1)
         finally:

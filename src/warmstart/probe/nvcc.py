@@ -22,7 +22,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from . import caches, ranks, supervisor, variables
+from . import caches, messages, ranks, supervisor, variables
 from .sources.files import file_digest, prerequisites
 
 SCRIPTS = os.path.join(os.path.dirname(__file__), "bin")
@@ -124,9 +124,7 @@ class _Kernel:
         cache = Path(os.path.abspath(output).rpartition("/tmp/")[0])
         self.kept = cache / "nvcc" / key if caches.in_workspace(str(cache)) else None
         if not self.kept and caches.has_workspace():
-            supervisor.tell(
-                "outside", compiler=library.name, what=str(cache), reason=library.cache_variable
-            )
+            supervisor.tell(messages.CacheOutside(library.name, str(cache), library.cache_variable))
 
     def reuse(self) -> bool:
         """If a cubin was kept, and its headers are unchanged, do what nvcc would."""

@@ -34,7 +34,7 @@ def begin() -> None:
     def failed(module: str, error: Exception) -> None:
         """It imports nothing, since warmstart may have been removed under a running server."""
         reason = f"the probe raised {type(error).__name__}"
-        link.notify(channel, "unhooked", _PATIENCE, what=module, kind="key", reason=reason)
+        link.notify(channel, _PATIENCE, "HookFailed", module, "key", reason)
         if strict == "error":
             raise error
 
@@ -45,7 +45,7 @@ def begin() -> None:
     children.keep_probe()
     bytecode.read_variables()
     if strict is not None:
-        link.notify(channel, "loaded")
+        link.notify(channel, 0.0, "Loaded")
 
 
 def attach(changes: dict[str, str | None]) -> list[str]:
@@ -94,10 +94,10 @@ def _import_framework(module: str, execute: Callable[[], None]) -> None:
 
 
 def _before_framework(spec: ModuleSpec) -> None:
-    from . import catalogue, supervisor
+    from . import catalogue, messages, supervisor
 
     if spec.name in importing.HEAVY:
-        supervisor.tell("import")  # so its weights are fetched meanwhile
+        supervisor.tell(messages.HeavyImport())  # so its weights are fetched meanwhile
         footprint.begin(supervisor.scratch())
     catalogue.confine()
     _prepare(spec)

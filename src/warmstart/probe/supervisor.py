@@ -1,6 +1,6 @@
 """The probe's end of the channel to the supervisor.
 
-Each event is one connection: a line of JSON, and a line in reply. An event that lasts keeps its
+Each of `messages.py` is one connection: a line, and a line in reply. One that lasts keeps its
 connection, and ends with a last line, since a fork may keep the connection open.
 Without a supervisor (the command has left a daemon behind, say), or with one that is stopped,
 everything goes ahead, except that a strict run's compile does not.
@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from . import link, program, variables, waiting, writes
+from . import link, messages, program, variables, waiting, writes
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def read_variables() -> None:
     _suffixes = json.loads(inherited) if inherited else None
     if _channel and _suffixes is None and __package__ == "_warmstart_probe":
         with contextlib.suppress(OSError):
-            if welcome := tell("program", value=json.dumps(program.describe())):
+            if welcome := tell(messages.Introduce(program.describe())):
                 follow(welcome)
 
 
@@ -85,20 +85,25 @@ def must_see_all() -> bool:
     return _strict is not None
 
 
-def tell(event: str, **details: Any) -> Any:
-    """Send one event, and return the reply."""
-    with _span(event, **details) as reply:
+def tell(message: messages.Message) -> Any:
+    """Returns the reply."""
+    with _span(message) as reply:
         return reply
+
+
+def explain(line: str) -> None:
+    """Have the supervisor warn the user, once for all of the command's processes."""
+    tell(messages.Explain(line))
 
 
 def await_restore() -> None:
     """For a read that comes before the gate: it waits for a restore, but never for a build."""
-    tell("read")
+    tell(messages.AwaitRestore())
 
 
 def gate() -> contextlib.AbstractContextManager[Any]:
     """Around the call in which a compiler looks up its artifact. It may wait for another run."""
-    return _span("gate", **_asker())
+    return _span(messages.AtGate(_program, *waiting.rank()))
 
 
 def look_up(find: Callable[[], T], found: Callable[[T], object] = bool, at: object = "") -> T:
@@ -107,9 +112,9 @@ def look_up(find: Callable[[], T], found: Callable[[T], object] = bool, at: obje
     `at` is a path in the compiler's cache that holds its key. By that, other keys' runs find it.
     """
     with gate() as version:
-        attempt, asker = 0, {"what": str(at), **_asker()}
+        attempt = 0
         while not found(result := find()):
-            latest = tell("miss", version=version, attempt=attempt, **asker)
+            latest = tell(messages.Missed(_program, *waiting.rank(), attempt, version, str(at)))
             if latest in (version, None):
                 break
             version, attempt = latest, attempt + 1
@@ -124,7 +129,7 @@ def compiling(compiler: str, what: str, uncached: object = None) -> Iterator[Non
     that name. Only such work can a proof record as redone at every start.
     """
     key = "" if uncached is None else _digest(without_addresses(ascii([compiler, what, uncached])))
-    with _span("compile", compiler=compiler, what=what, key=key, program=_program) as allowed:
+    with _span(messages.Compiling(_program, compiler, what, key)) as allowed:
         if allowed is False or (allowed is None and _strict == "error"):
             _halt(f"refused to compile {compiler} {what!a}", REFUSED)
         with _holding_cache():
@@ -159,7 +164,7 @@ def _halt(reason: str, status: int) -> None:
 @contextlib.contextmanager
 def writing() -> Iterator[None]:
     """Around other work that leaves a cache incomplete until it ends."""
-    with _span("write"), _holding_cache():
+    with _span(messages.Writing()), _holding_cache():
         yield
 
 
@@ -171,27 +176,23 @@ def _workspace() -> str:
     return os.path.dirname(os.path.dirname(os.path.dirname(_channel)))
 
 
-def _asker() -> dict[str, int]:
-    pid, ranks = waiting.rank()
-    return {"program": _program, "pid": pid, "ranks": ranks}
-
-
 @contextlib.contextmanager
-def _span(event: str, **details: Any) -> Iterator[Any]:
+def _span(message: messages.Message) -> Iterator[Any]:
     reply = None
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError, ValueError):
-            may_yield = event in ("gate", "miss")
-            while (line := _receive(_ask(undo, event, details), may_yield)) is None:
+            may_yield = isinstance(message, (messages.AtGate, messages.Missed))
+            line = _receive(_ask(undo, message), may_yield)
+            if line is None and isinstance(message, (messages.AtGate, messages.Missed)):
                 undo.close()
-                may_yield, details = False, {**details, "attempt": MOST_WAITS}
-            reply = json.loads(line)
+                line = _receive(_ask(undo, message._replace(attempt=MOST_WAITS)), may_yield=False)
+            reply = json.loads(line or b"")
         yield reply
 
 
-def _ask(undo: contextlib.ExitStack, event: str, details: dict[str, Any]) -> _socket.socket:
+def _ask(undo: contextlib.ExitStack, message: messages.Message) -> _socket.socket:
     connection = undo.enter_context(contextlib.closing(link.connect(_channel)))
-    _send(connection, {"event": event, **details})
+    _send(connection, [type(message).__name__, message])
     undo.callback(_send, connection, "end")
     return connection
 

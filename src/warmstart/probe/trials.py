@@ -8,7 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Callable
 
-from . import catalogue, hooks, imports, startup, supervisor
+from . import catalogue, hooks, imports, messages, startup, supervisor
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
         if name.partition(".")[0] in sys.modules and hooks.exists(name):
             _import(name)
     for name in loaded:
-        supervisor.tell("framework", what=name)
+        supervisor.tell(messages.FrameworkTried(name))
         if name in catalogue.COMPILERS:
             _try(f"compile with {name}", catalogue.COMPILERS[name].trial)
 
@@ -32,6 +32,6 @@ def _try(what: str, action: Callable[[], object]) -> bool:
     try:
         action()
     except Exception as error:
-        supervisor.tell("untried", what=f"{what} ({type(error).__name__})")
+        supervisor.tell(messages.TrialFailed(f"{what} ({type(error).__name__})"))
         return False
     return True

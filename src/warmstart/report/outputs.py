@@ -16,7 +16,6 @@ from warmstart.process.threads import start_or_run
 from warmstart.report import history
 from warmstart.report.metrics import write_metrics
 from warmstart.report.report import Report
-from warmstart.store import is_registry
 from warmstart.store.bounded import DEADLINE, Bounded
 from warmstart.store.interface import StoreError
 
@@ -98,7 +97,8 @@ def _note(start: history.Start, settings: Settings, store: Bounded) -> None:
     _noted = replace(start, revision=start.revision + 1)
     with contextlib.suppress(OSError):
         history.note_on_host(settings.work_dir, _noted)
-    if not (settings.read_only or settings.plain or store.errors or is_registry(store.location)):
+    may_write = not (settings.read_only or settings.plain or store.errors)
+    if may_write and store.abilities.suits_small_objects:
         brief = store.within(_PATIENCE)
         with contextlib.suppress(StoreError):
             history.note_in_store(brief, _noted)

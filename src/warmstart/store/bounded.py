@@ -6,7 +6,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from warmstart.store.interface import (
@@ -52,7 +52,7 @@ class Bounded:
     def __init__(self, backend: Store, deadline: float = DEADLINE) -> None:
         self._backend = backend
         self._usual_deadline = deadline
-        self.location = backend.location
+        self.location, self.abilities = backend.location, backend.abilities
         self.requests = self.errors = 0
 
     def within(self, deadline: float | None) -> "Bounded":
@@ -128,9 +128,11 @@ class Bounded:
         return self._call(self._backend.identity)
 
     def may_lag(self) -> bool:
-        """Whether a `create` has shown it to be a mounted bucket, which each host caches."""
-        ask = getattr(self._backend, "may_lag", None)
-        return ask is not None and bool(self._call(ask))
+        return self._call(self._backend.may_lag)
+
+    def abort_uploads(self, before: float, *, dry_run: bool) -> Sequence[str]:
+        """The back end's own deadlines apply, since there may be many."""
+        return self._backend.abort_uploads(before, dry_run=dry_run)
 
     def _instead(self, error: StoreError, name: str, length: int) -> bytes | None:
         """What is under a name that the store has refused to write."""

@@ -28,10 +28,10 @@ _SERVE = (
 )
 
 
-class Delegate:
+class Delegate(Store):
     def __init__(self, backend: Store) -> None:
         """The back end must not have been used yet. Its process starts when it first is."""
-        self.location = backend.location
+        self.location, self.abilities = backend.location, backend.abilities
         self._backend = pickle.dumps(backend)
         self._process: subprocess.Popen[bytes] | None = None
         self._door: socket.socket | None = None

@@ -14,6 +14,7 @@ from warmstart.store.interface import (
     Item,
     Missing,
     NotExclusive,
+    Store,
     StoreError,
     Transient,
     read_range,
@@ -28,7 +29,7 @@ _SHARING_PAUSE = 0.25
 _EXECUTABLE = "v1/snapshots", "v1/entries"
 
 
-class Directory:
+class Directory(Store):
     """If anyone can write to it, it hides other users' code, unless it `shows_strangers`."""
 
     def __init__(

@@ -12,9 +12,11 @@ import fsspec
 from warmstart.errors import WarmstartError, cause
 from warmstart.store.interface import (
     DRAFT,
+    Abilities,
     Item,
     Missing,
     NotExclusive,
+    Store,
     StoreError,
     Transient,
     read_range,
@@ -24,13 +26,15 @@ from warmstart.store.interface import (
 _DEEPEST = 5
 
 
-class Filesystem:
+class Filesystem(Store):
     def __init__(self, url: str, location: str, credentials: Sequence[str]) -> None:
         self._url = url
         self._credentials = credentials
         self._idle: list[tuple[Any, str]] = []
         self._lock = threading.Lock()
         self.location = location
+        # Also behind one of fsspec's caches.
+        self.abilities = Abilities(lasts="memory" not in location.partition("/")[0].split(":"))
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         with self._connection("read") as (fs, root):
@@ -89,12 +93,6 @@ class Filesystem:
             if fs.exists(f"{root}/{name}"):
                 with contextlib.suppress(FileNotFoundError):
                     fs.rm_file(f"{root}/{name}")
-
-    def is_world_writable(self) -> bool:
-        return False  # fsspec has no common notion of permissions
-
-    def identity(self) -> str:
-        return ""
 
     @contextlib.contextmanager
     def _connection(self, action: str) -> Iterator[tuple[Any, str]]:

@@ -1,6 +1,6 @@
 """What a back end provides, and the ways in which it may fail."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Protocol
 
 import msgspec
@@ -64,12 +64,18 @@ def read_range(file: IO[bytes], start: int, stop: int | None) -> Iterator[bytes]
             yield chunk
 
 
+class Abilities(msgspec.Struct, frozen=True):
+    """What a kind of store can do besides the five operations."""
+
+    lasts: bool = True  # beyond this process
+    suits_small_objects: bool = True  # many of them do not slow its listings
+
+
 class Store(Protocol):
     """Names are relative, with `/` between their parts."""
 
-    @property
-    def location(self) -> str:
-        """The path or URL, fit for a message: it holds no credential."""
+    location: str  # the path or URL, fit for a message: it holds no credential
+    abilities: Abilities = Abilities()
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """The object's bytes from `start` up to `stop`, or to its end if that comes first."""
@@ -86,14 +92,26 @@ class Store(Protocol):
     def delete(self, name: str) -> None:
         """Remove the object, if it is there."""
 
+    # A back end that inherits from this class need not have the rest.
+
     def is_world_writable(self) -> bool:
         """As far as the back end can tell."""
+        return False
 
     def identity(self) -> str:
         """Tells apart two stores at one location, as over and under a mount. Empty if unknown."""
+        return ""
+
+    def may_lag(self) -> bool:
+        """Whether a `create` has shown it to be a mounted bucket, which each host caches."""
+        return False
+
+    def abort_uploads(self, before: float, *, dry_run: bool) -> Sequence[str]:
+        """Those that were begun before that time, and that no listing shows. Names each."""
+        return ()
 
 
-def require_lasting(location: str) -> None:
+def require_lasting(store: Store) -> None:
     """For a command whose whole purpose is what others will find in the store."""
-    if "memory" in location.partition("/")[0].split(":"):  # also behind one of fsspec's caches
+    if not store.abilities.lasts:
         raise StoreError("a memory:// store ends with this process, so nothing in it would last")

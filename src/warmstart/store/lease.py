@@ -19,7 +19,6 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from warmstart.store.bounded import Bounded
 from warmstart.store.interface import Missing, NotExclusive, Store, StoreError, Transient
 
 LEASES = "v1/leases"
@@ -262,7 +261,7 @@ class Lease:
             with contextlib.suppress(StoreError):
                 self._store.delete(name)
             raise NotExclusive(self._store.location)
-        if isinstance(self._store, Bounded) and self._store.may_lag():
+        if self._store.may_lag():
             mine.moves = True
             time.sleep(_SETTLES_IN)
             if (record := self._read(number)).token != mine.token:  # the last writer wins

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from warmstart.store.interface import (
     Item,
     Missing,
     NotExclusive,
+    Store,
     StoreError,
     Throttled,
     Transient,
@@ -41,11 +42,12 @@ _clients: list[Any] = []
 _connecting = threading.Lock()
 
 
-class Objects:
+class Objects(Store):
     started_in: int | None = None  # the process that has obstore's threads
 
     def __init__(self, url: str) -> None:
         self.location, self._bucket = url, url.split("/")[2]
+        self._is_s3 = url.startswith("s3:")
         self._made: Any = None
         self._s3: S3Settings | None = None
         self._keys: Any = None  # that the client began with
@@ -78,7 +80,7 @@ class Objects:
                         name, parts(), chunk_size=_PART, max_concurrency=_PARTS_IN_FLIGHT
                     )
         except StoreError:
-            if len(first) >= _PART and self.location.startswith("s3:"):
+            if len(first) >= _PART and self._is_s3:
                 aws.abort_uploads(f"{self.location}/{name}")
             if failures:
                 raise failures[0] from None
@@ -110,11 +112,10 @@ class Objects:
         with contextlib.suppress(Missing), self._errors("write to", name):
             self._client.delete(name)
 
-    def is_world_writable(self) -> bool:
-        return False  # a bucket's policy is not ours to read
-
-    def identity(self) -> str:
-        return ""
+    def abort_uploads(self, before: float, *, dry_run: bool) -> Sequence[str]:
+        return (
+            [*aws.abort_old_uploads(self.location, before, dry_run=dry_run)] if self._is_s3 else []
+        )
 
     @property
     def _client(self) -> Any:
@@ -122,7 +123,7 @@ class Objects:
         if self._made is None:
             Objects.started_in = os.getpid()
             with _connecting:
-                if self._made is None and self.location.startswith("s3:"):
+                if self._made is None and self._is_s3:
                     self._use(S3Settings.find())
                 elif self._made is None:
                     self._connect((google if self.location.startswith("gs:") else azure).options())
@@ -143,7 +144,7 @@ class Objects:
         if ca_bundle:
             client["root_certificate"] = Path(ca_bundle).read_bytes()
         options = {"client_options": client, "retry_config": _RETRY, **options}
-        with _overruling(options.get("endpoint", "") if self.location.startswith("s3:") else ""):
+        with _overruling(options.get("endpoint", "") if self._is_s3 else ""):
             self._made = from_url(self.location, **options)
         _clients.append(self._made)
 

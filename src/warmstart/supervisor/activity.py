@@ -1,5 +1,6 @@
 """What the command's compilers are doing, and have done. A value: each change makes a new one."""
 
+import enum
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,8 +19,21 @@ _SLACK = 0.05  # for the coarse clock by which files are stamped
 _MOST_SPELLS = 1000
 
 
+class Ask(enum.Enum):
+    """What a request from the probe is for."""
+
+    BEGIN = enum.auto()  # a program has introduced itself
+    GATE = enum.auto()
+    MISS = enum.auto()
+    COMPILE = enum.auto()
+    WRITE = enum.auto()
+    RESTORE = enum.auto()  # it only waits until that is done
+    STANDBY = enum.auto()
+    NOTHING = enum.auto()
+
+
 class Activity(msgspec.Struct, frozen=True):
-    open: Mapping[int, str] = {}  # the kind of each request that was let through, and goes on
+    open: Mapping[int, Ask] = {}  # the kind of each request that was let through, and goes on
     spells: tuple[tuple[float, float], ...] = ()  # when some were open: from, until
     quiet_since: float = math.inf  # never while one is open, or before the first
     count: int = 0  # of compiles, with those that only their files have shown
@@ -41,7 +55,7 @@ class Activity(msgspec.Struct, frozen=True):
 
     @property
     def is_compiling(self) -> bool:
-        return "compile" in self.open.values()
+        return Ask.COMPILE in self.open.values()
 
     def was_busy(self, when: float) -> bool:
         return any(began - _SLACK <= when <= ended for began, ended in reversed(self.spells))
@@ -54,7 +68,7 @@ class Activity(msgspec.Struct, frozen=True):
     def with_miss(self, lookup: str) -> "Activity":
         return replace(self, missed=self.missed | {lookup}, just_missed=self.just_missed | {lookup})
 
-    def opened(self, id: int, kind: str, now: float) -> "Activity":
+    def opened(self, id: int, kind: Ask, now: float) -> "Activity":
         if self.spells and self.spells[-1][1] >= now:
             spells = *self.spells[:-1], (self.spells[-1][0], math.inf)
         else:
@@ -62,7 +76,7 @@ class Activity(msgspec.Struct, frozen=True):
         after = replace(
             self._at(now), open={**self.open, id: kind}, spells=spells, quiet_since=math.inf
         )
-        if kind == "compile" and self.just_missed:
+        if kind == Ask.COMPILE and self.just_missed:
             timers = {**self.timers, id: (self.just_missed, now)}
             after = replace(after, timers=timers, just_missed=frozenset())
         return after

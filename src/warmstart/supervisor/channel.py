@@ -9,33 +9,16 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
 from warmstart.probe import link
+from warmstart.probe.messages import Message
 
 # Descriptors that connections leave for the workspace and the store.
 _SPARE = 24
-
-
-class Message(msgspec.Struct):
-    event: str
-    compiler: str = ""
-    what: str = ""
-    kind: str = ""
-    reason: str = ""
-    version: str | None = None
-    attempt: int = 0
-    program: int = 0
-    pid: int = 0
-    ranks: int = 1
-    revision: str = ""
-    folder: str = ""
-    endpoint: str = ""
-    files: tuple[str, ...] = ()
-    key: str = ""
-    value: str = ""
-    expire: float | None = None
+_TYPES = {each.__name__: each for each in get_args(Message)}
 
 
 class Channel:
@@ -127,7 +110,7 @@ class Channel:
 
     def _read(self, fd: int) -> Iterator[tuple[int, Message | None]]:
         id, connection = self._open[fd]
-        with contextlib.suppress(ValueError, ConnectionError):
+        with contextlib.suppress(ValueError, TypeError, KeyError, ConnectionError):
             try:
                 part = connection.recv(1 << 20)
             except BlockingIOError:
@@ -135,12 +118,17 @@ class Channel:
             if part and fd in self._unread:
                 self._unread[fd] += part
                 if b"\n" in part:
-                    # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
-                    line = self._unread.pop(fd).partition(b"\n")[0]
-                    yield id, msgspec.convert(json.loads(line), Message)
+                    yield id, _decode(self._unread.pop(fd).partition(b"\n")[0])
                 return
         self.detach(id).close()
         yield id, None
+
+
+def _decode(line: bytearray) -> Message:
+    # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
+    name, fields = json.loads(line)
+    message: Message = msgspec.convert(fields, _TYPES[name])
+    return message
 
 
 def send(connection: socket.socket, answer: object) -> None:

@@ -14,10 +14,11 @@ from warmstart.errors import WarmstartError
 from warmstart.identity.differences import Nearest, brief
 from warmstart.identity.fit import Program
 from warmstart.plan.plan import Plan
+from warmstart.probe import messages
 from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
-from warmstart.supervisor.channel import Message, send
+from warmstart.supervisor.channel import send
 from warmstart.supervisor.model_commits import ModelCommits
 from warmstart.supervisor.model_use import ModelUse
 from warmstart.supervisor.policy import Blind, Fatal, ProbeDue, Stray
@@ -131,11 +132,15 @@ class Chores:
             say(f"the nearest snapshot, {found.id}, differs in: {brief(found.differences)}")
 
     def answer_for_model(
-        self, commits: ModelCommits, asked: Message, state: State, connection: socket.socket
+        self,
+        commits: ModelCommits,
+        asked: messages.AskCommit,
+        state: State,
+        connection: socket.socket,
     ) -> None:
         """A strict run that lacks its commit ends here, unless it is already serving."""
         with connection:
-            commit, lack = commits.answer(asked.what, asked.revision, asked.folder)
+            commit, lack = commits.answer(*asked)
             is_fatal = lack and commit and self._plan.keeps_commits and not state.verdict.is_ready
             if is_fatal and state.policy.owns_command:
                 self._post(Fatal(WarmstartError(lack)))
@@ -144,7 +149,9 @@ class Chores:
                 self._report.warn(lack)
             send(connection, False if is_fatal else commit)
 
-    def note_model(self, use: ModelUse, told: Message, connection: socket.socket) -> None:
+    def note_model(
+        self, use: ModelUse, told: messages.ModelUsed, connection: socket.socket
+    ) -> None:
         with connection:
             use.note(told)
 
@@ -165,7 +172,7 @@ class Chores:
             with self._bytecode_lock:
                 own.tend()
 
-    def keep_entry(self, message: Message, connection: socket.socket) -> None:
+    def keep_entry(self, message: messages.OfEntries, connection: socket.socket) -> None:
         """The probe does no store I/O. Values travel in base 64, and are never unpickled here."""
         import base64
 
@@ -173,23 +180,20 @@ class Chores:
 
         with connection:
             with self._caches_lock:
-                if (name := message.what) not in self._caches:
+                if (name := message.cache) not in self._caches:
                     policy = self._plan.settings.for_entries
                     self._caches[name] = Entries(
                         name, policy, DEFAULT_SIZE_LIMIT, self._report.warn
                     )
-            entries, key = self._caches[name], message.key.encode()
-            if message.event == "get":
-                connection.settimeout(_SILENT_PYTHON)
-                send(
-                    connection,
-                    (entry := entries.get(key)) and base64.b64encode(entry.value).decode(),
-                )
-            elif message.event == "set":
-                entries.set(
-                    key, base64.b64decode(message.value), pickled=False, expire=message.expire
-                )
-            elif message.event == "delete":
-                entries.delete(key)
-            else:
-                entries.clear()
+            entries = self._caches[name]
+            match message:
+                case messages.GetEntry(key=key):
+                    connection.settimeout(_SILENT_PYTHON)
+                    entry = entries.get(key.encode())
+                    send(connection, base64.b64encode(entry.value).decode() if entry else None)
+                case messages.SetEntry(key=key, value=value, expire=expire):
+                    entries.set(key.encode(), base64.b64decode(value), pickled=False, expire=expire)
+                case messages.DeleteEntry(key=key):
+                    entries.delete(key.encode())
+                case messages.ClearEntries():
+                    entries.clear()

@@ -136,7 +136,7 @@ class Coordinator:
                 self._channel.watch(self._bell)
             elif isinstance(received, int):
                 self._has_ended = True
-            elif received[1]:
+            elif received[1] is not None:
                 self._events += self._hearing.hear(received[0], received[1], self.state)
             else:
                 self.tasks.programs.timesheet.end(received[0])

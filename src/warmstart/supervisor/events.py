@@ -9,7 +9,7 @@ from warmstart.errors import WarmstartError
 from warmstart.identity.fit import Lookup
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim, Ending
-from warmstart.supervisor.activity import Activity
+from warmstart.supervisor.activity import Activity, Ask
 from warmstart.supervisor.policy import Finding, Verdict
 from warmstart.workspace.ledger import Outcome
 
@@ -167,7 +167,7 @@ class Request(_Value, frozen=True):
     """From the probe. A compiler waits until it gets its `Reply`."""
 
     id: int
-    kind: str  # program, gate, miss, compile, write, read, standby; or note, which needs nothing
+    kind: Ask
     version: str = ""  # of the cache, when it missed
     attempt: int = 0
     compile: Compile | None = None

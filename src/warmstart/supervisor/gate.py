@@ -8,6 +8,7 @@ from warmstart.probe.supervisor import MOST_WAITS
 from warmstart.report.report import Compile
 from warmstart.supervisor import election
 from warmstart.supervisor import events as e
+from warmstart.supervisor.activity import Ask
 from warmstart.supervisor.policy import Fatal
 from warmstart.supervisor.state import Change, Phase, Role, State
 from warmstart.workspace.directory import ACTIVE, UNSEALED
@@ -87,19 +88,19 @@ def _need(c: Change, request: e.Request, since: float) -> Need:
     s = c.state
     if s.verdict.failure and c.policy.owns_command:
         return UNDER_WAY  # so the command is gone before it can react
-    if request.kind in ("compile", "write") and isinstance(s.task or s.next, e.Check | e.Seal):
+    if request.kind in (Ask.COMPILE, Ask.WRITE) and isinstance(s.task or s.next, e.Check | e.Seal):
         return UNDER_WAY  # which knows only of the compiles that began before it
     if request.uncached and s.is_restoring:
         return UNDER_WAY  # the snapshot may list it as redone
     if request.compile:
         return None if _is_allowed(c, request) else _need_to_compile(c)
-    if request.kind in ("write", "note"):
+    if request.kind in (Ask.WRITE, Ask.NOTHING):
         return None
-    if request.kind == "program":
+    if request.kind is Ask.BEGIN:
         return _need_to_begin(c, request)
     if s.is_restoring:
         return UNDER_WAY
-    return _need_to_look(c, request, since) if request.kind in ("gate", "miss") else None
+    return _need_to_look(c, request, since) if request.kind in (Ask.GATE, Ask.MISS) else None
 
 
 def _is_allowed(c: Change, request: e.Request) -> bool:
@@ -126,7 +127,7 @@ def _need_to_compile(c: Change) -> Need:
 
 
 def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
-    s, is_miss = c.state, request.kind == "miss"
+    s, is_miss = c.state, request.kind is Ask.MISS
     if need := _need_to_confirm(c, has_compiled=False):
         return need
     # A miss that a cleaner has caused would end a strict run, so that one always checks first.
@@ -182,28 +183,28 @@ def _may_queue(c: Change) -> bool:
 
 def _answer(c: Change, request: e.Request) -> str | bool | None:
     s, kind = c.state, request.kind
-    if s.phase >= Phase.ENDING or kind in ("read", "note"):
+    if s.phase >= Phase.ENDING or kind in (Ask.RESTORE, Ask.NOTHING):
         return None  # as if there were no supervisor
-    if kind == "program":
+    if kind is Ask.BEGIN:
         return True
-    if kind == "miss":
+    if kind is Ask.MISS:
         if request.version == s.version:  # or else it will look again
             _let_through(c, request)
         return s.version
     if request.uncached in s.verdict.redone:
-        kind, request = "write", replace(request, compile=None)  # it adds nothing to any cache
+        kind, request = Ask.WRITE, replace(request, compile=None)  # it adds nothing to any cache
         s.has_looked, s.activity = True, replace(s.activity, has_redone=True)
-    s.has_missed |= kind == "compile"
-    if kind == "standby":  # in a herd they would slow the builder
+    s.has_missed |= kind is Ask.COMPILE
+    if kind is Ask.STANDBY:  # in a herd they would slow the builder
         return bool(s.version) and not c.settings.no_standby
     if request.compile and not _admit(c, request.compile):
         return False
-    if kind == "gate" and not s.has_looked:
+    if kind is Ask.GATE and not s.has_looked:
         s.has_looked = True
         c.do(e.Say(moment="passed the gate"))
     s.activity = s.activity.opened(request.id, kind, c.now)
     _flag(c, kind)
-    return s.version if kind == "gate" else True
+    return s.version if kind is Ask.GATE else True
 
 
 def _let_through(c: Change, miss: e.Request) -> None:
@@ -232,7 +233,7 @@ def _admit(c: Change, compile: Compile) -> bool:
     return True
 
 
-def _flag(c: Change, kind: str) -> None:
+def _flag(c: Change, kind: Ask) -> None:
     c.do(e.Flag(ACTIVE))
-    if kind == "compile":
+    if kind is Ask.COMPILE:
         c.do(e.Flag(UNSEALED))

@@ -11,8 +11,8 @@ from warmstart.engines import hub
 from warmstart.engines.command import Model
 from warmstart.engines.hub_download import EXPORTED, format_of
 from warmstart.plan.plan import Plan
+from warmstart.probe.messages import ModelUsed
 from warmstart.snapshot.checkouts import Checkout, is_commit, is_model_name, merged, stays_inside
-from warmstart.supervisor.channel import Message
 
 if TYPE_CHECKING:
     from warmstart.process.opens import Opens
@@ -47,13 +47,13 @@ class ModelUse:
         """Whether the command got two commits for one branch, and so proves neither."""
         return bool(self._left)
 
-    def note(self, told: Message) -> None:
+    def note(self, told: ModelUsed) -> None:
         """Before the command goes on, since it may then open any file in that folder."""
-        name, commit = told.what, told.key
+        name, commit = told.model, told.commit
         if not hub.is_endpoint(told.endpoint, self._plan.environ):
             return  # or `pull`, which goes by the run's variables, would ask the wrong hub for it
         with self._lock:
-            self._listed |= {name} if told.kind == "list" else set()
+            self._listed |= {name} if told.how == "list" else set()
             if not (is_model_name(name) and stays_inside(told.revision) and is_commit(commit)):
                 return
             if (before := self._commits.get((name, told.revision), commit)) != commit:
@@ -64,8 +64,8 @@ class ModelUse:
             is_new, copy = folder not in self._copies, _Copy(name, is_apart)
             copy = self._copies.setdefault(folder, copy)
             copy.asked.update(told.files)
-            copy.is_handed_out |= told.kind == "folder"
-            if is_new or told.kind == "folder":
+            copy.is_handed_out |= told.how == "folder"
+            if is_new or told.how == "folder":
                 self._watch(folder, copy)
 
     def checkouts(self, *, proven: bool = False) -> list[Checkout]:

@@ -1,20 +1,19 @@
 """The programs of a command, as they introduce themselves. A launcher may start any, or several."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from warmstart.engines.members import deals_ranks, number
 from warmstart.identity.fit import Lookup, Program
 from warmstart.identity.programs import as_typed
 from warmstart.plan.plan import Introduction, Plan
+from warmstart.probe import messages
 from warmstart.probe.variables import DEALER
 from warmstart.report.report import Compile
-from warmstart.supervisor.channel import Message
+from warmstart.supervisor.activity import Ask
 from warmstart.supervisor.events import Request
 from warmstart.supervisor.timesheet import Timesheet
 
@@ -26,7 +25,7 @@ class Programs:
         self._outer = self._torchrun = plan
         self._warn, self._ranks = warn, frozenset[int]()  # the processes that have formed a group
         self._dealers, self._dealt_by = frozenset[int](), dict[int, Plan]()
-        self.introductions: dict[int, str] = {}
+        self.introductions: dict[int, Mapping[str, object]] = {}
         self.environs: dict[int, Mapping[str, str]] = {}  # as each has told its own
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: frozenset[int] = frozenset()
@@ -35,21 +34,34 @@ class Programs:
         self.secrets = plan.secrets
         self.timesheet = Timesheet()
 
-    def request(self, id: int, message: Message, cache: Path) -> Request:
-        """What the state machine needs to know of a message that waits for its reply."""
-        kind, compile, lookup = message.event, None, None
-        if kind == "program":
-            self.introductions[id] = message.value
-        elif kind in ("gate", "compile"):
-            self._at_work |= {message.program}
-            self._check_group(message)
-            compile = Compile(message.compiler, message.what) if kind == "compile" else None
-        elif kind == "miss" and not self.member:
-            lookup = self._lookup(message.program, message.what, str(cache))
-        request = Request(id, kind, message.version or "", message.attempt, compile, lookup)
-        if compile and message.key:
-            self.timesheet.begin(id, compile, message.key)
-        return replace(request, pid=message.pid, ranks=message.ranks, uncached=message.key)
+    def request(self, id: int, message: messages.Message, cache: Path) -> Request | None:
+        """What the state machine needs to know of a message, if it is one that may be held."""
+        match message:
+            case messages.Introduce(description):
+                self.introductions[id] = description
+                return Request(id, Ask.BEGIN)
+            case messages.AtGate(program, pid, ranks, attempt):
+                self._at_work |= {program}
+                self._check_group(pid, ranks)
+                return Request(id, Ask.GATE, attempt=attempt, pid=pid, ranks=ranks)
+            case messages.Missed(program, pid, ranks, attempt, version, path):
+                lookup = None if self.member else self._lookup(program, path, str(cache))
+                return Request(
+                    id, Ask.MISS, version or "", attempt, lookup=lookup, pid=pid, ranks=ranks
+                )
+            case messages.Compiling(program, compiler, what, uncached):
+                self._at_work |= {program}
+                compile = Compile(compiler, what)
+                if uncached:
+                    self.timesheet.begin(id, compile, uncached)
+                return Request(id, Ask.COMPILE, compile=compile, uncached=uncached)
+            case messages.Writing():
+                return Request(id, Ask.WRITE)
+            case messages.AwaitRestore():
+                return Request(id, Ask.RESTORE)
+            case messages.AskStandby():
+                return Request(id, Ask.STANDBY)
+        return None
 
     def welcome(self, id: int, changes: Mapping[str, str]) -> dict[str, object]:
         """The reply to an introduction. A launcher's ranks make their own, to tell their place."""
@@ -62,8 +74,7 @@ class Programs:
         return {"program": id, "set": changes, "suffixes": suffixes, "is_inherited": is_inherited}
 
     def meet(self, id: int) -> Plan:
-        # Through json, which unlike msgspec carries the surrogates of a non-UTF-8 path.
-        told = msgspec.convert(json.loads(self.introductions[id]), Introduction)
+        told = msgspec.convert(self.introductions[id], Introduction)
         outer, shows_job = self._outer, self._outer.member_by(told).has_peers
         if told.group:
             self._ranks |= {told.group.pid}
@@ -110,13 +121,13 @@ class Programs:
         ids = self._at_work or plans.keys() - {0} or plans.keys()
         return tuple(plans[id].program for id in sorted(ids) if id in plans)
 
-    def _check_group(self, message: Message) -> None:
+    def _check_group(self, pid: int, ranks: int) -> None:
         """By the time that one rank compiles, all of this run's have formed their group."""
         settings, here = self._outer.settings, len(self._ranks)
         is_alone = not (self.member or settings.member or settings.strict)
-        if is_alone and message.pid in self._ranks and here < message.ranks:
+        if is_alone and pid in self._ranks and here < ranks:
             self._warn(
-                f"this run has {here} of a group's {message.ranks} ranks, but is no member of a "
+                f"this run has {here} of a group's {ranks} ranks, but is no member of a "
                 "job, so they may wait for each other; give each run --member JOB:RANK/SIZE"
             )
 

@@ -7,7 +7,7 @@ from warmstart.identity.fit import cache_of
 from warmstart.probe.supervisor import HEARTBEAT
 from warmstart.probe.writes import END, WRITES
 from warmstart.workspace.damage import SAVING
-from warmstart.workspace.directory import UNSEALED, Neighbour, Workspace
+from warmstart.workspace.directory import Neighbour, Workspace
 from warmstart.workspace.disk import Disk
 from warmstart.workspace.usage import whole_artifacts
 
@@ -49,7 +49,7 @@ def crashes(disk: Disk, neighbours: Iterable[Neighbour]) -> list[Period]:
     """Before the host last started, and in the last moments of each run that was killed."""
     found = [(-math.inf, disk.booted_at())]
     for each in neighbours:
-        if UNSEALED in each.flags and not each.is_alive:
+        if not each.is_alive:
             last_seen = disk.modified(f"{each.folder}/{HEARTBEAT}") or 0.0
             found.append((last_seen - SAVING, math.inf))
     return found

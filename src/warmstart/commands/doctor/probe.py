@@ -5,14 +5,15 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from warmstart.commands.doctor.finding import Finding
 from warmstart.plan.plan import Plan
+from warmstart.probe import messages
 from warmstart.probe.hooks import Kind
 from warmstart.probe.versions import CHECKED
-from warmstart.supervisor.channel import Channel, Message
+from warmstart.supervisor.channel import Channel
 
 _IMPORT_PATIENCE = 600
 _EXERCISE = "from _warmstart_probe import trials; trials.main()"
@@ -34,13 +35,7 @@ def trials(plan: Plan) -> Iterator[Finding]:
     if plan.interpreter is None:
         yield Finding("problem", "probe", "no Python was found", "name yours: doctor -- COMMAND")
         return
-    heard: dict[str, dict[str, Message]] = {}
-
-    def listen(event: Message) -> None:
-        events = heard.setdefault(event.event, {})
-        if event.what not in events or (event.kind and Kind(event.kind).is_vital):
-            events[event.what] = event  # of two hooks on one function, the one that matters more
-
+    heard: list[messages.Message] = []
     python, give_up = plan.interpreter.executable, time.monotonic() + _IMPORT_PATIENCE
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Channel()) as channel:
         (scratch := Path(folder, f"runs/{os.urandom(6).hex()}")).mkdir(parents=True)
@@ -50,20 +45,20 @@ def trials(plan: Plan) -> Iterator[Finding]:
         with subprocess.Popen(argv, env=environ, stdin=null, stdout=null, stderr=null) as trial:
             while trial.poll() is None and time.monotonic() < give_up:
                 for received in channel.receive(0.05):
-                    if isinstance(received, tuple) and received[1]:
-                        listen(received[1])
+                    if isinstance(received, tuple) and received[1] is not None:
+                        heard.append(received[1])
                         channel.detach(received[0]).close()
             trial.kill()
     has_ended = not trial.returncode
-    yield from _hooks(heard.get("unhooked", {}), heard.get("drifted", {}))
+    yield from _hooks(heard)
     if not has_ended:
         yield Finding(
             "problem", "probe", f"it did not run to its end in {python}", "use Python 3.9+"
         )
         return
-    for what in heard.get("untried", ()):
+    for what in dict.fromkeys(e.what for e in heard if isinstance(e, messages.TrialFailed)):
         yield Finding("warning", "probe", f"cannot {what}", "its hooks were not all tried")
-    if frameworks := heard.get("framework"):
+    if frameworks := [each.name for each in heard if isinstance(each, messages.FrameworkTried)]:
         yield Finding("ok", "probe", f"tried {', '.join(frameworks)} in {python}")
     else:
         yield Finding(
@@ -71,7 +66,11 @@ def trials(plan: Plan) -> Iterator[Finding]:
         )
 
 
-def _hooks(unhooked: Mapping[str, Message], drifted: Mapping[str, Message]) -> Iterator[Finding]:
+def _hooks(heard: Sequence[messages.Message]) -> Iterator[Finding]:
+    failures = [each for each in heard if isinstance(each, messages.HookFailed)]
+    # Of two hooks on one function, the one that matters more counts.
+    unhooked = {e.function: e for e in sorted(failures, key=lambda e: Kind(e.kind).is_vital)}
+    drifted = {each.function: each for each in heard if isinstance(each, messages.HookDrifted)}
     advice = "use a version that docs/compilers.md lists"
     for name, event in unhooked.items():
         detail = f"cannot hook {name} ({event.reason})"
@@ -79,7 +78,7 @@ def _hooks(unhooked: Mapping[str, Message], drifted: Mapping[str, Message]) -> I
             yield Finding("problem", "probe", detail, f"strict runs will fail; {advice}")
         else:
             yield Finding("warning", "probe", detail, f"runs will lack a {event.kind}; {advice}")
-    for name, event in drifted.items():
+    for name, drift in drifted.items():
         if name not in unhooked:
-            detail = f"{name} has changed ({event.reason})"
+            detail = f"{name} has changed ({drift.reason})"
             yield Finding("warning", "probe", detail, f"its hook passes that on; or {advice}")

@@ -71,7 +71,7 @@ class Trial:
             yield _check("rewrite", self._rewrite, "warning", advice)
 
     def _reach(self) -> str:
-        require_lasting(self._store.location)
+        require_lasting(self._store)
         for name in (self._sample, self._draft):
             self._store.list(name.rpartition("/")[0])
         return self._store.location

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import supervisor
+from .. import messages, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import Compiler
 
@@ -25,5 +25,5 @@ COMPILER = Compiler(caches=())
 )
 def _build(call: Call, md_name: str) -> Any:
     with supervisor.compiling("aiter", f"module {md_name}"):
-        supervisor.tell("outside", compiler="aiter", what="beside its installed kernels")
+        supervisor.tell(messages.CacheOutside("aiter", "beside its installed kernels"))
         return call()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import supervisor
+from .. import messages, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import Compiler
 
@@ -21,5 +21,5 @@ COMPILER = Compiler(caches=())
 )
 def _compile(call: Call) -> Any:
     with supervisor.compiling("flydsl", f"kernel {call.arguments.get('func_name', 'unnamed')}"):
-        supervisor.tell("outside", compiler="flydsl", what="FLYDSL_RUNTIME_CACHE_DIR")
+        supervisor.tell(messages.CacheOutside("flydsl", "FLYDSL_RUNTIME_CACHE_DIR"))
         return call()

@@ -11,7 +11,7 @@ import importlib
 import sys
 from typing import Any
 
-from .. import caches, supervisor
+from .. import caches, messages, supervisor
 from ..encryption import public_name
 from ..hooks import Call, Kind, hook
 from ..records import CPU, Cache, Compiler
@@ -82,7 +82,7 @@ def _compile(call: Call, module: Any, host_callbacks: Any) -> Any:
     limits += [each for each in ["jax_enable_compilation_cache"] if settings.get(each) is False]
     for limit in limits:
         why = f"JAX may not cache what it compiles, since {limit} is {settings[limit]}"
-        supervisor.tell("explained", what=f"{why}; leave that setting out")
+        supervisor.explain(f"{why}; leave that setting out")
     code = module.operation.get_asm(enable_debug_info=False) if host_callbacks else None
     with supervisor.compiling("jax", f"function {name}", uncached=code), Watch():
         return call()
@@ -93,5 +93,5 @@ def _confine(call: Call, path: Any) -> Any:
     """`jax.config.update` outranks the variable."""
     if caches.in_workspace(str(path)) or not caches.has_workspace():
         return call()
-    supervisor.tell("redirected", what=f"jax_compilation_cache_dir={path}")
+    supervisor.tell(messages.Redirected("jax_compilation_cache_dir", str(path)))
     return call(path=caches.folder(_CACHE))

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .. import supervisor
+from .. import messages, supervisor
 from ..encryption import decrypt, encrypt, public_name
 
 # As in `entries/tiered.py`. A larger value is not even sent.
@@ -40,7 +40,7 @@ class SharedCache:
 
     def get(self, key: Any, default: Any = None, **_: Any) -> Any:
         digest = self._digest(key)
-        if (content := supervisor.tell("get", what=self._name, key=public_name(digest))) is None:
+        if (content := supervisor.tell(messages.GetEntry(self._name, public_name(digest)))) is None:
             return default
         try:
             return self._loads(decrypt(digest, base64.b64decode(content)))
@@ -53,7 +53,7 @@ class SharedCache:
             return False
         digest = self._digest(key)
         text = base64.b64encode(encrypt(digest, content)).decode()
-        supervisor.tell("set", what=self._name, key=public_name(digest), value=text, expire=expire)
+        supervisor.tell(messages.SetEntry(self._name, public_name(digest), text, expire))
         return True
 
     def __contains__(self, key: Any) -> bool:
@@ -72,10 +72,10 @@ class SharedCache:
         self.set(key, value)
 
     def __delitem__(self, key: Any) -> None:
-        supervisor.tell("delete", what=self._name, key=public_name(self._digest(key)))
+        supervisor.tell(messages.DeleteEntry(self._name, public_name(self._digest(key))))
 
     def clear(self, **_: Any) -> None:
-        supervisor.tell("clear", what=self._name)
+        supervisor.tell(messages.ClearEntries(self._name))
 
     def close(self) -> None:
         """The supervisor flushes when the run ends."""

@@ -8,14 +8,13 @@ names a commit, every function that would read a reference is given that instead
 from __future__ import annotations
 
 import functools
-import json
 import os
 import re
 import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .. import supervisor
+from .. import messages, supervisor
 from ..hooks import Call, Kind, declared, hook
 from ..imports import after_import
 
@@ -57,7 +56,7 @@ class _Request(NamedTuple):
 
 @functools.cache
 def _commit_for(request: _Request) -> str | None:
-    reply = supervisor.tell("model", **request._asdict())
+    reply = supervisor.tell(messages.AskCommit(request.what, request.revision, request.folder))
     if reply is False:  # the supervisor has said why, and transformers would swallow an exception
         os._exit(supervisor.FAILED)
     return reply or None
@@ -65,7 +64,8 @@ def _commit_for(request: _Request) -> str | None:
 
 @functools.cache
 def _tell_use(request: _Request, commit: str, kind: str, *files: str) -> None:
-    supervisor.tell("model-used", **request._asdict(), key=commit, kind=kind, files=files)
+    _, model, revision, folder, endpoint = request
+    supervisor.tell(messages.ModelUsed(model, revision, folder, endpoint, commit, kind, files))
 
 
 @hook(
@@ -152,7 +152,7 @@ def _resolve(call: Call, repo_id: Any, repo_type: Any, revision: Any, cache_dir:
 
 def _tell_variables(_: object) -> None:
     """The client reads them once, here. Until then a script may yet name another hub."""
-    supervisor.tell("hub", value=json.dumps(dict(os.environ)))
+    supervisor.tell(messages.HubImported(dict(os.environ)))
 
 
 after_import(_CONSTANTS, _tell_variables)

@@ -124,7 +124,7 @@ def _same_kernels_offline(call: Call) -> Any:
         record.with_suffix(f".{answer}").touch()
         if answer:
             advice = "an offline server has only those of the warm-up, so install flashinfer-cubin"
-            supervisor.tell("explained", what=f"vLLM downloads kernels as it needs them; {advice}")
+            supervisor.explain(f"vLLM downloads kernels as it needs them; {advice}")
     return answer
 
 

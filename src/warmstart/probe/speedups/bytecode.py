@@ -100,7 +100,7 @@ def _has_folder() -> bool:
 def _ask() -> None:
     """Have the supervisor restore the folder."""
     if _link and not _has_folder():
-        link.notify(f"{os.path.dirname(_link)}/socket", "bytecode", _PATIENCE)
+        link.notify(f"{os.path.dirname(_link)}/socket", _PATIENCE, "AskBytecode")
 
 
 def _load(name: str) -> Any:

@@ -27,7 +27,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import caches, ranks, supervisor
+from .. import caches, messages, ranks, supervisor
 from ..compilers.vllm import ROOT, layers
 from ..hooks import Call, Kind, hook
 from ..secrets import may_be_secret
@@ -104,7 +104,7 @@ class _Standby:
         names = sorted(actual.keys() | self._expected.keys())
         if moved := [name for name in names if actual.get(name) != self._expected.get(name)]:
             why = f"vLLM's spawn differs from its standby in {moved[0]}"
-            supervisor.tell("explained", what=f"{why}; spawning as usual (see --no-standby)")
+            supervisor.explain(f"{why}; spawning as usual (see --no-standby)")
             return None
         for limit in _LIMITS:
             resource.prlimit(self._process.pid, limit, resource.getrlimit(limit))
@@ -116,7 +116,7 @@ class _Standby:
         socket.send_fds(self._channel, [orders], numbers)
         if not self._channel.recv(1):
             return None
-        supervisor.tell("took-over", what=module)
+        supervisor.tell(messages.StandbyTookOver(module))
         self._process.returncode = 0  # from here on, multiprocessing waits for it
         return self._process.pid
 
@@ -138,7 +138,7 @@ _standbys: dict[int, _Standby] = {}
 
 
 def _start_standbys() -> None:
-    if supervisor.tell("standby"):  # which waits for the restore
+    if supervisor.tell(messages.AskStandby()):  # which waits for the restore
         with _lock, contextlib.suppress(OSError, ValueError, LookupError):
             for index in itertools.count(_spawned):  # until there is no such note
                 with open(_note_of(index)) as file:

@@ -11,7 +11,15 @@ from urllib.parse import urljoin
 
 import msgspec
 
-from warmstart.store.interface import CHUNK, Item, Missing, NotExclusive, StoreError
+from warmstart.store.interface import (
+    CHUNK,
+    Abilities,
+    Item,
+    Missing,
+    NotExclusive,
+    Store,
+    StoreError,
+)
 from warmstart.store.oci.client import CONNECTIONS, Client
 
 _MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -56,7 +64,9 @@ class _Tags(msgspec.Struct):
     tags: list[str] | None = None
 
 
-class Registry:
+class Registry(Store):
+    abilities = Abilities(suits_small_objects=False)  # each is a tag
+
     def __init__(self, url: str) -> None:
         self.location, self._client = url, Client(url)
         self._opened: dict[str, _Artifact] = {}
@@ -107,12 +117,6 @@ class Registry:
         path, accept = f"manifests/{tag_of(name)}", {"Accept": _MANIFEST}
         if (reply := self._client.ask("GET", path, accept, missing_ok=True)).status != 404:
             self._client.ask("DELETE", f"manifests/{_digest(reply.content)}", missing_ok=True)
-
-    def is_world_writable(self) -> bool:
-        return False  # a registry's policy is not ours to read
-
-    def identity(self) -> str:
-        return ""
 
     def _artifact(self, tag: str) -> _Artifact | None:
         """None also for what is not warmstart's, or has been copied to another name."""

@@ -37,7 +37,7 @@ class Entry:
         so_far = watch.doubt if watch and self._walk.runnable else ""
         if doubt := self._walk.find_doubt() or so_far:
             why = f"numba function {self._walk.name} is not cached, since its compile reads {doubt}"
-            supervisor.tell("explained", what=why)
+            supervisor.explain(why)
             return
         content = sys.modules["numba.core.serialize"].dumps((key[0], data))
         with supervisor.writing():

@@ -8,7 +8,7 @@ import sys
 from linecache import getlines
 from typing import Any
 
-from ... import supervisor
+from ... import messages, supervisor
 
 # Inductor writes up to this many elements into a kernel, as it does any number in the source.
 _MOST_NUMBERS = 8
@@ -65,4 +65,4 @@ def _tell(what: str, node: Any) -> None:
     frames = _frames(node)
     file, line, function = frames[-1] if frames else ("", "", "")
     where = f"`{function}` ({os.path.basename(file)}:{line})" if frames else "a compiled function"
-    supervisor.tell("data", what=f"{where} has {what} in its graph")
+    supervisor.tell(messages.DataInCode(f"{where} has {what} in its graph"))

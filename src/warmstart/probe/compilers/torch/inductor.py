@@ -114,7 +114,7 @@ def _compile_graph(call: Call, gm: Any, example_inputs: Any) -> Any:
         result = call()
     if watch.doubt:
         why = f"an inductor graph is not cached, since its compile reads {watch.doubt}"
-        supervisor.tell("explained", what=why)
+        supervisor.explain(why)
     return result
 
 

@@ -76,7 +76,7 @@ def _keep_if_sure(call: Call, filename: str) -> Any:
         return call()
     kernel = filename.removesuffix(".json")
     why = f"triton kernel {kernel} is not cached, since its compile reads {watch.doubt}"
-    supervisor.tell("explained", what=why)
+    supervisor.explain(why)
     return call(filename=f"{filename}.tmp")
 
 

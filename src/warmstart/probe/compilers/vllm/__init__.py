@@ -7,7 +7,7 @@ import os
 import shutil
 from typing import Any
 
-from ... import caches, supervisor
+from ... import caches, messages, supervisor
 from ...hooks import Call, Kind, hook
 from ...records import COMMAND, Cache, Compiler
 from ...sources import Watch
@@ -73,9 +73,9 @@ def _look_up_model(call: Call, aot_compilation_path: str) -> Any:
     with misses.load_errors() as errors:
         found = supervisor.look_up(call, lambda loaded: loaded is not None, aot_compilation_path)
     if found is None and errors:
-        supervisor.tell("explained", what=f"vLLM could not load its artifact: {errors[-1]}")
+        supervisor.explain(f"vLLM could not load its artifact: {errors[-1]}")
     elif found is None and (moved := misses.moved_inputs(aot_compilation_path)):
-        supervisor.tell("explained", what=f"vLLM's own key has changed: {moved}")
+        supervisor.explain(f"vLLM's own key has changed: {moved}")
     return found
 
 
@@ -92,7 +92,7 @@ def _gate_backend(call: Call, self: Any) -> Any:
     """Without ahead-of-time artifacts, this is where vLLM first reads its cache."""
     caches.check_place("vllm", os.environ.get(ROOT.variable, "its default"), ROOT)
     if importlib.import_module("vllm.envs").VLLM_DISABLE_COMPILE_CACHE and not layers.has_doubted:
-        supervisor.tell("explained", what=_CACHE_IS_OFF)
+        supervisor.explain(_CACHE_IS_OFF)
     with supervisor.gate(), Watch() as watch:
         compiled = call()
     if watch.doubt and caches.in_workspace(folder := self.compilation_config.local_cache_dir):
@@ -132,6 +132,6 @@ def _compile_model(call: Call, self: Any) -> Any:
 @hook(Kind.GATE, "vllm.config.compilation", "CompilationConfig.__post_init__(self) -> None")
 def _confine_cache_dir(call: Call, self: Any) -> Any:
     if self.cache_dir and not caches.in_workspace(self.cache_dir):
-        supervisor.tell("redirected", what=f"vLLM's cache_dir={self.cache_dir}")
+        supervisor.tell(messages.Redirected("vLLM's cache_dir", str(self.cache_dir)))
         self.cache_dir = ""  # vLLM then names one under VLLM_CACHE_ROOT, by its key
     return call()

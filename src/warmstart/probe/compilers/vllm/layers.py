@@ -90,7 +90,7 @@ def stop_caching(doubt: str) -> None:
     has_doubted = True
     for name in ("VLLM_USE_AOT_COMPILE", "VLLM_USE_MEGA_AOT_ARTIFACT"):
         os.environ.setdefault(name, str(int(getattr(sys.modules["vllm.envs"], name, False))))
-    supervisor.tell("explained", what=f"vLLM's model is not cached, since it reads {doubt}")
+    supervisor.explain(f"vLLM's model is not cached, since it reads {doubt}")
     os.environ["VLLM_DISABLE_COMPILE_CACHE"] = "1"
 
 

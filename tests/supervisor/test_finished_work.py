@@ -1,0 +1,94 @@
+"""A compile that was finished is kept, whatever becomes of the command afterwards."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from cluster import WORKLOADS, until
+from warmstart.workspace.disk import Disk
+
+TOY = f"{sys.executable} {WORKLOADS}/toy.py"
+
+
+@pytest.fixture(autouse=True)
+def hashed(cluster):
+    cluster.env["TOY_HASHED"] = "1"
+
+
+def with_an_interruption(signal):
+    """Three Pythons, of which the second gets that signal amid its compile if $HOLD is set."""
+    return f"""
+        TOY_KERNELS=before {TOY}
+        sleep 0.1
+        if [ "$HOLD" ]; then
+            (TOY_KERNELS=cut TOY_HOLD=never exec {sys.executable} -c "$SIGNALS" {signal}) >&2
+        fi
+        TOY_KERNELS="before after $MORE" {TOY}
+    """
+
+
+SIGNALS = f"""
+import os, runpy, sys, time
+number = int(sys.argv.pop())
+time.sleep = lambda _: os.kill(os.getpid(), number)
+runpy.run_path("{WORKLOADS}/toy.py")
+"""
+
+
+@pytest.mark.parametrize("signal", [2, 9], ids=["Ctrl-C", "a kill"])
+def test_an_interrupted_compile_costs_only_itself(cluster, signal):
+    script, host = with_an_interruption(signal), cluster.host()
+    cluster.env["SIGNALS"] = SIGNALS
+    cluster.run("sh", "-c", script, on=host, env={"HOLD": "1"}).finish()
+
+    for on in (host, cluster.host()):
+        result = cluster.run("--read-only", "sh", "-c", script, on=on, env={"MORE": "cut"}).result
+        assert result["compiled"] == ["cut"]
+        assert {*result["code"].values()} == {"plain code"}
+
+
+def test_a_killed_runs_host_keeps_all_but_its_last_moments(cluster, go):
+    script = f'TOY_KERNELS=early {TOY}; TOY_KERNELS=late TOY_HOLD="$GO" {TOY}'
+    host = cluster.host()
+    job = cluster.run("sh", "-c", script, on=host, env={"GO": str(go)}).says("holding")
+    [beat] = host.path(host.work_dir).glob("*/runs/*/heartbeat")
+    [early] = host.path(host.work_dir).glob("*/cache/*/toy/early*")
+    until(lambda: beat.stat().st_mtime > early.stat().st_ctime + 3)
+    job.process.kill()
+    job.process.wait()
+
+    again = cluster.run("sh", "-c", script, on=host, env={"GO": "/"}).finish()
+
+    assert [each["what"] for each in again.report["compiles"]] == ["kernel late"]
+
+
+@pytest.mark.parametrize(("second", "compiled"), [("1", "[]"), ("2", '["main"]')])
+def test_a_daemon_finds_what_it_compiled_after_its_run(cluster, go, second, compiled):
+    out, host = cluster.shared / "out", cluster.host()
+    script = f"(until [ -e {go} ]; do sleep 0.1; done; TRITON_X=$X {TOY} >{out}.new; "
+    script += f"mv {out}.new {out}) >&- 2>&- &"
+
+    def start(variant):
+        go.unlink(missing_ok=True), out.unlink(missing_ok=True)
+        job = cluster.run("sh", "-c", script, on=host, env={"X": variant}).finish()
+        go.touch()
+        until(out.exists)
+        until(lambda: not Disk(Path(job.report["workspace"])).has_daemon())
+        return out.read_text()
+
+    start("1")
+
+    assert f'"compiled": {compiled}' in start(second)
+
+
+def test_pruning_takes_nothing_from_a_host(cluster, toy):
+    pruning, other = cluster.host(), cluster.host()
+    for host in (pruning, other):
+        toy(on=host, KERNELS="a b c").finish()
+    [old] = cluster.snapshots()
+    assert toy(on=pruning, KERNELS="d").finish().report["published"][-1]["files"] == 1
+    old.unlink()
+
+    for host in (pruning, other):
+        assert toy(on=host, KERNELS="a b c d").result["compiled"] == []
