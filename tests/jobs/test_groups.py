@@ -140,3 +140,19 @@ def test_ranks_that_are_all_in_one_run_need_no_member(cluster, go):
     go.touch()
 
     assert (members([run.finish()]), run.report["warnings"]) == ([None], [])
+
+
+def test_a_script_that_starts_torchrun_itself_is_a_member(cluster, go):
+    script = cluster.shared / "trainer.py"
+    script.write_text(f"""import os, subprocess, sys
+from _warmstart_probe import supervisor
+place = dict(GROUP_RANK=os.environ["NODE"], GROUP_WORLD_SIZE="2", MASTER_ADDR="head")
+sys.exit(subprocess.call([sys.executable, "{WORKLOADS}/toy.py"], env=os.environ | place))
+""")
+    env = {"TOY_HOLD": str(go)}
+    runs = [cluster.run(sys.executable, script, env=env | {"NODE": node}) for node in "01"]
+    for each in runs:
+        each.says("holding")  # so neither waits for the other's compile
+    go.touch()
+
+    assert (compiled(runs), members(runs)) == ([True, True], ["0 of 2", "1 of 2"])

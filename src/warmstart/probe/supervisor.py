@@ -44,19 +44,27 @@ def read_variables() -> None:
     """Once, so that a program that clears its environment is still supervised.
 
     That is as it imports its first framework. It introduces itself then, unless an ancestor in the
-    same interpreter has. The reply may send it to another workspace.
+    same interpreter has, and it is no rank of a job. The reply may send it to another workspace.
     """
     global _channel, _strict, _program, _suffixes
     _channel = os.environ.get(variables.CHANNEL, "")
     _strict = os.environ.get(variables.STRICT)
-    number, _, prefix = os.environ.get(variables.PROGRAM, "").partition(" ")
+    number, _, place = os.environ.get(variables.PROGRAM, "").partition(" ")
     _program = int(number) if number.isdecimal() else 0
-    inherited = os.environ.get(variables.SUFFIXES) if prefix == sys.prefix else None
+    inherited = os.environ.get(variables.SUFFIXES) if place == _place() else None
     _suffixes = json.loads(inherited) if inherited else None
     if _channel and _suffixes is None and __package__ == "_warmstart_probe":
+        if place == sys.prefix:  # so an ancestor has started torchrun
+            os.environ[variables.DEALER] = number
         with contextlib.suppress(OSError):
             if welcome := tell(messages.Introduce(program.describe())):
                 follow(welcome)
+
+
+def _place() -> str:
+    """A process is part of its ancestor's program if they agree on this."""
+    nodes = os.environ.get("GROUP_WORLD_SIZE", "1")
+    return sys.prefix if nodes == "1" else f"{sys.prefix} on {nodes} nodes"
 
 
 def follow(welcome: dict[str, Any]) -> None:
@@ -67,7 +75,7 @@ def follow(welcome: dict[str, Any]) -> None:
     _suffixes = welcome["suffixes"]
     if welcome["is_inherited"]:
         os.environ[variables.SUFFIXES] = json.dumps(_suffixes)
-        os.environ[variables.PROGRAM] = f"{_program} {sys.prefix}"
+        os.environ[variables.PROGRAM] = f"{_program} {_place()}"
 
 
 def suffixes() -> dict[str, str] | None:

@@ -7,7 +7,7 @@ CHANNEL = PREFIX + "CHANNEL"
 WORKSPACE = PREFIX + "WORKSPACE"
 # A digest of the Python and the variables that are in the key: see `catalogue.digest`.
 AS_IN_KEY = PREFIX + "AS_IN_KEY"
-# Set by a process that has introduced itself, for its descendants: its number and its `sys.prefix`.
+# Set by a process that has introduced itself, for its descendants: its number, and where it runs.
 PROGRAM = PREFIX + "PROGRAM"
 # With it, as JSON: the suffixes of those of its caches' folders that have one.
 SUFFIXES = PREFIX + "SUFFIXES"

@@ -85,7 +85,7 @@ class Programs:
         dealer = self._plans.get(number(told.environ.get(DEALER), -1))
         if dealer and dealer.has_python_of(told):
             self._dealt_by[id] = dealer
-            if not shows_job:
+            if dealer.member.has_peers or not shows_job:
                 self.stay_alone(id)
                 return dealer
         plan = (self._torchrun if "GROUP_RANK" in told.environ else outer).inside(told)
