@@ -103,7 +103,7 @@ class Attachment:
             say(message)
 
     def _after_cell(self, error: BaseException | None) -> None:
-        """After an interrupted compile nothing is sealed, until a new run has cleared its files."""
+        """The files of an interrupted compile stay in the cache until a new run clears them."""
         writes = Path(os.environ.get(variables.WORKSPACE, ""), WRITES)
         if isinstance(error, KeyboardInterrupt) and self._link and any(writes.glob("*")):
             self.end(succeeded=False)
