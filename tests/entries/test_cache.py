@@ -123,6 +123,42 @@ def price(n):
     assert ([price(10), price(10)], names["calls"]) == ([60, 60], [10, 10])
 
 
+@pytest.mark.parametrize(
+    ("holder", "read", "change"),
+    [
+        ("dataclasses.make_dataclass('S', ['rate'], slots=True)(1)", "H.rate", "H.rate = 2"),
+        ("collections.deque([1])", "H[0]", "H[0] = 2"),
+        ("bytearray([1])", "H[0]", "H[0] = 2"),
+        ("contextvars.ContextVar('rate', default=1)", "H.get()", "H.set(2)"),
+        ("1", "eval('H')", "H = 2"),
+    ],
+)
+def test_memoize_notices_a_change_in_any_holder(on, holder, read, change):
+    source = (
+        f"import collections, contextvars, dataclasses\nH = {holder}\ndef rate(): return {read}"
+    )
+    exec(source, names := {"__name__": "shop"})
+    rate = on("a").memoize()(names["rate"])
+    assert rate() == 1
+
+    exec(change, names)
+
+    assert rate() == 2
+
+
+def test_memoize_notices_a_change_to_a_value_that_its_function_writes_too(on):
+    exec(
+        "RATE = [1]\ndef price(n):\n    RATE.append(n)\n    return RATE[0]",
+        names := {"__name__": "shop"},
+    )
+    price = on("a").memoize()(names["price"])
+    assert price(10) == 1
+
+    names["RATE"][0] = 2
+
+    assert price(10) == 2
+
+
 def test_memoize_keeps_apart_what_a_function_can_tell_apart(on):
     columns = on("a").memoize("columns")(lambda schema: ",".join(schema))
 

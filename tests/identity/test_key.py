@@ -35,6 +35,7 @@ def test_a_likely_secret_does_not_count_so_no_guess_can_be_tested(name, value):
         *("--db root:{}@db:3306", "--redis-host :{}@cache", "-p {}", "-p{}", "db.password={}"),
         *("{}", "login {}", "--mot-de-passe {}", "--x={}", "-w {}", "PHRASE={}", "db.word={}"),
         *("--users ann {}", '--cfg {{"a":"{}"}}', "sh -c 'app --x {}'", "bash -lc 'X={} app'"),
+        *("--password --{}", "python -c \"password='{}'\""),
     ],
 )
 def test_nor_does_a_password_among_a_commands_words(words):

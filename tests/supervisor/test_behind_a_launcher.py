@@ -188,3 +188,28 @@ def test_a_warm_start_asks_the_store_no_more_for_more_pythons(cluster):
 
     assert requests(2)[1] == 1
     assert requests(10) == requests(1)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run(toy, env=os.environ | dict(TRITON_FOO=n, TOY_MARK=n))",
+        "os.system(f'TRITON_FOO={n} TOY_MARK={n} ' + ' '.join(toy))",
+    ],
+)
+def test_nor_does_a_child_that_a_program_gives_other_variables(cluster, site, start):
+    site({"sglang.py": ""})
+    code = f"import os, subprocess, sys, sglang; toy = [sys.executable, '{WORKLOADS}/toy.py']\n"
+
+    job = cluster.run(sys.executable, "-c", f"{code}for n in '121': {start}").finish()
+
+    results = [json.loads(line) for line in job.out.splitlines()]
+    assert [each["code"]["main"] for each in results] == ["1 code", "2 code", "1 code"]
+
+
+def test_pull_fails_if_the_snapshot_is_another_variants(cluster):
+    def start(subcommand, value):
+        toy = f"TRITON_FOO={value}", sys.executable, WORKLOADS / "toy.py"
+        return cluster.start([WARMSTART, subcommand, "env", *toy]).process.wait()
+
+    assert [start("run", "fast"), start("pull", "fast"), start("pull", "exact")] == [0, 0, 125]

@@ -9,6 +9,7 @@ from warmstart.console import say
 from warmstart.engines.command import Model
 from warmstart.engines.models import as_recorded, of_checkout
 from warmstart.errors import WarmstartError, cause
+from warmstart.identity.candidate import is_served_by
 from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
 from warmstart.report.outputs import reporting
@@ -72,7 +73,12 @@ def _restore(plan: Plan, inner: Plan | None, restorer: Restorer, borrower: Borro
         part = Part(restorer, borrower, inner.program if inner else None, plan.settings)
         return (build := part.best_build()) is not None and part.take(build)
     outcomes = [restorer.restore_best()]
-    outcomes += [borrower.prefetch(inner.program)] if inner else []
+    if inner:
+        contents = restorer.ledger.read()
+        is_served = is_served_by(inner.program, contents.needs, contents.programs.values())
+        if outcomes == [Outcome.DONE] and not is_served:  # it is another variant's
+            outcomes.clear()
+        outcomes.append(borrower.prefetch(inner.program))
     if Outcome.LATER in outcomes:
         raise WarmstartError(f"another run is building in {restorer.ledger.workspace.path}")
     return Outcome.DONE in outcomes

@@ -56,6 +56,10 @@ class _MemoWalk(Walk):
         super().__init__(self._parts)
         self._home = home
 
+    def _cover_arguments(self, words: list[str]) -> None:
+        """A memoized function is cached whatever it reads, so all of them have to count."""
+        self.add(tuple(words))
+
     def own_module(self, name: str) -> object:
         if name not in sys.modules and name.rpartition(".")[0] in ("", *sys.modules):
             with contextlib.suppress(ImportError, OSError):

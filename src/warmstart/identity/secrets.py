@@ -15,6 +15,7 @@ from warmstart.probe.secrets import (
     may_show,
     may_store,
     secrets_in,
+    without_secrets,
 )
 
 # Shorter values, such as `true` or `none`, are found in generated code by chance.
@@ -26,6 +27,8 @@ _is_subcommand = re.compile(r"[a-z_]{1,12}").fullmatch
 # What the word after each of these is.
 _TAKES = {"-m": "module", "serve": "model"}
 _LAUNCHES = {"serve", "run", "launch", "exec", "vllm", "sglang", "torchrun", "env", "sh", "bash"}
+# The next word is a value, even if it looks like an option.
+_PASSWORDS = "password", "passwd", "passphrase", "secret"
 _SHELLS = "sh", "bash"
 _takes_a_line = re.compile("-[a-z]*c").fullmatch
 _is_shell_syntax = re.compile(r"[|&;<>()]+|\$\{?[A-Z_@]+\}?").fullmatch
@@ -74,7 +77,9 @@ def for_hashing(argv: Sequence[str]) -> list[str]:
     words = list(argv[:1])
     for previous, word in itertools.pairwise(argv):
         if previous == "-c" and any(is_python(PurePath(each).name) for each in words):
-            words.append(word)  # a program's text, which counts as a script's does
+            words.append(
+                without_secrets("", word)
+            )  # a program's text, which counts as a script's does
         elif _takes_a_line(previous) and any(PurePath(each).name in _SHELLS for each in words):
             words.append(_line_for_hashing(word))
         else:
@@ -90,6 +95,8 @@ def _line_for_hashing(line: str) -> str:
 
 
 def _word_for_hashing(word: str, previous: str) -> str:
+    if _is_option(previous) and _is_option(word) and previous.endswith(_PASSWORDS):
+        return REDACTED
     if _is_option(word) or word in _LAUNCHES or _is_shell_syntax(word):
         return word
     name, equals, value = word.partition("=")

@@ -78,25 +78,35 @@ class Plan(msgspec.Struct, frozen=True):
 
     def inside(self, told: Introduction) -> "Plan":
         """The plan of one of the command's processes. Behind a launcher, its arguments count."""
-        environ, member = told.environ, self.member
-        has_own_rank = member.rank is None and "GROUP_RANK" in environ
-        was, now = (Program.of(variable_factors(each)) for each in (self.environ, environ))
-        is_another = self.is_launcher or has_own_rank or self.member_by(told).has_peers
-        if was == now and self.has_python_of(told) and not is_another:
-            return replace(self, program=replace(self.program, is_guess=False))
-        argv, command = self.argv, self.command
-        with within(told.directory):
-            if self.is_launcher:
+        argv, command, member = self.argv, self.command, self.member
+        has_own_rank = member.rank is None and "GROUP_RANK" in told.environ
+        if not (self.is_launcher or has_own_rank or self.member_by(told).has_peers):
+            return self.of_child(told)
+        if self.is_launcher:
+            with within(told.directory):
                 argv = as_typed(told.argv or ["python"])
-                command = engines.recognise(argv, members.of_this_node(environ))
-            if command.name == "python":  # as a spawned worker's do, its words name no code
-                command = replace(self.command, member=command.member)
+                command = engines.recognise(argv, members.of_this_node(told.environ))
+        if command.name == "python":  # as a spawned worker's do, its words name no code
+            command = replace(self.command, member=command.member)
+        if has_own_rank:
+            member = members.of_rank(member, told.environ)
+        elif not (member.has_peers or self.settings.member):
+            member = command.member if command.member.has_peers else self.member_by(told)
+        return self._for_process(told, argv, command, member)
+
+    def of_child(self, told: Introduction) -> "Plan":
+        """Of a process that is part of this same command. Only its Python and variables count."""
+        was, now = (Program.of(variable_factors(each)) for each in (self.environ, told.environ))
+        if was == now and self.has_python_of(told):
+            return replace(self, program=replace(self.program, is_guess=False))
+        return self._for_process(told, self.argv, self.command, self.member)
+
+    def _for_process(
+        self, told: Introduction, argv: Sequence[str], command: Command, member: Member
+    ) -> "Plan":
+        settings, environ = replace(self.settings, member=member), told.environ
+        with within(told.directory):
             host = toolchain_factors(environ) | hardware_factors(environ, told.cores)
-            if has_own_rank:
-                member = members.of_rank(member, environ)
-            elif not (member.has_peers or self.settings.member):
-                member = command.member if command.member.has_peers else self.member_by(told)
-            settings = replace(self.settings, member=member)
             key = _key(command, environ, told.interpreter, host, settings)
         program = replace(_program(key, command, settings), key_factors=self.program.key_factors)
         return Plan(argv, environ, settings, command, told.interpreter, key, program)
@@ -215,6 +225,7 @@ class Plan(msgspec.Struct, frozen=True):
             variables.AS_IN_KEY: catalogue.digest(prefix, environ),
             variables.PROGRAM: "",
             variables.SUFFIXES: "",
+            variables.PASSED_ON: "",
         }
 
 

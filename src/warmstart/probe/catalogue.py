@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib
 import os
 import pkgutil
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 
 from . import caches, compilers, messages, supervisor, variables
 from .records import Compiler
@@ -40,11 +41,9 @@ steers = re.compile("|".join([*_GENERAL, *of_all("factors")])).fullmatch
 
 def digest(prefix: str, environ: Mapping[str, str]) -> str:
     """Of a Python's place and the compilers' variables. It needs no supervisor."""
-    found = sorted(
-        (name, without_secrets(name, value))
-        for name, value in environ.items()
-        if steers(name) and name not in FOLDERS and not is_per_replica(name)
-    )
+    names = [n for n in sorted(environ) if steers(n) and n not in FOLDERS and not is_per_replica(n)]
+    # Another thread may remove one meanwhile.
+    found = [(name, without_secrets(name, environ.get(name, ""))) for name in names]
     return hashlib.sha256(ascii([prefix, found]).encode()).hexdigest()[:12]
 
 
@@ -59,6 +58,7 @@ def confine() -> None:
     # Inductor's workers are told where to write by their parent, and must obey it.
     if not caches.has_workspace() or "compile_worker" in sys.argv[0]:
         return
+    _check_inheritance()
     for name, setting in DEFAULTS.items():
         os.environ.setdefault(name, setting)
     if caches.lacks_suffixes():  # as a daemon does that has outlived its run
@@ -74,3 +74,16 @@ def confine() -> None:
         elif value and os.path.dirname(value) != os.path.dirname(default):
             continue  # a framework's own choice within the workspace
         os.environ[cache.variable] = default
+    pass_on(os.environ)
+
+
+def pass_on(environ: MutableMapping[str, str]) -> None:
+    """A child that gets these variables is part of this process's program."""
+    environ[variables.PASSED_ON] = digest("", environ)
+
+
+@functools.cache
+def _check_inheritance() -> None:
+    """Once, before any framework of this process has changed a variable."""
+    if supervisor.has_inherited() and os.environ.get(variables.PASSED_ON) != digest("", os.environ):
+        supervisor.introduce()

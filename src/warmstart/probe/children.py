@@ -23,6 +23,8 @@ BOOT = os.path.join(os.path.dirname(__file__), "boot")
 
 _kept: dict[str, str] = {}
 _is_patched = False
+# Called with the variables that `Popen` is given for a child. It may change them.
+before_popen: Callable[[dict[str, str]], None] | None = None
 
 
 def keep_probe() -> None:
@@ -87,7 +89,10 @@ def _popen(
 ) -> None:
     if "env" in options:
         program = args[0] if isinstance(args, (list, tuple)) and args else args
-        options["env"] = _with_probe(options["env"], program)
+        given = options["env"]
+        options["env"] = environ = _with_probe(given, program)
+        if before_popen and environ is not given and isinstance(environ, dict):
+            before_popen(environ)
     original(popen, args, *more, **options)
 
 

@@ -115,7 +115,8 @@ def _prepare(framework: ModuleSpec) -> None:
     from . import catalogue, groups, hooks
     from .sources import late_variables
 
-    late_variables.watch(FRAMEWORKS)
+    late_variables.watch(FRAMEWORKS, _after_change)
+    children.before_popen = _before_popen
     _show_presence(framework)
     for folder in ("repairs", "speedups"):
         path = f"{_HERE}/{folder}/{framework.name}"
@@ -127,3 +128,19 @@ def _prepare(framework: ModuleSpec) -> None:
     if record := catalogue.COMPILERS.get(framework.name):
         for module in record.read_again_by:
             imports.before_import(module, lambda _: catalogue.confine())
+
+
+def _after_change(variable: str) -> None:
+    from . import caches, catalogue
+
+    if catalogue.steers(variable) and caches.has_workspace() and variables.CHANNEL in os.environ:
+        catalogue.pass_on(os.environ)
+
+
+def _before_popen(environ: dict[str, str]) -> None:
+    """The variables that a framework gives its workers make no new program."""
+    from . import catalogue
+    from .sources import late_variables
+
+    if not late_variables.is_program(sys._getframe(1), FRAMEWORKS):
+        catalogue.pass_on(environ)

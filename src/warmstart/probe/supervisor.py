@@ -36,6 +36,7 @@ _SILENCE = 30.0
 _channel, _program = "", 0
 _strict: str | None = None
 _suffixes: dict[str, str] | None = None
+_has_inherited = False
 # In a notebook it raises, so that the cell ends and the kernel does not.
 before_halt: Callable[[str], None] | None = None
 
@@ -46,16 +47,29 @@ def read_variables() -> None:
     That is as it imports its first framework. It introduces itself then, unless an ancestor in the
     same interpreter has, and it is no rank of a job. The reply may send it to another workspace.
     """
-    global _channel, _strict, _program, _suffixes
+    global _channel, _strict, _program, _suffixes, _has_inherited
     _channel = os.environ.get(variables.CHANNEL, "")
     _strict = os.environ.get(variables.STRICT)
     number, _, place = os.environ.get(variables.PROGRAM, "").partition(" ")
     _program = int(number) if number.isdecimal() else 0
     inherited = os.environ.get(variables.SUFFIXES) if place == _place() else None
     _suffixes = json.loads(inherited) if inherited else None
-    if _channel and _suffixes is None and __package__ == "_warmstart_probe":
-        if place == sys.prefix:  # so an ancestor has started torchrun
+    _has_inherited = _suffixes is not None
+    if not _has_inherited:
+        if place == sys.prefix and inherited is None:  # so an ancestor has started torchrun
             os.environ[variables.DEALER] = number
+        introduce()
+
+
+def has_inherited() -> bool:
+    """Whether it counts as part of an ancestor's program."""
+    return _has_inherited
+
+
+def introduce() -> None:
+    global _suffixes, _has_inherited
+    _suffixes, _has_inherited = None, False
+    if _channel and __package__ == "_warmstart_probe":
         with contextlib.suppress(OSError):
             if welcome := tell(messages.Introduce(program.describe())):
                 follow(welcome)

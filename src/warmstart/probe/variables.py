@@ -11,7 +11,10 @@ AS_IN_KEY = PREFIX + "AS_IN_KEY"
 PROGRAM = PREFIX + "PROGRAM"
 # With it, as JSON: the suffixes of those of its caches' folders that have one.
 SUFFIXES = PREFIX + "SUFFIXES"
-# In its place, by a launcher whose ranks are to introduce themselves: its number.
+# A digest of the compilers' variables, as the program and its frameworks have left them. A child
+# that was given others is a program of its own.
+PASSED_ON = PREFIX + "PASSED_ON"
+# In place of PROGRAM, by a launcher whose ranks are to introduce themselves: its number.
 DEALER = PREFIX + "DEALER"
 # Set when the run must see every compile: "error" if none may ever go ahead.
 STRICT = PREFIX + "STRICT"

@@ -177,9 +177,9 @@ class Opening:
         if task.has_looked:
             self._report.warn("an earlier step has used the caches, so this run joins no job")
             return False
-        return not self._is_bound_to_own_key(plan)
+        return not self._is_bound_to_own_key(plan, self.programs.if_alone.get(task.id))
 
-    def _is_bound_to_own_key(self, plan: Plan) -> bool:
+    def _is_bound_to_own_key(self, plan: Plan, alone: Plan | None) -> bool:
         """A strict run keeps to a snapshot that was made with no knowledge of the job. Any run of a
         script keeps to its proof.
         """
@@ -187,7 +187,10 @@ class Opening:
         if not (self._settings.strict or self._plan.is_launcher):
             own = resolver.first_own(prefers_proof=True)
             return own is not None and own[1].proven
-        if not (self._settings.strict and (contents.build or contents.lenders)):
+        if not self._settings.strict:
+            return False
+        has_code = contents.build or contents.lenders
+        if not (has_code or (alone and self.borrower.find(alone.program))):
             return False
         if resolver.snapshots.of(self._plan.key.plus("member", str(plan.member)).digest).list():
             return False

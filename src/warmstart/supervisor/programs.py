@@ -10,8 +10,8 @@ from warmstart.engines.members import deals_ranks, number
 from warmstart.identity.fit import Lookup, Program
 from warmstart.identity.programs import as_typed
 from warmstart.plan.plan import Introduction, Plan
-from warmstart.probe import messages
-from warmstart.probe.variables import DEALER
+from warmstart.probe import catalogue, messages
+from warmstart.probe.variables import DEALER, PASSED_ON
 from warmstart.report.report import Compile
 from warmstart.supervisor.activity import Ask
 from warmstart.supervisor.events import Request
@@ -24,7 +24,8 @@ class Programs:
     def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
         self._outer = self._torchrun = plan
         self._warn, self._ranks = warn, frozenset[int]()  # the processes that have formed a group
-        self._dealers, self._dealt_by = frozenset[int](), dict[int, Plan]()
+        self._dealers = frozenset[int]()  # launchers whose ranks introduce themselves
+        self.if_alone: dict[int, Plan] = {}  # those ranks, in case they join no job
         self.introductions: dict[int, Mapping[str, object]] = {}
         self.environs: dict[int, Mapping[str, str]] = {}  # as each has told its own
         self._plans = {} if plan.is_launcher else {0: plan}
@@ -84,10 +85,11 @@ class Programs:
             self._dealers |= {id}
         dealer = self._plans.get(number(told.environ.get(DEALER), -1))
         if dealer and dealer.has_python_of(told):
-            self._dealt_by[id] = dealer
+            is_as_passed_on = told.environ.get(PASSED_ON) == catalogue.digest("", told.environ)
+            self.if_alone[id] = dealer if is_as_passed_on else dealer.of_child(told)
             if dealer.member.has_peers or not shows_job:
                 self.stay_alone(id)
-                return dealer
+                return self.if_alone[id]
         plan = (self._torchrun if "GROUP_RANK" in told.environ else outer).inside(told)
         self._torchrun = plan if plan.member.rank is None else self._torchrun
         self._plans = {**self._plans, id: plan}
@@ -98,9 +100,9 @@ class Programs:
         return plan
 
     def stay_alone(self, id: int) -> None:
-        """A rank that joins no job is a part of its launcher's program, as any child is."""
-        if id in self._dealt_by:
-            self._plans = {**self._plans, id: self._dealt_by[id]}
+        """A rank that joins no job is a part of its launcher's command, as any child is."""
+        if id in self.if_alone:
+            self._plans = {**self._plans, id: self.if_alone[id]}
 
     @property
     def with_environs(self) -> list[tuple[Plan, Mapping[str, str]]]:

@@ -27,10 +27,11 @@ _reaches_code = re.compile(
 
 
 @functools.cache
-def watch(frameworks: tuple[str, ...]) -> None:
+def watch(frameworks: tuple[str, ...], after_change: Callable[[str], None]) -> None:
     """Takes the packages that are no part of the program."""
     for method in ("__setitem__", "__delitem__"):
-        setattr(type(os.environ), method, _noting(getattr(type(os.environ), method), frameworks))
+        noted = _noting(getattr(type(os.environ), method), frameworks, after_change)
+        setattr(type(os.environ), method, noted)
 
 
 def current() -> tuple[tuple[str, str | None], ...]:
@@ -40,21 +41,30 @@ def current() -> tuple[tuple[str, str | None], ...]:
     return tuple(each for each in found if not may_be_secret(each[0], each[1] or ""))
 
 
-def _noting(change: Callable[..., None], frameworks: tuple[str, ...]) -> Callable[..., None]:
+def _noting(
+    change: Callable[..., None], frameworks: tuple[str, ...], after_change: Callable[[str], None]
+) -> Callable[..., None]:
     @functools.wraps(change)
     def noted(environ: Any, name: Any, *value: object) -> None:
         is_ours = type(name) is str and _reaches_code(name) and not is_per_replica(name)
         is_new = is_ours and (environ.get(name),) != value
         change(environ, name, *value)
-        if is_new and _is_program(sys._getframe(1), frameworks):
+        if is_new and is_program(sys._getframe(1), frameworks):
             names = {*environ.get(variables.LATE, "").split(), name}
             environ[variables.LATE] = " ".join(sorted(names))
+        if type(name) is str:
+            after_change(name)
 
     return noted
 
 
-def _is_program(frame: FrameType | None, frameworks: tuple[str, ...]) -> bool:
-    while frame and is_python(frame.f_globals.get("__name__")):
+def is_program(frame: FrameType | None, frameworks: tuple[str, ...]) -> bool:
+    """Whether the program has made that call, through Python's own modules and the probe."""
+    while frame and _is_between(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
     module = str(frame.f_globals.get("__name__")) if frame else "builtins"
     return not (is_framework(module) or module.partition(".")[0] in frameworks)
+
+
+def _is_between(module: str) -> bool:
+    return is_python(module) or module.endswith("probe.children")

@@ -56,6 +56,8 @@ def is_same(first: Any, later: Any) -> bool:
     """An object's own content is compared when its turn comes."""
     if first is later or type(first) is not type(later):
         return first is later
+    if type(first) is dict:
+        return is_same([*first.items()], [*later.items()])
     if type(first) in (tuple, list):
         return len(first) == len(later) and all(map(is_same, first, later))
     return type(first) in (*objects.ATOMS, bytes) and ascii(first) == ascii(later)

@@ -14,22 +14,24 @@ import hashlib
 import importlib.util
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from ..replicas import is_per_replica
-from ..secrets import may_be_secret
+from ..secrets import may_be_secret, may_show
 from . import objects, outside
 from .code import Import, Summary, summarise
 from .installed import native_digest
 from .ownership import closure, is_a, is_framework, is_importable, is_own, is_python, namespace
-from .reads import Reads
+from .reads import Reads, is_same
 
 _RECORDS = (object, SimpleNamespace, argparse.Namespace, argparse.Namespace.__base__)
 # Code that uses one of these may reach an attribute that it does not name.
 _REFLECTIVE = {"getattr", "vars", "globals", "eval", "exec", "__dict__", "attrgetter", "asdict"}
+_ALL_GLOBALS = {"globals", "eval", "exec"}
 _IMPORTERS = {"import_module", "__import__", "modules"}
 _ARGUMENTS = {"argv", "orig_argv", "parse_args", "parse_known_args"}
 _ANY_NAME, _ANY_VARIABLE = "*", "$"
@@ -206,7 +208,7 @@ class Walk:
         summary = summarise(function.__code__)
         used = {*summary.globals, *summary.names}
         read = [(each, scope[each]) for each in dict.fromkeys(summary.globals) if each in scope]
-        if "globals" in summary.globals:
+        if _ALL_GLOBALS.intersection(summary.globals):
             read += sorted(each for each in scope.items() if not each[0].startswith("__"))
         for each in read:
             self.note_read(scope, *each)
@@ -234,8 +236,18 @@ class Walk:
         if used & {"environ", "getenv"}:
             self.use(_ANY_VARIABLE)
         if used & _ARGUMENTS:
-            self.add(tuple(sys.argv[1:]))
+            self._cover_arguments(sys.argv[1:])
         self.doubt = outside.question_among(used, values) or self.doubt
+
+    def _cover_arguments(self, words: list[str]) -> None:
+        """Not if one could be a password, which a hash betrays."""
+        for before, word in zip(["", *words], words):
+            name, _, value = word.partition("=") if "=" in word else (before, "", word)
+            is_option = value.startswith("--") and not may_be_secret(name, value)
+            if not (is_option or may_show(name, value) or re.fullmatch("-[A-Za-z]", value)):
+                self.doubt = "the command line, in which a word could be a password"
+                return
+        self.add(tuple(words))
 
     def _as_used(
         self, name: str, value: object, summary: Summary, *, is_run: bool
@@ -340,6 +352,8 @@ class Walk:
         content = objects.content(value)
         if objects.is_data(value):
             self.note_read(value, "", content)
+        elif self.reads and is_same(content, objects.content(value)):  # some are new each time
+            self.reads.note(value, "")
         return content
 
     def _attributes(self, owner: object, attributes: Mapping[str, object]) -> None:
