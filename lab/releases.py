@@ -110,7 +110,7 @@ def _check(hook, release):
                     hooks._Fitted(hook, target, _with_signature(node))
                 except hooks._Misfit as misfit:
                     return [str(misfit)]
-            return [told.args[-1] for told in drifted.call_args_list]
+            return [told.args[0].reason for told in drifted.call_args_list]
     return ["it is not there"] if hook.is_for(release.version) else []
 
 

@@ -145,7 +145,7 @@ class Run(Owner):
         return workspace
 
     def _leave(self):
-        self.tasks.close(vouches=True)
+        self.tasks.close(may_share=True)
         self.left_at = self._clock.now
         _end(self)
 

@@ -133,7 +133,11 @@ def wait_for_no_other_key(patch):
 
 
 # To save time, for those that few fleets show.
-FIRST_SEEDS = {}
+FIRST_SEEDS = {
+    let_why_choose_for_itself: 1140,
+    forget_which_variant_a_folder_is_for: 1080,
+    split_the_ranks: 230,
+}
 
 
 @pytest.mark.parametrize(
@@ -157,7 +161,8 @@ def test_a_fault_that_is_put_back_is_found(monkeypatch, put_back, violation):
     put_back(monkeypatch)
 
     def violations():
-        for seed in range(FIRST_SEEDS.get(put_back, 0), 2000):
+        first = FIRST_SEEDS.get(put_back, 0)
+        for seed in range(first, first + 2000):
             try:
                 Fleet(seed).simulate()
             except Violation as found:

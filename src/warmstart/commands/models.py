@@ -71,7 +71,8 @@ def _fetch(plan: Plan, model: Model, *fallbacks: Model) -> str:
         return model.commit
     if plan.interpreter is None:
         raise WarmstartError(f"cannot download {model.name}: the command's Python was not found")
-    say(f"fetching {model.name}" + f" at commit {model.commit[:12]}" * bool(model.commit))
+    at = f" at commit {model.commit[:12]}" if model.commit else ""
+    say(f"fetching {model.name}{at}")
     try:
         return hub.download(model, plan.interpreter.executable, plan.environ)
     except WarmstartError as error:

@@ -43,7 +43,7 @@ class Candidate(msgspec.Struct, frozen=True):
             and not without_cpu
             and any(map(program.has_command_of, makers))
         )
-        has_proof = bool(manifest.redone) and any(map(program.is_kin_of, makers))
+        has_proof = bool(manifest.redone) and any(map(program.has_program_of, makers))
         return cls(
             snapshot,
             manifest,

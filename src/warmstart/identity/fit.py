@@ -118,9 +118,9 @@ class Program(msgspec.Struct, frozen=True):
         needs = *COMMAND, "env:.*"
         return _among(self.factors, needs) == _among(other, needs)
 
-    def is_kin_of(self, other: Mapping[str, str]) -> bool:
+    def has_program_of(self, other: Mapping[str, str]) -> bool:
         """The same script or engine, on such a host."""
-        return self.kin_names[1] == Program(other).kin_names[1]
+        return self.program_name == Program(other).program_name
 
     def has_key_of(self, other: Mapping[str, str]) -> bool:
         """As far as `--key` goes."""
@@ -135,12 +135,16 @@ class Program(msgspec.Struct, frozen=True):
         return Lookup(name_of(cache, rest, _needed(self.factors, cache)), self)
 
     @property
-    def kin_names(self) -> tuple[str, str]:
-        """For the index: of this very command, and of this program, on such a host."""
-        own = self.factors
-        hardware = ("gpu", "accelerator") if _has_gpu(own) else INDUCTOR_CPU
-        kind = _among(own, (*_OF_ALL_CODE, *_OFTEN_UPGRADED, *hardware, "program"))
-        return name_of("command", kind, _among(own, (*COMMAND, "env:.*"))), name_of("program", kind)
+    def program_name(self) -> str:
+        """For the index: of this script or engine, on such a host."""
+        hardware = ("gpu", "accelerator") if self.has_gpu else INDUCTOR_CPU
+        needs = *_OF_ALL_CODE, *_OFTEN_UPGRADED, *hardware, "program"
+        return name_of("program", _among(self.factors, needs))
+
+    @property
+    def command_name(self) -> str:
+        """For the index: the same, with these very arguments and variables."""
+        return name_of("command", self.program_name, _among(self.factors, (*COMMAND, "env:.*")))
 
     @property
     def subject_name(self) -> str:
@@ -150,7 +154,7 @@ class Program(msgspec.Struct, frozen=True):
     @property
     def sweep_name(self) -> str:
         """The same for runs of one script with other options, which as a rule compile alike."""
-        return name_of(self.kin_names[1], self.factors.get("service"))[:12]
+        return name_of(self.program_name, self.factors.get("service"))[:12]
 
     @property
     def key_name(self) -> str:

@@ -26,9 +26,10 @@ def part_name(build: str, factors: Mapping[str, str]) -> str:
 def names_of_programs(manifest: Manifest) -> list[str]:
     names: list[str] = []
     for program in map(Program, manifest.programs.values()):
-        names += [*program.kin_names, program.key_name, program.subject_name]
+        closest = program.command_name, program.program_name
+        names += [*closest, program.key_name, program.subject_name]
         if manifest.proven:
-            names += map(proven_name, program.kin_names)
+            names += map(proven_name, closest)
         if manifest.members:
             names.append(part_name(manifest.build, program.factors))
     return list(dict.fromkeys(names))

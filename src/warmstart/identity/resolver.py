@@ -48,8 +48,8 @@ class Resolver:
 
     def lender_for(self, program: Program, *, needs_all: bool = False) -> Candidate | None:
         """The likeliest to have all of its code. If it `needs_all`, proofs come first."""
-        for kin in program.kin_names:
-            for name in (proven_name(kin), kin) if needs_all else (kin,):
+        for plain in (program.command_name, program.program_name):
+            for name in (proven_name(plain), plain) if needs_all else (plain,):
                 for each in self._judged(self._pointed_to(name, needs_all), program):
                     has_use = each.folders or (each.may_suffice and each.manifest.redone)
                     if each.may_suffice if needs_all else has_use:
@@ -92,7 +92,7 @@ class Resolver:
 
     def nearest(self, program: Program, *, searches: bool) -> Nearest | None:
         """To explain a miss. Unless it `searches`, it asks only for the same script or engine."""
-        names = program.kin_names[1], program.subject_name
+        names = program.program_name, program.subject_name
         if searches:
             found = recent(self.snapshots)
         else:

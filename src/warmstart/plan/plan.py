@@ -108,7 +108,10 @@ class Plan(msgspec.Struct, frozen=True):
         with within(told.directory):
             host = toolchain_factors(environ) | hardware_factors(environ, told.cores)
             key = _key(command, environ, told.interpreter, host, settings)
-        program = replace(_program(key, command, settings), key_factors=self.program.key_factors)
+        key_factors = dict(self.program.key_factors)
+        if member.has_peers:  # the run moves to that member's workspace
+            key_factors["member"] = str(member)
+        program = replace(_program(key, command, settings), key_factors=key_factors)
         return Plan(argv, environ, settings, command, told.interpreter, key, program)
 
     def has_python_of(self, told: Introduction) -> bool:
@@ -168,8 +171,10 @@ class Plan(msgspec.Struct, frozen=True):
 
     def no_model(self, model: Model, cache: str = "") -> str:
         """`cache` is one that `pull` cannot know of."""
-        what = f"commit {model.commit[:12]} of " * bool(model.commit) + model.name
-        mend = f"HF_HUB_CACHE={shlex.quote(cache)} " * bool(cache) + self.command_line("pull")
+        what = f"commit {model.commit[:12]} of {model.name}" if model.commit else model.name
+        mend = self.command_line("pull")
+        if cache:
+            mend = f"HF_HUB_CACHE={shlex.quote(cache)} {mend}"
         return f"{what} is not on this host; fetch it with: {mend}"
 
     def command_line(self, subcommand: str) -> str:
@@ -177,7 +182,8 @@ class Plan(msgspec.Struct, frozen=True):
         settings = self.settings
         words = ["warmstart", subcommand]
         words += ["--store", unless_secret(settings.store)] if settings.store else []
-        words += ["--work-dir", str(settings.work_dir)] * (settings.work_dir != DEFAULT_WORK_DIR)
+        if settings.work_dir != DEFAULT_WORK_DIR:
+            words += ["--work-dir", str(settings.work_dir)]
         for name, value in settings.key.items():
             words += ["--key", f"{name}={unless_secret(value, name)}"]
         words += [f"--ignore={pattern}" for pattern in settings.ignore]
@@ -187,7 +193,7 @@ class Plan(msgspec.Struct, frozen=True):
             words += ["--ready", unless_secret(settings.ready)] if settings.ready else []
             words += ["--sign", "KEYFILE"] if settings.trusted else []
             words += [f"--not-secret={pattern}" for pattern in settings.not_secret]
-            words += ["--share-data"] * settings.share_data
+            words += ["--share-data"] if settings.share_data else []
             words += ["--service", settings.service] if settings.service else []
             words += [f"--allow-compile={pattern}" for pattern in settings.allow_compile]
         elif settings.trusted:
@@ -219,7 +225,7 @@ class Plan(msgspec.Struct, frozen=True):
         return {
             **environ,
             **{variables.REPLACED + name: value for name, value in self.overridden.items()},
-            **places(workspace, channel),
+            **workspace_variables(workspace, channel),
             "PYTHONPATH": boot_first(self.environ.get("PYTHONPATH", "")),
             POLICY_VARIABLE: self.settings.for_entries.encode(),
             variables.AS_IN_KEY: catalogue.digest(prefix, environ),
@@ -229,7 +235,7 @@ class Plan(msgspec.Struct, frozen=True):
         }
 
 
-def places(workspace: Path, channel: Path) -> dict[str, str]:
+def workspace_variables(workspace: Path, channel: Path) -> dict[str, str]:
     """The variables that lead a process to a workspace."""
     return {
         **{name: str(workspace / folder) for name, folder in ALWAYS_MOVED.items()},

@@ -16,7 +16,7 @@ from warmstart.workspace.damage import SAVING
 T = TypeVar("T")
 
 _SLACK = 0.05  # for the coarse clock by which files are stamped
-_MOST_SPELLS = 1000
+_MOST_PERIODS = 1000
 
 
 class Ask(enum.Enum):
@@ -34,7 +34,7 @@ class Ask(enum.Enum):
 
 class Activity(msgspec.Struct, frozen=True):
     open: Mapping[int, Ask] = {}  # the kind of each request that was let through, and goes on
-    spells: tuple[tuple[float, float], ...] = ()  # when some were open: from, until
+    periods: tuple[tuple[float, float], ...] = ()  # when some were open: from, until
     quiet_since: float = math.inf  # never while one is open, or before the first
     count: int = 0  # of compiles, with those that only their files have shown
     has_seen: bool = False  # a hook has seen one
@@ -58,7 +58,7 @@ class Activity(msgspec.Struct, frozen=True):
         return Ask.COMPILE in self.open.values()
 
     def was_busy(self, when: float) -> bool:
-        return any(began - _SLACK <= when <= ended for began, ended in reversed(self.spells))
+        return any(began - _SLACK <= when <= ended for began, ended in reversed(self.periods))
 
     def seconds_by_lookup(self, now: float) -> dict[str, float]:
         """With the compiles that are under way, so far."""
@@ -69,12 +69,12 @@ class Activity(msgspec.Struct, frozen=True):
         return replace(self, missed=self.missed | {lookup}, just_missed=self.just_missed | {lookup})
 
     def opened(self, id: int, kind: Ask, now: float) -> "Activity":
-        if self.spells and self.spells[-1][1] >= now:
-            spells = *self.spells[:-1], (self.spells[-1][0], math.inf)
+        if self.periods and self.periods[-1][1] >= now:
+            periods = *self.periods[:-1], (self.periods[-1][0], math.inf)
         else:
-            spells = *self.spells[-_MOST_SPELLS:], (now, math.inf)
+            periods = *self.periods[-_MOST_PERIODS:], (now, math.inf)
         after = replace(
-            self._at(now), open={**self.open, id: kind}, spells=spells, quiet_since=math.inf
+            self._at(now), open={**self.open, id: kind}, periods=periods, quiet_since=math.inf
         )
         if kind == Ask.COMPILE and self.just_missed:
             timers = {**self.timers, id: (self.just_missed, now)}
@@ -89,8 +89,8 @@ class Activity(msgspec.Struct, frozen=True):
             after = replace(after, timers=_without(self.timers, id), timed=timed)
         if after.open:
             return after
-        spell = self.spells[-1][0], now + (SAVING if self.count else _SLACK)
-        return replace(after, spells=(*self.spells[:-1], spell), quiet_since=now)
+        period = self.periods[-1][0], now + (SAVING if self.count else _SLACK)
+        return replace(after, periods=(*self.periods[:-1], period), quiet_since=now)
 
     def compiled(self, compile: Compile, now: float) -> "Activity":
         return replace(

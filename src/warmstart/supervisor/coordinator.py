@@ -13,15 +13,15 @@ from warmstart.console import say
 from warmstart.errors import WarmstartError
 from warmstart.identity.key import Key
 from warmstart.identity.programs import isolating_flag
-from warmstart.plan.plan import Plan, places
+from warmstart.plan.plan import Plan, workspace_variables
 from warmstart.process.threads import start_or_run
 from warmstart.report.outputs import write_outputs
 from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
 from warmstart.supervisor import events as e
+from warmstart.supervisor.background import Background
 from warmstart.supervisor.channel import Channel
-from warmstart.supervisor.chores import Chores
-from warmstart.supervisor.hearing import Hearing, tell_redirected
+from warmstart.supervisor.dispatch import Dispatcher, tell_redirected
 from warmstart.supervisor.policy import Policy
 from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import Phase, Role, State
@@ -62,9 +62,9 @@ class Coordinator:
         self.state, self.has_started = State(policy), False
         self.tasks = Tasks(plan, policy, store, report, self._enter, time.monotonic)
         self.tasks.is_ready = self._is_ready
-        self._chores = Chores(plan, store, report, self.post)
+        self._background = Background(plan, store, report, self.post)
         self._tally = Tally(plan, self.tasks, report)
-        self._prefetching = Prefetching(plan.settings, report, self._chores)
+        self._prefetching = Prefetching(plan.settings, report, self._background)
         self._since: dict[str, float] = {}
         self._events: deque[e.Event] = deque([e.Tick()])
         self._waited_before = report.waited_seconds
@@ -82,7 +82,7 @@ class Coordinator:
         try:
             with contextlib.closing(self._channel):
                 self._loop()
-            self._chores.finish()
+            self._background.finish()
         except Exception as error:
             if not self.has_started:
                 raise
@@ -99,8 +99,10 @@ class Coordinator:
             self._prefetching.dismiss()
             self._update_report()
             self._writing.acquire(timeout=5)  # so that no earlier report lands on the last
-            self._tally.update(self.state, self._chores.nearest)
-            self.tasks.close(vouches=self.state.verdict.vouches and self.state.phase is Phase.ENDED)
+            self._tally.update(self.state, self._background.nearest)
+            self.tasks.close(
+                may_share=self.state.verdict.may_share and self.state.phase is Phase.ENDED
+            )
         status = self._command.wait() if self.has_started else 0
         if failure := self.state.verdict.failure or failure:
             raise failure
@@ -137,7 +139,7 @@ class Coordinator:
             elif isinstance(received, int):
                 self._has_ended = True
             elif received[1] is not None:
-                self._events += self._hearing.hear(received[0], received[1], self.state)
+                self._events += self._dispatcher.dispatch(received[0], received[1], self.state)
             else:
                 self.tasks.programs.timesheet.end(received[0])
                 self._events.append(e.Closed(received[0]))
@@ -154,7 +156,9 @@ class Coordinator:
             case e.Reply(id, True) if id in self.tasks.programs.introductions:
                 now = self.tasks.ledger.workspace
                 changes = (
-                    {} if now is self._hearing.home else places(now.path, now.scratch / SOCKET)
+                    {}
+                    if now is self._dispatcher.home
+                    else workspace_variables(now.path, now.scratch / SOCKET)
                 )
                 self._channel.reply(id, self.tasks.programs.welcome(id, changes))
             case e.Reply(id, answer):
@@ -176,10 +180,10 @@ class Coordinator:
                 report.compiles.append(compile)
             case e.WriteReport():
                 self._update_report()
-                self._chores.start(self._write_report)
+                self._background.start(self._write_report)
             case e.ExplainMiss():
                 program = (*self.tasks.programs.at_work, self._plan.program)[0]
-                self._chores.start(self._chores.explain_miss, self.tasks.restorer, program)
+                self._background.start(self._background.explain_miss, self.tasks.restorer, program)
             case e.Start():
                 self._start()
             case e.Kill(failure):
@@ -192,8 +196,8 @@ class Coordinator:
         if plan.settings.plain:
             say(f"generated code is in {workspace.cache}; edits there take effect")
         tell_redirected(self._report, plan.overridden)
-        self._hearing = Hearing(
-            self._channel, self.tasks, self._chores, self._prefetching, self._report
+        self._dispatcher = Dispatcher(
+            self._channel, self.tasks, self._background, self._prefetching, self._report
         )
         self._prefetching.begin(workspace.scratch)
         self._channel.listen(path := workspace.scratch / SOCKET)
@@ -201,33 +205,33 @@ class Coordinator:
         self.has_started = True
         self._channel.watch(command.ended)
         self._report.note("started the command")
-        self._watch(self._chores.seek_strays, command.pid, command.is_child, self._has_probe)
+        self._watch(self._background.seek_unprobed, command.pid, command.is_child, self._has_probe)
         self._await_server()
-        self._chores.start(eviction.bound, plan.settings.work_dir)
+        self._background.start(eviction.bound, plan.settings.work_dir)
 
     def _await_server(self) -> None:
         if (programs := self.tasks.programs).server and not self._is_awaiting:
             self._is_awaiting, command = True, self._command
-            self._watch(self._chores.await_readiness, programs, command.pid, command.ready)
+            self._watch(self._background.await_readiness, programs, command.pid, command.ready)
 
-    def _watch(self, chore: Callable[..., None], *args: object) -> None:
-        self._chores.start(chore, *args, is_vital=True, is_awaited=False)
+    def _watch(self, work: Callable[..., None], *args: object) -> None:
+        self._background.start(work, *args, is_vital=True, is_awaited=False)
 
     def _keep_up(self, task: e.Task) -> None:
         """With what a program has shown of the run, before that program goes on."""
         self._await_server()
-        if isinstance(task, e.Open) and self.tasks.workspace is not self._hearing.home:
+        if isinstance(task, e.Open) and self.tasks.workspace is not self._dispatcher.home:
             self._channel.listen(self.tasks.ledger.workspace.scratch / SOCKET)
 
     def _follow_up(self, task: e.Task) -> None:
         """Note which snapshots it uses, for `ls` and `gc`; and which models, for their weights."""
         restorer = self.tasks.restorer
         if restorer.has_hit and not (self._has_noted or self._plan.settings.read_only):
-            self._has_noted = self._chores.start(restorer.snapshots.note_use)
+            self._has_noted = self._background.start(restorer.snapshots.note_use)
         for lender in self.tasks.borrower.taken.values():
             if lender.id not in self._noted and not self._plan.settings.read_only:
                 self._noted.add(lender.id)
-                self._chores.start(self.tasks.borrower.note_use, lender)
+                self._background.start(self.tasks.borrower.note_use, lender)
         if isinstance(task, e.Restore):
             self._prefetching.expect(self.tasks.programs, self.tasks.ledger)
 
@@ -266,7 +270,7 @@ class Coordinator:
 
     def _write_report(self) -> None:
         with self._writing:
-            self._tally.update(self.state, self._chores.nearest)
+            self._tally.update(self.state, self._background.nearest)
             write_outputs(self._report, self._plan.settings, self._store)
 
     def _log(self, before: State, event: e.Event, actions: list[e.Action]) -> None:

@@ -40,7 +40,7 @@ class ModelUse:
         self._listed: set[str] = set()
         self._left: set[tuple[str, str]] = set()  # commits from which a branch has moved on
         self._opens: Opens | None = None
-        self.is_blind = False  # a hook does not fit, and a record that lacks files would mislead
+        self.lacks_hook = False  # a hook does not fit, and a record that lacks files would mislead
 
     @property
     def has_moved(self) -> bool:
@@ -72,7 +72,7 @@ class ModelUse:
         """With those of `compile`'s earlier passes. Files are asked for by commit once a branch has
         been resolved, so a commit is listed by itself only if no branch led to it.
         """
-        if self.is_blind:
+        if self.lacks_hook:
             return []
         with self._lock:
             unopened = self._opens.unopened() if self._opens else set()

@@ -51,12 +51,12 @@ class Opening:
         self.workspace: Workspace | None = None
         self.job: Job | None = None
 
-    def close(self, *, vouches: bool) -> None:
+    def close(self, *, may_share: bool) -> None:
         self.model_use.close()
         if self.job:
             self.job.part.use.release()
         for workspace in filter(None, (*self._left, self.workspace)):
-            workspace.close(vouches=vouches and not self._evidence.unexplained)
+            workspace.close(may_share=may_share and not self._evidence.unexplained)
 
     @property
     def is_open(self) -> bool:
@@ -197,7 +197,9 @@ class Opening:
         if contents.build:
             return True
         lender = resolver.lender_for(plan.program, needs_all=True)  # its job may borrow too
-        return not (lender and any(map(plan.program.is_kin_of, lender.manifest.programs.values())))
+        return not (
+            lender and any(map(plan.program.has_program_of, lender.manifest.programs.values()))
+        )
 
     def _restore_own(self) -> Outcome:
         outcome = self.restorer.refresh() if self._uses_store else Outcome.NEVER

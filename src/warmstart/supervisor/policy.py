@@ -37,7 +37,7 @@ class Unhooked(Finding, frozen=True):
     reason: str
 
 
-class Stray(Finding, frozen=True):
+class Unprobed(Finding, frozen=True):
     """A process has loaded a framework without the probe."""
 
     description: str
@@ -58,7 +58,7 @@ class Gained(Finding, frozen=True):
     stops: bool  # a strict run
 
 
-class Blind(Finding, frozen=True):
+class CannotCheck(Finding, frozen=True):
     """One of the supervisor's own checks cannot be made."""
 
     reason: str
@@ -100,7 +100,7 @@ class Verdict(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     failure: WarmstartError | None = None  # the first
     is_ready: bool = False
     has_probe: bool = False
-    vouches: bool = True  # for the keys of new files, so that other hosts may have them
+    may_share: bool = True  # its new files: their keys are whole, and they hold no data
     has_compiled: bool = False  # what is not exempt
     near: Near | None = None
     redone: frozenset[str] = frozenset()
@@ -148,7 +148,7 @@ class Policy(msgspec.Struct, frozen=True):
                     "Python 3.9 or later, and keep the PYTHONPATH that it is given",
                 )
             case HoldsData(what):
-                verdict = replace(verdict, vouches=False)
+                verdict = replace(verdict, may_share=False)
                 kept = (
                     f"{what}, so all that this run compiles from here on stays on this host; "
                     "pass it as an argument, or give --share-data"
@@ -167,13 +167,13 @@ class Policy(msgspec.Struct, frozen=True):
             case Gained():
                 return self._gained(verdict, finding)
             case Unhooked(function, kind, reason):
-                verdict = replace(verdict, vouches=verdict.vouches and kind is not Kind.KEY)
+                verdict = replace(verdict, may_share=verdict.may_share and kind is not Kind.KEY)
                 trouble = f"cannot hook {function} here ({reason})"
                 if kind.is_vital and has_promised:
                     return _fail(verdict, f"{trouble}, so compiles would go unseen")
                 return verdict, f"{trouble}; {_WITHOUT[kind]}" if kind in _WITHOUT else ""
-            case Stray(description):
-                verdict = replace(verdict, vouches=False)
+            case Unprobed(description):
+                verdict = replace(verdict, may_share=False)
                 doubt = (
                     f"{description} without the probe, so its compiles are neither seen nor shared;"
                     " start it with the PYTHONPATH that it is given, and without -I, -E or -S"
@@ -184,7 +184,7 @@ class Policy(msgspec.Struct, frozen=True):
                     f"{compiler} uses a cache outside the workspace ({place}), which no snapshot "
                     f"holds; {advice if variable else 'build its kernels into the image'}"
                 )
-            case Blind(reason):
+            case CannotCheck(reason):
                 doubt = f"{reason}, so compiles would go unseen" if has_promised else reason
             case _:
                 return verdict, ""
@@ -200,7 +200,7 @@ class Policy(msgspec.Struct, frozen=True):
             return _fail(verdict, self.refusal(compile, verdict.near, "stopped for compiling"))
         if not gain.is_hooked:
             return verdict, gained
-        if self.settings.proving or not verdict.vouches:
+        if self.settings.proving or not verdict.may_share:
             return verdict, ""
         return verdict, (
             f"{gained} with no compile seen, which will not be shared; "

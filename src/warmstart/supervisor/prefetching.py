@@ -1,4 +1,4 @@
-"""When a run fetches ahead of its command, and when it stops. All of it is done as chores."""
+"""When a run fetches ahead of its command, and when it stops. It is all background work."""
 
 import contextlib
 import threading
@@ -15,7 +15,7 @@ from warmstart.prefetch import weights
 from warmstart.prefetch.workers import Workers
 from warmstart.probe.speedups.footprint import FILE
 from warmstart.report.report import Report
-from warmstart.supervisor.chores import Chores
+from warmstart.supervisor.background import Background
 from warmstart.supervisor.programs import Programs
 from warmstart.supervisor.state import Phase, State
 from warmstart.workspace.ledger import Ledger
@@ -28,8 +28,8 @@ _MOMENT = 1.0
 
 
 class Prefetching:
-    def __init__(self, settings: Settings, report: Report, chores: Chores) -> None:
-        self._settings, self._report, self._chores = settings, report, chores
+    def __init__(self, settings: Settings, report: Report, background: Background) -> None:
+        self._settings, self._report, self._background = settings, report, background
         self._workers = Workers()
         self._modules: Path | None = None  # where the probe notes them
         self._footprint: Footprint | None = None
@@ -50,7 +50,7 @@ class Prefetching:
         """The first program to import a large framework stands for the command."""
         if self._modules and not (self._is_importing.is_set() or self._is_over):
             self._is_importing.set()
-            if not self._chores.start(self._read_environment, program, is_awaited=False):
+            if not self._background.start(self._read_environment, program, is_awaited=False):
                 self._has_read.set()
 
     def note_client(self, environ: Mapping[str, str]) -> None:
@@ -61,16 +61,16 @@ class Prefetching:
     def expect(self, programs: Programs, ledger: Ledger) -> None:
         """After a restore, which may bring the record of a program's models."""
         if not (self._settings.no_prefetch or self._is_over) and programs.environs:
-            self._chores.start(self._expect, programs, ledger, is_awaited=False)
+            self._background.start(self._expect, programs, ledger, is_awaited=False)
 
     def follow(self, before: State, state: State, root: int) -> None:
         """A script may be gone before its start is over, so its libraries are noted at the gate."""
         is_at_gate = state.has_looked and not before.has_looked
         is_end = state.phase >= Phase.SERVING and not self._is_over
         if self._footprint and state.has_looked and (is_at_gate or is_end):
-            self._chores.start(self._note, self._footprint, root, state, is_end)
+            self._background.start(self._note, self._footprint, root, state, is_end)
         elif is_end and self._modules:
-            self._chores.start(self._modules.unlink)
+            self._background.start(self._modules.unlink)
         self._is_over |= is_end
         # A script that has been quiet for a while may be waiting for our download.
         if state.verdict.is_ready or state.phase >= Phase.ENDING:
@@ -97,7 +97,7 @@ class Prefetching:
             used = contents.all_checkouts if program.keeps_commits else contents.checkouts
             for model in weights.expected(program, used):
                 if self._expected.setdefault((model.name, model.revision), model) is model:
-                    self._chores.start(self._fetch, model, program, environ, is_awaited=False)
+                    self._background.start(self._fetch, model, program, environ, is_awaited=False)
 
     def _fetch(self, model: Model, program: Plan, environ: Mapping[str, str]) -> None:
         if weights.is_missing(model, environ) and not program.command.model_cache:

@@ -59,7 +59,7 @@ def checked(c: Change) -> None:
     is_last, verdict = is_final and may_publish(c) and not s.has_failed, s.verdict
     proven = is_last and c.settings.proving and not (verdict.has_compiled or verdict.has_borrowed)
     may_prune = c.settings.borrows and not (c.settings.proving or c.policy.is_member)
-    prunes = is_last and may_prune and verdict.vouches and s.activity.has_seen_unexempt
+    prunes = is_last and may_prune and verdict.may_share and s.activity.has_seen_unexempt
     s.next = e.Seal(s.activity, verdict, is_final, proven, prunes, s.has_failed)
 
 

@@ -63,7 +63,7 @@ class State(msgspec.Struct):
     is_flagged: bool = False  # as BUILDING
     checked_at: float = LONG_AGO  # when the last check began
     check_took: float = 0.0
-    blind_since: float = math.inf  # checks have been failing
+    checks_fail_since: float = math.inf  # checks have been failing
 
     # The gate.
     has_looked: bool = False
@@ -150,7 +150,7 @@ class Change:
         s.verdict, warning = self.policy.judge(before, finding)
         if warning:
             self.warn(warning)
-        if before.vouches and not s.verdict.vouches:
+        if before.may_share and not s.verdict.may_share:
             self.do(e.Flag(UNSEALED))
         if s.verdict.failure and not before.failure and Phase.OPENING < s.phase < Phase.ENDING:
             self.do(e.Kill(s.verdict.failure))

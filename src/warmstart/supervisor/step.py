@@ -13,7 +13,7 @@ from warmstart.errors import WarmstartError
 from warmstart.store import lease
 from warmstart.supervisor import election, gate, sealing
 from warmstart.supervisor import events as e
-from warmstart.supervisor.policy import Blind, Fatal, Finding, ProbeDue
+from warmstart.supervisor.policy import CannotCheck, Fatal, Finding, ProbeDue
 from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State
 from warmstart.workspace.directory import ACTIVE, BUILDING
 from warmstart.workspace.ledger import Outcome
@@ -22,7 +22,7 @@ from warmstart.workspace.ledger import Outcome
 # a dead publisher's lease, or a live one's upload.
 EXIT_PATIENCE, PROVING_PATIENCE = 5.0, 120.0
 # A later check sees all that a failed one would have, so a strict run outlasts a passing fault.
-_LONGEST_BLIND = 30.0
+_LONGEST_UNCHECKED = 30.0
 # Seconds between checks of the workspace: in a strict run or amid a compile, and otherwise.
 _SOON, _LATER = 1.0, 10.0
 
@@ -86,7 +86,7 @@ def _done(c: Change, done: e.Done) -> None:
         case e.Borrow():
             gate.borrowed(c, task, done)
         case e.Check():
-            s.check_took, s.blind_since = done.took, math.inf
+            s.check_took, s.checks_fail_since = done.took, math.inf
             if done.repair and s.phase < Phase.ENDING:
                 s.next = done.repair  # a seal that is due will still be so
             elif task.is_final or (task.then_seal and s.phase < Phase.ENDING):
@@ -128,10 +128,10 @@ def _failed(c: Change, failed: e.Failed) -> None:
         case e.Seal() | e.Publish():
             sealing.give_up(c, reason, is_final=task.is_final)
         case e.Check():
-            s.blind_since = min(s.blind_since, c.now)
-            is_long = task.is_final or c.now >= s.blind_since + _LONGEST_BLIND
+            s.checks_fail_since = min(s.checks_fail_since, c.now)
+            is_long = task.is_final or c.now >= s.checks_fail_since + _LONGEST_UNCHECKED
             if c.settings.must_see_all and is_long:
-                c.judge(Blind(reason))
+                c.judge(CannotCheck(reason))
             if task.then_seal:
                 sealing.give_up(c, reason, is_final=task.is_final)
 

@@ -135,7 +135,7 @@ class Tasks(Opening):
         proven = task.proven and not self.model_use.has_moved
 
         def is_shareable(path: str) -> bool:
-            if not (task.verdict.vouches and is_in_a_layout(path)):
+            if not (task.verdict.may_share and is_in_a_layout(path)):
                 return False
             # Nothing tells whether a failure has cut short a write that no hook sees.
             is_in_doubt = task.has_failed and not ((cache := cache_of(path)) and cache.is_hooked)

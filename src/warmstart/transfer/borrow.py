@@ -77,7 +77,7 @@ class Borrower:
 
     def prefetch(self, program: Program) -> Outcome:
         """While it imports its framework. A script that a launcher repeats is looked up once."""
-        kind = program.kin_names[1], *program.suffixes.values()
+        kind = program.program_name, *program.suffixes.values()
         is_needed = self._settings.needs_snapshot and not self.taken
         if kind in self._prefetched and not is_needed:
             return Outcome.NEVER

@@ -96,13 +96,13 @@ class Workspace:
         has_record = not self._trusted or bool(self.disk.read("trusted"))
         return self._alive.is_held and has_record and self.disk.modified("cache") is not None
 
-    def close(self, *, vouches: bool = True) -> None:
-        """If it `vouches` for what it has not sealed, a neighbour may do that."""
+    def close(self, *, may_share: bool = True) -> None:
+        """If it `may_share` what it has not sealed, a neighbour may seal that."""
         self.turn.release()
         with contextlib.suppress(OSError), self.exclusively():
-            if vouches and self.has_flag(UNSEALED):
+            if may_share and self.has_flag(UNSEALED):
                 self.disk.touch(UNSEALED)
-            if vouches or not self.has_flag(UNSEALED):
+            if may_share or not self.has_flag(UNSEALED):
                 self.disk.remove(self._own)
             is_needed = self.disk.names("runs") or self.disk.modified("state.json")
             if not (is_needed or self.disk.has_files("cache") or self.disk.has_files("local")):

@@ -95,11 +95,11 @@ class Ledger:
         with workspace.exclusively():
             contents, neighbours = self.read(), workspace.neighbours()
             unsealed = [each for each in neighbours if UNSEALED in each.flags]
-            has_strays = is_arriving and self._files.paths() - contents.files.keys()
+            has_unsealed = is_arriving and self._files.paths() - contents.files.keys()
             is_due = (
                 any(not each.is_alive for each in unsealed)
                 or contents.doubted
-                or (has_strays and is_idle(workspace, neighbours))
+                or (has_unsealed and is_idle(workspace, neighbours))
             )
             if is_due or self._disk.names(WRITES):
                 if any(each.is_alive for each in unsealed) or workspace.has_flag(UNSEALED):
@@ -324,4 +324,4 @@ class Ledger:
     def _write(self, contents: Contents, *, is_news: bool = False) -> None:
         self._state.write(contents)
         if is_news:
-            self._disk.write("version", os.urandom(8).hex().encode() * contents.has_code)
+            self._disk.write("version", os.urandom(8).hex().encode() if contents.has_code else b"")

@@ -49,7 +49,6 @@ def _write_on_every_rank(
     module_name: str,
     backend: Any,
     executable: Any,
-    host_callbacks: Any,
 ) -> Any:
     """`_cache_write` (JAX 0.10) leaves it to process 0, whose folder the others are meant to
     share. Here each member of a job has a cache of its own.
@@ -57,7 +56,8 @@ def _write_on_every_rank(
     result, compiler = call(), sys.modules["jax._src.compiler"]
     is_first = compiler.distributed.global_state.process_id == 0
     is_quick = compile_time_secs < compiler.config.persistent_cache_min_compile_time_secs.value
-    if caches.has_workspace() and not (is_first or is_quick or host_callbacks):
+    has_callbacks = call.arguments.get("host_callbacks")  # which 0.11.2 can cache
+    if caches.has_workspace() and not (is_first or is_quick or has_callbacks):
         entry = cache_key, module_name, executable, backend, int(compile_time_secs)
         compiler.compilation_cache.put_executable_and_time(*entry)
     return result

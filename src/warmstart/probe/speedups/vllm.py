@@ -27,7 +27,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import caches, messages, ranks, supervisor
+from .. import caches, messages, ranks, supervisor, variables
 from ..compilers.vllm import ROOT, layers
 from ..hooks import Call, Kind, hook
 from ..secrets import may_be_secret
@@ -48,7 +48,9 @@ def _environment() -> dict[str, str]:
     """From C, since a library may have set what `os.environ` does not show."""
     table = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
     entries = itertools.takewhile(bool, (table[index] for index in itertools.count()))
-    return dict(os.fsdecode(entry).partition("=")[::2] for entry in entries)
+    found = dict(os.fsdecode(entry).partition("=")[::2] for entry in entries)
+    found.pop(variables.PASSED_ON, None)  # it follows from the others, and a standby gets its own
+    return found
 
 
 def _circumstances(

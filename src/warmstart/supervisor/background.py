@@ -21,7 +21,7 @@ from warmstart.supervisor import events as e
 from warmstart.supervisor.channel import send
 from warmstart.supervisor.model_commits import ModelCommits
 from warmstart.supervisor.model_use import ModelUse
-from warmstart.supervisor.policy import Blind, Fatal, ProbeDue, Stray
+from warmstart.supervisor.policy import CannotCheck, Fatal, ProbeDue, Unprobed
 from warmstart.supervisor.programs import Programs
 from warmstart.supervisor.state import State
 from warmstart.transfer import bytecode
@@ -37,11 +37,11 @@ if TYPE_CHECKING:
 _OFTEN, _SELDOM, _SEARCH_SHARE = 0.2, 1.0, 0.05
 # Far longer than any Python takes to reach `sitecustomize`.
 _SILENT_PYTHON = 10.0
-# How long the end of a run waits for its chores, so that a short command's are not cut off.
+# How long the end of a run waits for this work, so that a short command does not cut it off.
 _PATIENCE = 2.0
 
 
-class Chores:
+class Background:
     def __init__(
         self, plan: Plan, store: Bounded, report: Report, post: Callable[[e.Event], None]
     ) -> None:
@@ -55,26 +55,28 @@ class Chores:
 
     def start(
         self,
-        chore: Callable[..., object],
+        work: Callable[..., object],
         *args: Any,
         is_vital: bool = False,
         is_awaited: bool = True,
     ) -> bool:
         """Only a vital one's failure is of interest. False if there is no thread for it."""
 
-        def run(work: Callable[..., object], *args: Any) -> bool:
+        def run(function: Callable[..., object], *args: Any) -> bool:
             try:
-                work(*args)
+                function(*args)
                 return True
             except Exception as error:
                 reason = debug.describe(error)
                 if is_vital:
-                    self._post(Blind(f"cannot watch the command ({reason})"))
+                    self._post(CannotCheck(f"cannot watch the command ({reason})"))
                 return False
 
-        thread = threading.Thread(target=run, args=(chore, *args), daemon=True)
+        thread = threading.Thread(target=run, args=(work, *args), daemon=True)
         self._threads = [each for each in self._threads if each.is_alive()]
-        self._threads += [thread] if (has_started := run(thread.start)) and is_awaited else []
+        has_started = run(thread.start)
+        if has_started and is_awaited:
+            self._threads.append(thread)
         return has_started
 
     def finish(self) -> None:
@@ -101,24 +103,24 @@ class Chores:
                     self._post(Fatal(failure))
                 return
 
-    def seek_strays(self, root: int, is_child: bool, has_probe: Callable[[], bool]) -> None:
+    def seek_unprobed(self, root: int, is_child: bool, has_probe: Callable[[], bool]) -> None:
         """Among the descendants of `root`. If it is no child, those that it has now are spared."""
         if self._over.wait(_OFTEN if is_child else 0):
             return  # a brief command does not pay for psutil
-        from warmstart.supervisor.strays import Strays
+        from warmstart.supervisor.unprobed import UnprobedSearch
 
-        strays, must_see_all = (
-            Strays(root, spare_present=not is_child),
+        search, must_see_all = (
+            UnprobedSearch(root, spare_present=not is_child),
             self._plan.settings.must_see_all,
         )
         while True:
             began = time.monotonic()
-            if found := strays.find():
-                self._post(Stray(found))
+            if found := search.find():
+                self._post(Unprobed(found))
                 return
             # A command may never be ready or end. A Python of its that stays silent is as telling.
             is_silent = must_see_all and is_child and not has_probe()
-            if is_silent and strays.oldest_python() > _SILENT_PYTHON:
+            if is_silent and search.oldest_python() > _SILENT_PYTHON:
                 self._post(ProbeDue())
             pause = (time.monotonic() - began) / _SEARCH_SHARE
             if self._over.wait(max(_OFTEN if must_see_all else _SELDOM, pause)):

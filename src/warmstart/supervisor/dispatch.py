@@ -1,4 +1,4 @@
-"""What each message from the probe leads to: events for the state machine, or a chore."""
+"""What each message from the probe leads to: events for the state machine, or background work."""
 
 from collections.abc import Callable, Mapping
 
@@ -9,31 +9,31 @@ from warmstart.report.report import Report
 from warmstart.supervisor import events as e
 from warmstart.supervisor import policy as findings
 from warmstart.supervisor.activity import Ask
+from warmstart.supervisor.background import Background
 from warmstart.supervisor.channel import Channel
-from warmstart.supervisor.chores import Chores
 from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import State
 from warmstart.supervisor.tasks import Tasks
 from warmstart.workspace.directory import PRIVATE
 
 
-class Hearing:
+class Dispatcher:
     """Made as the command starts."""
 
     def __init__(
         self,
         channel: Channel,
         tasks: Tasks,
-        chores: Chores,
+        background: Background,
         prefetching: Prefetching,
         report: Report,
     ) -> None:
-        self._channel, self._tasks, self._chores = channel, tasks, chores
+        self._channel, self._tasks, self._background = channel, tasks, background
         self._prefetching, self._report = prefetching, report
         self._has_asked_for_model = False
         self.home = tasks.ledger.workspace  # the one that the command's variables lead to
 
-    def hear(self, id: int, message: messages.Message, state: State) -> list[e.Event]:
+    def dispatch(self, id: int, message: messages.Message, state: State) -> list[e.Event]:
         if request := self._tasks.programs.request(id, message, self._tasks.ledger.workspace.cache):
             return [request]
         self._act_on(id, message, state)
@@ -47,7 +47,7 @@ class Hearing:
             case messages.HookFailed(function, kind, reason):
                 unhooked = findings.Unhooked(function, Kind(kind), reason)
                 if function.startswith("huggingface_hub."):
-                    self._tasks.model_use.is_blind = True
+                    self._tasks.model_use.lacks_hook = True
                     return [unhooked, *self._tasks.commits.without_hook(function)]
                 return [unhooked]
             case messages.CacheOutside(compiler, place, variable):
@@ -58,7 +58,7 @@ class Hearing:
         return []
 
     def _act_on(self, id: int, message: messages.Message, state: State) -> None:
-        tasks, chores = self._tasks, self._chores
+        tasks, background = self._tasks, self._background
         match message:
             case messages.StandbyTookOver(module):
                 self._report.note(f"a standby took over as {module}")
@@ -70,25 +70,27 @@ class Hearing:
                 if not self._has_asked_for_model:
                     self._has_asked_for_model = True
                     self._report.note("asked for a model")
-                self._hand_over(id, chores.answer_for_model, tasks.commits, message, state)
+                self._hand_over(id, background.answer_for_model, tasks.commits, message, state)
             case messages.ModelUsed() if state.policy.settings.publishes:
-                self._hand_over(id, chores.note_model, tasks.model_use, message)
+                self._hand_over(id, background.note_model, tasks.model_use, message)
             case messages.HubImported(environ):
                 self._prefetching.note_client(environ)
             case messages.HeavyImport() if tasks.programs.introduced:
                 self._prefetching.importing(tasks.programs.introduced[-1])
             case messages.AskBytecode():
-                self._hand_over(id, chores.share_bytecode, self.home, tasks.restorer.store_failed)
+                self._hand_over(
+                    id, background.share_bytecode, self.home, tasks.restorer.store_failed
+                )
             case (
                 messages.GetEntry()
                 | messages.SetEntry()
                 | messages.DeleteEntry()
                 | messages.ClearEntries()
             ):
-                self._hand_over(id, chores.keep_entry, message)
+                self._hand_over(id, background.keep_entry, message)
 
-    def _hand_over(self, id: int, chore: Callable[..., None], *args: object) -> None:
-        if not self._chores.start(chore, *args, connection := self._channel.detach(id)):
+    def _hand_over(self, id: int, work: Callable[..., None], *args: object) -> None:
+        if not self._background.start(work, *args, connection := self._channel.detach(id)):
             connection.close()
 
 

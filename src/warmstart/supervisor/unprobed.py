@@ -18,7 +18,7 @@ _PROBE = os.fsencode(presence.FILE)
 _IDENTITY = 19, 23, 25, 45
 
 
-class Strays:
+class UnprobedSearch:
     def __init__(self, root: int, *, spare_present: bool = False) -> None:
         """With `spare_present`, processes that are there already are no business of this run."""
         self._root = root
