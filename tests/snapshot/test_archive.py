@@ -153,6 +153,13 @@ def test_a_store_that_trickles_is_given_up_on(tmp_path, monkeypatch):
         snapshots.open(snapshot).unpack(None, slowest=500e3)
 
 
+def test_a_download_ends_at_its_deadline(tmp_path, monkeypatch):
+    snapshots, snapshot = publish(tmp_path, {"a": b"1"})
+    monkeypatch.setattr("warmstart.snapshot.stored.time", Mock(monotonic=count(step=11).__next__))
+    with pytest.raises(WarmstartError, match="has not come within 10 s"):
+        snapshots.open(snapshot).unpack(None, patience=10)
+
+
 def test_a_snapshot_of_another_key_is_refused(tmp_path):
     snapshots, _ = publish(tmp_path, {"a": b"1"}, key="1" * 32)
     with pytest.raises(Unusable, match="another key"):

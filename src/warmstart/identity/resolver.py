@@ -71,8 +71,8 @@ class Resolver:
                     return True
         return False
 
-    def pointers_to(self, lookup: Lookup) -> tuple[Pointer, ...]:
-        return tuple(self._index.read(lookup.name))
+    def pointers_to(self, name: str) -> tuple[Pointer, ...]:
+        return tuple(self._index.read(name))
 
     def with_code(self, lookup: Lookup, pointer: Pointer) -> Iterator[Candidate]:
         """Those of a pointer's key that hold what a compiler has missed."""

@@ -66,6 +66,8 @@ class Activity(msgspec.Struct, frozen=True):
         return {**self.timed, **so_far}
 
     def with_miss(self, lookup: str) -> "Activity":
+        if lookup in self.missed:  # by another rank, whose compile has been timed
+            return self
         return replace(self, missed=self.missed | {lookup}, just_missed=self.just_missed | {lookup})
 
     def opened(self, id: int, kind: Ask, now: float) -> "Activity":

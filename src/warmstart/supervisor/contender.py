@@ -46,8 +46,8 @@ class Contender:
                 builder = self.take_turn()
             case e.ClaimLease():
                 claim, builder = self._claim_lease(attempt.version)
-            case e.ClaimLookup() if attempt.lookup and attempt.may_wait:
-                builder, spares = self._borrower.seek_or_claim(attempt.lookup)
+            case e.ClaimLookup(within_sweep=within_sweep) if attempt.lookup and attempt.may_wait:
+                builder, spares = self._borrower.seek_or_claim(attempt.lookup, within_sweep)
             case e.Seek() | e.ClaimLookup() if attempt.lookup:
                 self._borrower.seek(attempt.lookup)
             case e.BeginBuild():

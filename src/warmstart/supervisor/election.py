@@ -25,7 +25,7 @@ _REMIND_EVERY = 60.0
 
 def first_step(c: Change, attempt: e.Attempt) -> e.Contend:
     if not attempt.may_wait or c.state.role is Role.BUILDER:
-        return _among_other_keys(attempt)
+        return _among_other_keys(c, attempt)
     # Before the elections, or a herd would borrow one after another.
     if attempt.lookup and attempt.lookup.name != c.state.sought:
         return e.Seek(attempt)
@@ -48,7 +48,7 @@ def step_done(c: Change, task: e.Contend, done: e.Done) -> None:
     elif isinstance(task, e.TakeTurn) and not c.settings.plain:
         s.next = e.ClaimLease(attempt)
     elif isinstance(task, e.TakeTurn | e.ClaimLease):
-        s.next = _among_other_keys(replace(attempt, claim=done.claim))
+        s.next = _among_other_keys(c, replace(attempt, claim=done.claim))
     elif isinstance(task, e.ClaimLookup):
         s.next = e.BeginBuild(attempt)
     else:
@@ -63,8 +63,10 @@ def note_sought(c: Change, lookup: Lookup | None) -> None:
     )
 
 
-def _among_other_keys(attempt: e.Attempt) -> e.Contend:
-    return e.ClaimLookup(attempt) if attempt.lookup else e.BeginBuild(attempt)
+def _among_other_keys(c: Change, attempt: e.Attempt) -> e.Contend:
+    if attempt.lookup:
+        return e.ClaimLookup(attempt, within_sweep=c.state.has_outwaited)
+    return e.BeginBuild(attempt)
 
 
 def _build(c: Change, attempt: e.Attempt) -> None:
@@ -85,7 +87,13 @@ def _build(c: Change, attempt: e.Attempt) -> None:
 def _wait(c: Change, done: e.Done) -> None:
     s, earlier = c.state, c.state.wait
     since = earlier.since if earlier else c.now
-    left = _longest_wait(c, done) - (c.now - since)
+    left = _longest_wait(c) - (c.now - since)
+    worth = done.spares + _HANDOVER - (c.now - since)
+    if earlier and worth <= 0 < left:
+        # One of the runs of its own script now builds, and the others wait for that one.
+        c.do(e.Say(f"not waiting any longer for {done.builder}, which compiles other code"))
+        s.has_outwaited, s.wait = True, replace(earlier, look_at=c.now)
+        return
     if left <= 0:
         how = "not waiting any longer" if earlier else "not waiting"
         c.do(e.Say(f"{how} for {done.builder}; compiling here"))
@@ -96,12 +104,15 @@ def _wait(c: Change, done: e.Done) -> None:
         so_far = f"{c.now - since:.0f} s so far" if earlier else f"at most {c.settings.wait:g} s"
         c.do(e.Say(f"waiting for {done.builder}, which is compiling ({so_far})", "waiting"))
         told_at = c.now
-    s.role, s.wait = Role.WAITER, Wait(since, done.builder, told_at, c.now + min(done.pause, left))
+    s.role, s.wait = (
+        Role.WAITER,
+        Wait(since, done.builder, told_at, c.now + min(done.pause, left, worth)),
+    )
 
 
-def _longest_wait(c: Change, done: e.Done) -> float:
+def _longest_wait(c: Change) -> float:
     s = c.state
-    limits = [c.settings.wait - s.waited, done.spares + _HANDOVER]
+    limits = [c.settings.wait - s.waited]
     waiting_ranks = {request.pid for request, _ in s.held}
     if len(waiting_ranks) < max(request.ranks for request, _ in s.held):
         limits.append(_LONE_WAIT)

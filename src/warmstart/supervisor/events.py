@@ -102,6 +102,8 @@ class ClaimLease(Contend, frozen=True):
 class ClaimLookup(Contend, frozen=True):
     """Among the runs of all keys. It takes what their builder has published."""
 
+    within_sweep: bool = False  # only among those of its own script
+
 
 class BeginBuild(Contend, frozen=True):
     """Keep restores out of the workspace, unless the cache has changed meanwhile."""

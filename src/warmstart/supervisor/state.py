@@ -72,6 +72,7 @@ class State(msgspec.Struct):
     alone_until: float = LONG_AGO  # it neither waits for others nor makes them wait
     seek_at: float = LONG_AGO  # until then a builder does not ask the store for what it misses
     sought: str = ""  # the lookup that this election began by seeking
+    has_outwaited: bool = False  # another script's builder, for as long as that could pay
     has_told_election: bool = False
     may_hold: bool = False  # the lease, or the host's turn
     owes_waiters: bool = False  # it was elected, and has handed nothing over yet

@@ -272,7 +272,7 @@ def _run(c: Change, task: e.Task) -> None:
         case e.TakeTurn() | e.ClaimLookup(e.Attempt(may_wait=True)) | e.Publish():
             s.may_hold = True
         case e.Release():
-            s.may_hold = s.owes_waiters = s.has_missed = False
+            s.may_hold = s.owes_waiters = s.has_missed = s.has_outwaited = False
             s.sought = ""
         case e.Confirm():
             s.confirmed = task

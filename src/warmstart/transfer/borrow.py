@@ -3,12 +3,11 @@
 import contextlib
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from warmstart.identity.candidate import Candidate, is_served_by
-from warmstart.identity.fit import Lookup, Program
+from warmstart.identity.fit import Lookup, Program, name_of
 from warmstart.plan.settings import Settings
 from warmstart.snapshot.checkouts import merged
 from warmstart.snapshot.index import Index, Pointer
@@ -52,7 +51,8 @@ class Borrower:
         self.taken: Mapping[str, Candidate] = {}  # never changed in place: other threads read it
         self.claimed: set[str] = set()  # lookups whose pointers lead to this key
         self._prefetched: set[tuple[object, ...]] = set()
-        self._forgone: dict[Snapshot, float] = defaultdict(float)  # what each could have spared
+        # By lookup, the seconds of the compiles that each large lender could have spared.
+        self._forgone: dict[Snapshot, dict[str, float]] = {}
         self._outbid: set[tuple[str, tuple[Pointer, ...]]] = set()
         self._watched: dict[str, Lease] = {}
 
@@ -101,20 +101,24 @@ class Borrower:
         is_hurried = is_serving and not self._settings.needs_snapshot
         deadline = _SERVING_PATIENCE if is_hurried else math.inf
         with self._restorer.or_give_up(), hurried(deadline):
-            self._follow(lookup, self._resolver.pointers_to(lookup), is_hurried=is_hurried)
+            self._follow(lookup, self._resolver.pointers_to(lookup.name), is_hurried=is_hurried)
 
-    def seek_or_claim(self, lookup: Lookup) -> Builder:
-        """Seek it; or else say who is compiling it; or else tell the index that this key will."""
+    def seek_or_claim(self, lookup: Lookup, within_sweep: bool) -> Builder:
+        """Seek it; or else say who is compiling it; or else tell the index that this key will.
+
+        Runs that have given up on another script's builder settle it under a name of their own.
+        """
+        name = name_of(lookup.name, lookup.program.sweep_name) if within_sweep else lookup.name
         if self.is_on:
             with self._restorer.or_give_up():
-                pointers = self._resolver.pointers_to(lookup)
+                pointers = self._resolver.pointers_to(name)
                 # In this order, since a builder publishes before it lets go of its lease.
                 builders = [self._builder(pointer, lookup) for pointer in pointers]
                 if self._follow(lookup, pointers):
                     return Builder()
                 if builder := next((each for each in builders if each.name), None):
                     return builder
-                if not self._claim(lookup, pointers):
+                if not self._claim(name, lookup.program, pointers):
                     return Builder("another run")
         return Builder()
 
@@ -122,7 +126,7 @@ class Borrower:
         """For a compile that has begun, so that runs of other keys wait for it."""
         if self.is_on:
             with contextlib.suppress(StoreError):
-                self._claim(lookup, self._resolver.pointers_to(lookup))
+                self._claim(lookup.name, lookup.program, self._resolver.pointers_to(lookup.name))
 
     def take(self, lender: Candidate, patience: float | None = None) -> Outcome:
         """LATER if a neighbour is building."""
@@ -152,8 +156,9 @@ class Borrower:
             for lender in self._resolver.with_code(lookup, pointer):
                 seconds = lender.manifest.seconds_for(lookup.name)
                 # A large lender is taken once the compiles that it has add up to its cost.
-                self._forgone[lender.snapshot] += seconds
-                if not self._earns_its_cost(lender, self._forgone[lender.snapshot]):
+                forgone = self._forgone.setdefault(lender.snapshot, {})
+                forgone[lookup.name] = seconds
+                if not self._earns_its_cost(lender, sum(forgone.values())):
                     continue
                 patience = max(seconds, _SERVING_PATIENCE) if is_hurried else None
                 if self._is_of_own_build(lender):
@@ -174,13 +179,13 @@ class Borrower:
         is_own_key = lender.manifest.key == self._snapshots.key
         return is_own_key and self._ledger.read().build in (None, lender.manifest.build)
 
-    def _claim(self, lookup: Lookup, over: tuple[Pointer, ...]) -> bool:
+    def _claim(self, name: str, program: Program, over: tuple[Pointer, ...]) -> bool:
         """False if another run was quicker. Only the first time, since that one may have died."""
-        name, may_write = lookup.name, self._settings.publishes and not self._settings.strict
+        may_write = self._settings.publishes and not self._settings.strict
         if not may_write or name in self.claimed or (name, over) in self._outbid:
             return True
         generation = int((self._ledger.read().snapshot or "0").partition("-")[0])
-        key, sweep = self._snapshots.key, lookup.program.sweep_name
+        key, sweep = self._snapshots.key, program.sweep_name
         with contextlib.suppress(StoreError):  # a store that only refuses writes can still lend
             if not self.index.claim(name, Pointer(key, generation, self._lease.term, sweep), over):
                 self._outbid.add((name, over))

@@ -50,7 +50,8 @@ class Ledger:
     def recover(self, *, keeps_part: bool) -> None:
         """Before a run's command starts. Since the last one, the host may have crashed."""
         with self.workspace.exclusively():
-            if self._state.is_unreadable and self._files.paths() and is_idle(self.workspace):
+            has_lost_record = self._state.is_unreadable and not self.workspace.is_plain
+            if has_lost_record and self._files.paths() and is_idle(self.workspace):
                 leftovers.doubt_everything(self._disk)
             if (paths := self.read().guarded) and is_idle(self.workspace):
                 self._files.usage.reset(paths)
