@@ -9,6 +9,8 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
+from msgspec.structs import replace
+
 from warmstart.entries.functions import version_of
 from warmstart.entries.keys import encode_key
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, Policy
@@ -64,6 +66,12 @@ class Cache(Generic[V]):
             trust=[Path(trust)] if isinstance(trust, str | os.PathLike) else [*map(Path, trust)],
         )
         self._entries = Entries(name, policy, size_limit)
+        self._name, self._policy, self._size_limit = name, policy, size_limit
+
+    @functools.cached_property
+    def _private(self) -> Entries:
+        """Those that stay on this host, since their keys may hold a password."""
+        return Entries(self._name, replace(self._policy, local=True), self._size_limit)
 
     @overload
     def get(self, key: object) -> V | None: ...
@@ -71,29 +79,13 @@ class Cache(Generic[V]):
     def get(self, key: object, default: T, *, retry: bool = False) -> V | T: ...
     def get(self, key: object, default: Any = None, *, retry: bool = False) -> Any:
         """The value, or `default`. `retry` is accepted, as in diskcache, and has no effect."""
-        return self._get(encode_key(key), default)
-
-    def _get(self, key: bytes, default: Any) -> Any:
-        entry = self._entries.get(key)
-        if entry is None:
-            return default
-        if not entry.pickled:
-            return entry.value
-        try:
-            return pickle.loads(entry.value)
-        except Exception:  # written by a program with other classes
-            return default
+        return _get(self._entries, encode_key(key), default)
 
     def set(
         self, key: object, value: V, expire: float | None = None, *, retry: bool = False
     ) -> bool:
         """Keep it, for `expire` seconds if given. False if it is too large, or has no room."""
-        return self._set(encode_key(key), value, expire)
-
-    def _set(self, key: bytes, value: object, expire: float | None) -> bool:
-        pickled = type(value) is not bytes
-        content = pickle.dumps(value, 5) if pickled else cast(bytes, value)
-        return self._entries.set(key, content, pickled=pickled, expire=expire)
+        return _set(self._entries, encode_key(key), value, expire)
 
     def __getitem__(self, key: object) -> V:
         if (value := self.get(key, _MISSING)) is _MISSING:
@@ -114,7 +106,7 @@ class Cache(Generic[V]):
 
     def clear(self) -> int:
         """Remove every entry, here and in the store. Returns how many there were."""
-        return self._entries.clear()
+        return self._entries.clear() + self._private.clear()
 
     def memoize(
         self, name: str | None = None, typed: bool = False, expire: float | None = None
@@ -140,10 +132,11 @@ class Cache(Generic[V]):
                 version = version_of(function, tuple(filter(is_dataclass, map(type, values))))
                 parts = base, version.digest(), values, sorted(kwargs), types
                 key = encode_key(parts, keeps_order=True)
-                if (result := self._get(key, _MISSING)) is _MISSING:
+                entries = self._private if version.is_private else self._entries
+                if (result := _get(entries, key, _MISSING)) is _MISSING:
                     with version.running():
                         result = function(*args, **kwargs)
-                    self._set(key, result, expire)
+                    _set(entries, key, result, expire)
                 return cast(T, result)
 
             return memoized
@@ -159,3 +152,21 @@ class Cache(Generic[V]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _get(entries: Entries, key: bytes, default: Any) -> Any:
+    entry = entries.get(key)
+    if entry is None:
+        return default
+    if not entry.pickled:
+        return entry.value
+    try:
+        return pickle.loads(entry.value)
+    except Exception:  # written by a program with other classes
+        return default
+
+
+def _set(entries: Entries, key: bytes, value: object, expire: float | None) -> bool:
+    pickled = type(value) is not bytes
+    content = pickle.dumps(value, 5) if pickled else cast(bytes, value)
+    return entries.set(key, content, pickled=pickled, expire=expire)

@@ -1,4 +1,5 @@
 import dataclasses
+import decimal
 import enum
 import fcntl
 import multiprocessing
@@ -157,6 +158,32 @@ def test_memoize_notices_a_change_to_a_value_that_its_function_writes_too(on):
     names["RATE"][0] = 2
 
     assert price(10) == 2
+
+
+@pytest.mark.parametrize("read", ["sys.argv[1]", "os.environ['SHOP_TOKEN']"])
+def test_memoize_keeps_on_its_host_what_may_depend_on_a_password(on, monkeypatch, read):
+    def call(host, password):
+        monkeypatch.setattr(sys, "argv", ["shop.py", password])
+        monkeypatch.setenv("SHOP_TOKEN", password)
+        source = f"import os, sys\ndef log_in(): return {read}, os.urandom(8)"
+        exec(source, names := {"__name__": "shop"})
+        with on(host) as cache:
+            return cache.memoize()(names["log_in"])()
+
+    first = call("a", "hunter2")
+
+    assert call("a", "hunter2") == first
+    assert call("a", "swordfish3")[0] == "swordfish3"
+    assert call("b", "hunter2") != first
+    assert on("b").clear() == 1  # its own, and none in the store
+
+
+def test_memoize_notices_the_precision_of_decimals(on):
+    third = on("a").memoize("third")(lambda: str(decimal.Decimal(1) / 3))
+
+    for digits in (2, 3):
+        with decimal.localcontext(decimal.Context(digits)):
+            assert third() == "0." + "3" * digits
 
 
 def test_memoize_keeps_apart_what_a_function_can_tell_apart(on):

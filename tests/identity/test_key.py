@@ -1,3 +1,4 @@
+import json
 import shlex
 import sys
 
@@ -19,9 +20,14 @@ from warmstart.identity.programs import find_python, scripts
         ("option:--model", "https://bucket/model?X-Amz-Signature=hunter2"),
         ("command", "sh -c 'vllm serve m --api-key hunter2'"),
         ("option:--header", "Bearer hunter2"),
+        ("env:VLLM_SHOP_DB", "hunter2"),
+        ("env:TORCH_MOT_DE_PASSE", "hunter2"),
+        ("option:--kv-transfer-config", '{"kv_connector_extra_config": {"db": ["hunter2"]}}'),
+        ("option:--kv-transfer-config.kv_connector_extra_config.db", "hunter2"),
+        ("option:--model-loader-extra-config", '{"db": "hunter2"}'),
     ],
 )
-def test_a_likely_secret_does_not_count_so_no_guess_can_be_tested(name, value):
+def test_a_password_does_not_count_so_no_guess_can_be_tested(name, value):
     key = Key.of({name: value})
 
     assert "hunter2" not in str(key.factors)
@@ -55,6 +61,27 @@ def test_other_private_words_count_but_are_not_shown(words):
     first, second = (Key.of(generic.describe(each, {}).factors) for each in commands)
 
     assert ("doe" in str(first.factors), first.digest == second.digest) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("env:ATEN_CPU_CAPABILITY", ["avx512", "default"]),
+        ("env:VLLM_ATTENTION_BACKEND", ["FLASH_ATTN", "TRITON_ATTN"]),
+        ("env:TORCH_CUDA_ARCH_LIST", ["8.0 9.0+PTX", "9.0+PTX"]),
+        ("option:--worker-cls", ["shop.Worker", "shop.Other"]),
+        (
+            "option:--kv-transfer-config",
+            [
+                json.dumps({"kv_connector": name, "kv_connector_extra_config": {"layers": is_on}})
+                for name in ("NixlConnector", "LMCacheConnectorV1")
+                for is_on in (True, False)
+            ],
+        ),
+    ],
+)
+def test_a_choice_among_what_a_framework_offers_counts(name, values):
+    assert len({Key.of({name: value}).digest for value in values}) == len(values)
 
 
 def test_an_ordinary_value_stays_readable():

@@ -51,6 +51,13 @@ def test_an_edit_of_the_same_size_counts_in_an_image_whose_times_are_all_alike(f
     assert edits() != ""
 
 
+def test_an_edit_of_the_same_size_counts_if_it_sets_the_time_back_just_after_the_install(file):
+    file.write_text("RATE = 2")
+    os.utime(file, (1e9 - 1, 1e9 - 1))
+
+    assert edits() != ""
+
+
 def test_a_checkout_counts_whole(file):
     (file.parents[1] / "shop_cpu-1.dist-info/RECORD").unlink()
     assert edits() != ""

@@ -1,14 +1,17 @@
 """What tells one version of a memoized function from another."""
 
 import contextlib
+import decimal
 import functools
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+from warmstart.probe.secrets import may_be_secret, may_hold_password
 from warmstart.probe.sources import Walk, is_a, namespace
 from warmstart.probe.sources.reads import Reads
 
@@ -25,6 +28,7 @@ class Version:
     def __init__(self, function: Callable[..., object], classes: tuple[type, ...]) -> None:
         self._function, self._classes = function, classes
         self._digest, self._reads = "", Reads()
+        self.is_private = False  # its digest would let a reader test guesses at a password
         self._calls: list[None] = []  # those under way, on any thread
 
     def digest(self) -> str:
@@ -33,8 +37,10 @@ class Version:
             walk = _MemoWalk(_package_of(getattr(self._function, "__module__", "")))
             walk.reads = reads = Reads()
             walk.add((self._function, inspect.unwrap(self._function), self._classes))
-            self._digest, self._reads = walk.digest(always=True), reads
-        return self._digest
+            digest = walk.digest(always=True)
+            self.is_private = self.is_private or walk.has_secret
+            self._digest, self._reads = digest, reads
+        return self._digest + _decimal_context()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -55,10 +61,23 @@ class _MemoWalk(Walk):
     def __init__(self, home: str) -> None:
         super().__init__(self._parts)
         self._home = home
+        self._has_secret_argument = False
+
+    @property
+    def has_secret(self) -> bool:
+        """Known once it is done."""
+        return self._has_secret_argument or any(
+            may_be_secret(name, os.environ[name]) for name in self.variables & os.environ.keys()
+        )
+
+    # A memoized function is cached whatever it reads, so every argument and variable has to count.
 
     def _cover_arguments(self, words: list[str]) -> None:
-        """A memoized function is cached whatever it reads, so all of them have to count."""
+        self._has_secret_argument = may_hold_password(words)
         self.add(tuple(words))
+
+    def _may_cover(self, name: str, value: str) -> bool:
+        return True
 
     def own_module(self, name: str) -> object:
         if name not in sys.modules and name.rpartition(".")[0] in ("", *sys.modules):
@@ -85,6 +104,13 @@ class _MemoWalk(Walk):
         file = str(namespace(sys.modules.get(str(module))).get("__file__"))
         package = _package_of(module)
         return package == "warmstart" or (package != self._home and "-packages/" in file)
+
+
+def _decimal_context() -> str:
+    """Arithmetic reads it with no name in the code. Its flags are results, and not settings."""
+    now = decimal.getcontext()
+    traps = sorted(signal.__name__ for signal, is_on in now.traps.items() if is_on)
+    return ascii([now.prec, now.rounding, now.Emin, now.Emax, now.capitals, now.clamp, traps])
 
 
 def _release_of(module: object) -> str:

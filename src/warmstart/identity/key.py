@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from warmstart.identity.secrets import for_store
-from warmstart.probe.secrets import may_be_secret, may_store, without_secrets
+from warmstart.identity.secrets import factor_for_hashing, for_store
+from warmstart.probe.secrets import may_be_secret, may_store
 
 # Names are `kind` or `kind:name`, such as `cpu`, `package:torch` or `option:--dtype`.
 Factors = dict[str, str]
@@ -99,12 +99,12 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _as_hashed(name: str, value: str) -> str:
-    """A likely secret does not count at all: a reader could test guesses against any hash of it."""
+    """A password does not count at all: a reader could test guesses against any hash of it."""
     if _is_hash(value):
         return value
     kind = name.partition(":")[0]
     if kind in ("command", "option", "env"):
-        value = without_secrets(name, value)
+        value = factor_for_hashing(name, value)
     if len(value) > _LONGEST or _SURROGATE.search(value):
         return fingerprint(os.fsencode(value))
     return value

@@ -2,6 +2,7 @@
 
 import fnmatch
 import itertools
+import json
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -34,6 +35,14 @@ _takes_a_line = re.compile("-[a-z]*c").fullmatch
 _is_shell_syntax = re.compile(r"[|&;<>()]+|\$\{?[A-Z_@]+\}?").fullmatch
 _is_name = re.compile(r"[-+\w.]+").fullmatch
 _is_path = re.compile(r"[\w.~-]*(?:/[\w.-]*)+").fullmatch
+# Servers, plugins and users' scripts name their own variables with these prefixes too. Each of
+# these frameworks has the variables that it knows in its own key, or in its source digest.
+_has_shared_prefix = re.compile(
+    "env:(?:VLLM|SGLANG|SGL|TORCH|PYTORCH|TRITON|CUDA|JAX|NUMBA)_"
+).match
+# An engine passes these on, unread, to a connector, a loader or a storage back end.
+_is_extra_config = re.compile("extra[-_]config").search
+_SHORTEST_PASSWORD = 6
 
 
 def redact(argv: Sequence[str]) -> list[str]:
@@ -77,14 +86,44 @@ def for_hashing(argv: Sequence[str]) -> list[str]:
     words = list(argv[:1])
     for previous, word in itertools.pairwise(argv):
         if previous == "-c" and any(is_python(PurePath(each).name) for each in words):
-            words.append(
-                without_secrets("", word)
-            )  # a program's text, which counts as a script's does
+            # A program's text, which counts as a script's does.
+            words.append(without_secrets("", word))
         elif _takes_a_line(previous) and any(PurePath(each).name in _SHELLS for each in words):
             words.append(_line_for_hashing(word))
         else:
             words.append(_word_for_hashing(word, previous))
     return words
+
+
+def factor_for_hashing(name: str, value: str) -> str:
+    """An option's or a variable's value, without what could be a password.
+
+    A compiler's own variables, and an engine's other options, choose among what it offers. Those
+    lose only what is marked as a secret.
+    """
+    if _has_shared_prefix(name):
+        return _unless_password(name, without_secrets(name, value))
+    if _is_extra_config(name) or _is_extra_config(value):
+        try:
+            config = json.loads(value)
+        except ValueError:  # one field of it, or a file's name
+            return _unless_password(name, value)
+        return without_secrets(name, json.dumps(_config_for_hashing(name, config), sort_keys=True))
+    return without_secrets(name, value)
+
+
+def _config_for_hashing(path: str, value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _config_for_hashing(f"{path}.{name}", each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_config_for_hashing(path, each) for each in value]
+    is_left_out = _is_extra_config(path) and _unless_password(path, str(value)) == REDACTED
+    return REDACTED if is_left_out else value
+
+
+def _unless_password(name: str, value: str) -> str:
+    is_short = len(value) < _SHORTEST_PASSWORD and not may_be_secret(name, value)
+    return value if is_short or _is_no_password(name, value) else REDACTED
 
 
 def _line_for_hashing(line: str) -> str:

@@ -14,18 +14,17 @@ import hashlib
 import json
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from . import supervisor
+from .locks import locked
 
 T = TypeVar("T")
 
 # Seconds, half of what NCCL allows a collective. After that the rank with the turn may be stuck.
 _PATIENCE = 300.0
-_PAUSE = 0.01
 
 
 class _Thread(threading.local):
@@ -104,17 +103,6 @@ def _turn(artifact: str) -> Iterator[None]:
         with contextlib.suppress(OSError):
             if scratch := supervisor.scratch():
                 os.makedirs(f"{scratch}/turns", exist_ok=True)
-                lock = os.open(f"{scratch}/turns/{name_of(artifact)}", os.O_CREAT, 0o600)
-                undo.callback(os.close, lock)
-                undo.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked worker may have a copy
-                _acquire(lock)
+                lock = f"{scratch}/turns/{name_of(artifact)}"
+                undo.enter_context(locked(lock, fcntl.LOCK_EX, _PATIENCE))
         yield
-
-
-def _acquire(lock: int) -> None:
-    give_up = time.monotonic() + _PATIENCE
-    while time.monotonic() < give_up:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        time.sleep(_PAUSE)

@@ -112,6 +112,16 @@ def may_show(name: str, value: str) -> bool:
     return all(_is_plain(*each) for each in [(name, value), *inner])
 
 
+def may_hold_password(arguments: list[str]) -> bool:
+    """Whether any of a program's arguments is neither an option's name nor plainly harmless."""
+    for before, word in zip(["", *arguments], arguments):
+        name, _, value = word.partition("=") if "=" in word else (before, "", word)
+        is_option = value.startswith("--") and not may_be_secret(name, value)
+        if not (is_option or may_show(name, value) or re.fullmatch("-[A-Za-z]", value)):
+            return True
+    return False
+
+
 def _is_plain(name: str, value: str) -> bool:
     if _is_number_or_switch(name, value) or is_file_name(value) or _is_path(value):
         return True

@@ -64,7 +64,7 @@ def attach(changes: dict[str, str | None]) -> list[str]:
     for name in imported:
         if spec := sys.modules[name].__spec__:
             _prepare(spec)
-    originals.note()
+    originals.note_late()
     if "huggingface_hub" in imported:
         from .repairs import huggingface_hub
 

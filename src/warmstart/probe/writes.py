@@ -11,8 +11,9 @@ import contextlib
 import errno
 import fcntl
 import os
-import time
 from collections.abc import Iterator
+
+from .locks import locked
 
 # In a workspace. Writers share this lock; sealing and rolling back need it to themselves.
 WRITERS = "writers.lock"
@@ -30,10 +31,10 @@ def recorded(workspace: str) -> Iterator[None]:
     record, is_whole = f"{workspace}/{WRITES}/{os.urandom(6).hex()}", False
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError):
-            _share(_open(undo, f"{workspace}/{WRITERS}"))
+            undo.enter_context(locked(f"{workspace}/{WRITERS}", fcntl.LOCK_SH, _LOCK_PATIENCE))
             os.makedirs(os.path.dirname(record), exist_ok=True)
             _end_interrupted(os.path.dirname(record))
-            fcntl.flock(_open(undo, f"{record}.new"), fcntl.LOCK_EX)
+            undo.enter_context(locked(f"{record}.new", fcntl.LOCK_EX, _LOCK_PATIENCE))
             os.rename(f"{record}.new", record)  # so that it is never seen unlocked
         try:
             yield
@@ -45,22 +46,6 @@ def recorded(workspace: str) -> Iterator[None]:
             if is_whole:
                 with contextlib.suppress(OSError):
                     os.unlink(record)
-
-
-def _open(undo: contextlib.ExitStack, path: str) -> int:
-    descriptor = os.open(path, os.O_CREAT, 0o600)
-    undo.callback(os.close, descriptor)
-    undo.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked worker may have a copy
-    return descriptor
-
-
-def _share(lock: int) -> None:
-    give_up = time.monotonic() + _LOCK_PATIENCE
-    while time.monotonic() < give_up:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return
-        time.sleep(0.01)
 
 
 def _end_interrupted(folder: str) -> None:

@@ -66,3 +66,18 @@ def summarise(code: CodeType) -> Summary:
     shape = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_flags
     described = ascii([steps, shape, getattr(code, "co_exceptiontable", b"")])
     return found._replace(digest=hashlib.sha256(described.encode()).hexdigest())
+
+
+def literals_in(body: CodeType) -> dict[str, object]:
+    """The names to which a module's or a class's body gives a literal, and nothing else."""
+    assigned: dict[str, list[dis.Instruction]] = {}
+    steps = [step for step in dis.get_instructions(body) if step.opname != "EXTENDED_ARG"]
+    for before, step in zip(steps, steps[1:]):
+        if step.opname in ("STORE_NAME", "STORE_GLOBAL"):
+            # After `x if y else z`, the step before is only one of those that may have run.
+            assigned.setdefault(step.argval, []).append(step if step.is_jump_target else before)
+    return {
+        name: sources[0].argval
+        for name, sources in assigned.items()
+        if len(sources) == 1 and sources[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+    }

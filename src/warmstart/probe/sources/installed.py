@@ -8,9 +8,10 @@ import csv
 import functools
 import glob
 import hashlib
+import heapq
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
@@ -20,13 +21,15 @@ from .ownership import is_framework, namespace
 # Seconds. An installer, or the unpacking of an image, is done with a package well within this.
 _INSTALLING = 600
 _LARGEST_SOURCE = 1_000_000
+# Files. This many take about a millisecond to hash.
+_LARGEST_PATCH = 50
 
 
 def edits_to(package: str) -> str:
     """A digest of those files of an imported package that are not as its `RECORD` has them.
 
-    It is empty if there are none. Only a file with another size, or that may be newer than the
-    record, is read. With no record, as in a checkout, all are.
+    It is empty if there are none. It reads only the files that have another size, may be newer than
+    the record, or were changed last. With no record, as in a checkout, it reads all.
     """
     return _edits_in(*namespace(sys.modules.get(package)).get("__path__", ()))
 
@@ -37,10 +40,13 @@ def _edits_in(*folders: str) -> str:
     for folder in folders:
         root = os.path.dirname(folder)
         recorded, installed = _record_of(root, os.path.basename(folder))
-        for path, status in _files(folder):
+        files = dict(_files(folder))
+        changed_last = _changed_last(files)
+        for path, status in files.items():
             name = path[len(root) + 1 :]
             digest, size = recorded.get(name, ("", ""))
-            if not installed or size != str(status.st_size) or _may_be_newer(status, installed):
+            is_suspect = path in changed_last or size != str(status.st_size)
+            if not installed or is_suspect or _may_be_newer(status, installed):
                 with contextlib.suppress(OSError):
                     if (actual := file_digest(path)) != _as_hex(digest):
                         edited.append((name, actual))
@@ -80,6 +86,12 @@ def _files(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield from _files(entry.path)
             elif entry.is_file():
                 yield entry.path, entry.stat()
+
+
+def _changed_last(files: Mapping[str, os.stat_result]) -> set[str]:
+    """A patch that follows the install closely, and sets a file's time back, is among these."""
+    sources = (path for path, status in files.items() if status.st_size <= _LARGEST_SOURCE)
+    return set(heapq.nlargest(_LARGEST_PATCH, sources, key=lambda path: files[path].st_ctime))
 
 
 def _may_be_newer(file: os.stat_result, record: os.stat_result) -> bool:

@@ -9,11 +9,12 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from .code import literals_in
 from .objects import is_data
-from .ownership import is_own, namespace, until_exit
+from .ownership import is_a, is_own, namespace, until_exit
 from .reads import is_same
 
 _NOTED = {bool, int, float, str, tuple, list, dict, set, frozenset, FunctionType}
@@ -54,6 +55,39 @@ def note() -> None:
                 for each, value in vars(module).copy().items()
                 if type(value) in (list, set) and value and each[:2] != "__" and is_data(value)
             ]
+
+
+def note_late() -> None:
+    """For modules that were imported before the probe. A constant that is a literal in a module's
+    source was that, whatever the program has made of it since.
+    """
+    before = set(_originals)
+    note()
+    for module in _originals.keys() - before:
+        literals = _literals_of(sys.modules[module])
+        for part in _originals[module]:
+            for name in part.copy:
+                if not part.is_table and (part.name, name) in literals:
+                    part.copy[name] = literals[part.name, name]
+
+
+def _literals_of(module: ModuleType) -> dict[tuple[str, str], object]:
+    """By the name of a class, or none, and a name in it."""
+    try:
+        code = module.__loader__.get_code(module.__name__)  # type: ignore[union-attr]
+    except (AttributeError, ImportError, OSError):
+        code = None
+    if code is None:
+        return {}
+    bodies = {"": code}
+    for each in code.co_consts:
+        if isinstance(each, CodeType) and is_a(vars(module).get(each.co_name), type):
+            bodies[each.co_name] = each
+    return {
+        (owner, name): value
+        for owner, body in bodies.items()
+        for name, value in literals_in(body).items()
+    }
 
 
 def replaced_in(module: str) -> Iterator[tuple[str, object]]:

@@ -14,14 +14,13 @@ import hashlib
 import importlib.util
 import logging
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from ..replicas import is_per_replica
-from ..secrets import may_be_secret, may_show
+from ..secrets import may_be_secret, may_hold_password
 from . import objects, outside
 from .code import Import, Summary, summarise
 from .installed import native_digest
@@ -124,12 +123,15 @@ class Walk:
             self._waiting.setdefault(name, []).append(produce)
 
     def _cover_variable(self, name: str) -> None:
-        """Not an address, which each replica has of its own, nor a secret, which a hash betrays."""
         value = os.environ.get(name)
-        if value is None or not (is_per_replica(name) or may_be_secret(name, value)):
+        if value is None or self._may_cover(name, value):
             self.variables.add(name)
             if value is not None:
                 self.when(_ANY_VARIABLE, (name, value))
+
+    def _may_cover(self, name: str, value: str) -> bool:
+        """Not an address, which each replica has of its own, nor a secret, which a hash betrays."""
+        return not (is_per_replica(name) or may_be_secret(name, value))
 
     def _take_member(self, members: Mapping[str, Any], name: str) -> None:
         if is_a(value := members.get(name), ModuleType):
@@ -241,13 +243,10 @@ class Walk:
 
     def _cover_arguments(self, words: list[str]) -> None:
         """Not if one could be a password, which a hash betrays."""
-        for before, word in zip(["", *words], words):
-            name, _, value = word.partition("=") if "=" in word else (before, "", word)
-            is_option = value.startswith("--") and not may_be_secret(name, value)
-            if not (is_option or may_show(name, value) or re.fullmatch("-[A-Za-z]", value)):
-                self.doubt = "the command line, in which a word could be a password"
-                return
-        self.add(tuple(words))
+        if may_hold_password(words):
+            self.doubt = "the command line, in which a word could be a password"
+        else:
+            self.add(tuple(words))
 
     def _as_used(
         self, name: str, value: object, summary: Summary, *, is_run: bool
