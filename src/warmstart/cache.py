@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from warmstart.entries.functions import version_of
 from warmstart.entries.keys import encode_key
-from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, Policy
+from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, EntryPolicy
 from warmstart.entries.tiered import Entries
 
 V = TypeVar("V")
@@ -57,7 +57,7 @@ class Cache(Generic[V]):
         sign: _Path | None = None,
         trust: _Path | Iterable[_Path] = (),
     ) -> None:
-        policy = Policy.from_environment(os.environ).narrowed(
+        policy = EntryPolicy.from_environment(os.environ).narrowed(
             store=os.fspath(store or ""),
             work_dir=os.fspath(work_dir or ""),
             read_only=read_only,

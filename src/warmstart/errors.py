@@ -2,7 +2,7 @@
 
 from warmstart.probe.supervisor import FAILED, REFUSED
 
-__all__ = ["FAILED", "Refused", "WarmstartError", "cause"]
+__all__ = ["FAILED", "CompileRefused", "WarmstartError", "cause"]
 
 
 class WarmstartError(Exception):
@@ -11,7 +11,7 @@ class WarmstartError(Exception):
     status = FAILED
 
 
-class Refused(WarmstartError):
+class CompileRefused(WarmstartError):
     """A strict run would have had to compile."""
 
     status = REFUSED

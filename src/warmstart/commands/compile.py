@@ -14,7 +14,7 @@ from warmstart.commands.run import Spawned
 from warmstart.commands.tags import tag_proof
 from warmstart.console import say
 from warmstart.engines.command import Model
-from warmstart.engines.requests_file import Request
+from warmstart.engines.requests_file import WarmupRequest
 from warmstart.errors import WarmstartError
 from warmstart.identity.resolver import Resolver
 from warmstart.plan.plan import Plan
@@ -37,7 +37,7 @@ _MOST_NAMED = 5
 _NO_SERVER = "--requests needs a server; say where it listens with --ready"
 
 
-def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
+def prove(plan: Plan, requests: Sequence[WarmupRequest], tags: Sequence[str]) -> None:
     store = plan.settings.open_store(read_only=False)
     if requests and not plan.may_serve:
         raise WarmstartError(_NO_SERVER)
@@ -81,7 +81,7 @@ def prove(plan: Plan, requests: Sequence[Request], tags: Sequence[str]) -> None:
 class _Pass(Spawned):
     """The command, run for warmstart's own ends. It leaves nothing behind."""
 
-    def __init__(self, plan: Plan, requests: Sequence[Request]) -> None:
+    def __init__(self, plan: Plan, requests: Sequence[WarmupRequest]) -> None:
         super().__init__(plan, Child())
         self._requests, self._is_stopped = requests, False
 
@@ -114,7 +114,7 @@ class _Pass(Spawned):
 
 
 def _one_pass(
-    plan: Plan, store: Bounded, report: Report, requests: Sequence[Request]
+    plan: Plan, store: Bounded, report: Report, requests: Sequence[WarmupRequest]
 ) -> tuple[list[Compile] | None, Programs, list[Checkout]]:
     """What it compiled, what its programs were, and the commits that the next pass must get.
 

@@ -42,7 +42,7 @@ def pull(plan: Plan) -> None:
         borrower = Borrower(restorer, Lease(store, key.digest, "", read_only=True), settings)
         try:
             with contextlib.closing(workspace):
-                ledger.recover(keeps_part=False)
+                ledger.recover(keeps_incomplete=False)
                 # Replicas may start from this workspace, so a proof comes only after its commits.
                 checkouts = _likely(known := inner or plan, restorer, borrower)
                 pull_models(known, early := [m for m in _models(known, checkouts) if m.commit])
@@ -74,8 +74,7 @@ def _restore(plan: Plan, inner: Plan | None, restorer: Restorer, borrower: Borro
         return (build := part.best_build()) is not None and part.take(build)
     outcomes = [restorer.restore_best()]
     if inner:
-        contents = restorer.ledger.read()
-        is_served = is_served_by(inner.program, contents.needs, contents.programs.values())
+        is_served = is_served_by(inner.program, restorer.ledger.read())
         if outcomes == [Outcome.DONE] and not is_served:  # it is another variant's
             outcomes.clear()
         outcomes.append(borrower.prefetch(inner.program))

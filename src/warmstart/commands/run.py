@@ -12,7 +12,7 @@ from warmstart.process.child import Child, shell_status
 from warmstart.report.outputs import reporting
 from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
-from warmstart.supervisor.coordinator import Command, Coordinator
+from warmstart.supervisor.coordinator import Coordinator, Supervised
 
 
 class Spawned:
@@ -50,7 +50,7 @@ def run(plan: Plan, child: Child) -> int:
         return status
 
 
-def supervise(plan: Plan, store: Bounded, report: Report, command: Command) -> int:
+def supervise(plan: Plan, store: Bounded, report: Report, command: Supervised) -> int:
     """If there can be no workspace, a command that is not strict does without."""
     coordinator = Coordinator(plan, store, report, command)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 from warmstart.console import say
 from warmstart.engines import openai
 from warmstart.engines.command import Endpoint
-from warmstart.engines.requests_file import Request
+from warmstart.engines.requests_file import WarmupRequest
 from warmstart.engines.sweep import Body, Sweep
 from warmstart.errors import WarmstartError, cause
 from warmstart.supervisor.readiness import connect
@@ -29,7 +29,7 @@ _ONLY_A_WORKER = (
 def warm_up(
     server: Endpoint,
     api_key: str | None,
-    own: Sequence[Request],
+    own: Sequence[WarmupRequest],
     *,
     has_gpu: bool = False,
     most_requests: int | None = None,
@@ -75,7 +75,7 @@ class _Client:
         except (ValueError, LookupError, TypeError):
             return None
 
-    def send(self, request: Request, *, optional: bool) -> bool:
+    def send(self, request: WarmupRequest, *, optional: bool) -> bool:
         say(f"warming up: {request.name}")
         if refusal := self._post(request):
             if not optional:
@@ -86,7 +86,9 @@ class _Client:
     def completes(self, body: Body) -> bool:
         name = f"a completion with {', '.join(body)}"
         # 503 is vLLM's answer to a batch that is beyond its limits on queued work.
-        return not self._post(Request(name, _COMPLETIONS, body), _FIRST_ENGINE, refusals=(501, 503))
+        return not self._post(
+            WarmupRequest(name, _COMPLETIONS, body), _FIRST_ENGINE, refusals=(501, 503)
+        )
 
     @contextlib.contextmanager
     def busy_with(self, body: Body) -> Iterator[None]:
@@ -97,7 +99,10 @@ class _Client:
             yield
 
     def _post(
-        self, request: Request, headers: Mapping[str, str] = {}, refusals: Sequence[int] = (501,)
+        self,
+        request: WarmupRequest,
+        headers: Mapping[str, str] = {},
+        refusals: Sequence[int] = (501,),
     ) -> str:
         """Why the server refuses it, if it does. A failure of the server's own is an error."""
         body = self.defaults | request.body

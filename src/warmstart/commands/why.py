@@ -13,7 +13,7 @@ from warmstart.snapshot.builds import best_build
 from warmstart.snapshot.stored import Snapshots
 
 
-class Verdict(msgspec.Struct, kw_only=True):
+class Forecast(msgspec.Struct, kw_only=True):
     """Its fields are public, as the output of `--json`."""
 
     key: str
@@ -52,48 +52,48 @@ class Verdict(msgspec.Struct, kw_only=True):
         return lines
 
 
-def why(plan: Plan) -> Verdict:
+def why(plan: Plan) -> Forecast:
     store, settings = plan.settings.open_store(read_only=True), plan.settings
     inner = foresee(plan, store)
     known = inner or plan
     key = plan.key.plus("member", str(known.member)) if known.member.has_peers else plan.key
     resolver = Resolver(Snapshots(store, key.digest, settings.trusted), key)
     program = inner.program if inner else None
-    verdict = judge(resolver, program, borrows=settings.borrows, is_member=known.member.has_peers)
-    is_unexplained = not (verdict.snapshot or verdict.passed_over)
+    forecast = judge(resolver, program, borrows=settings.borrows, is_member=known.member.has_peers)
+    is_unexplained = not (forecast.snapshot or forecast.passed_over)
     if is_unexplained and (near := resolver.nearest(known.program, searches=True)):
-        verdict.snapshot, verdict.differences = near.id, near.differences
-    verdict.not_compared = [
+        forecast.snapshot, forecast.differences = near.id, near.differences
+    forecast.not_compared = [
         name.removeprefix("option:")
         for name, value in known.command.factors.items()
         if REDACTED in value
     ]
-    return verdict
+    return forecast
 
 
 def judge(
     resolver: Resolver, program: Program | None, *, borrows: bool, is_member: bool = False
-) -> Verdict:
+) -> Forecast:
     """Without a `program`, as behind a launcher that has never run, it goes by the key alone."""
-    verdict = Verdict(key=resolver.key.digest, store=resolver.snapshots.store.location)
+    forecast = Forecast(key=resolver.key.digest, store=resolver.snapshots.store.location)
     own = _own_part(resolver) if is_member else resolver.first_own()
-    verdict.passed_over = [f"{s.digest[:12]}: {why}" for s, why in resolver.passed_over.items()]
+    forecast.passed_over = [f"{s.digest[:12]}: {why}" for s, why in resolver.passed_over.items()]
     if own and (program is None or program.is_guess or not own[1].programs):
-        verdict.hit, verdict.snapshot, verdict.proven = True, own[0].digest[:12], own[1].proven
-        return verdict
+        forecast.hit, forecast.snapshot, forecast.proven = True, own[0].digest[:12], own[1].proven
+        return forecast
     if program is None:
-        return verdict
+        return forecast
 
     taken: Candidate | None = None
-    if own and is_served_by(program, own[1].needs, own[1].programs.values()):
+    if own and is_served_by(program, own[1]):
         taken = Candidate.judge(*own, resolver.key, program)
     elif borrows and (taken := _lender(resolver, program)):
-        verdict.borrows = taken.caches
+        forecast.borrows = taken.caches
     if taken:
-        verdict.hit, verdict.snapshot = taken.is_equal, taken.snapshot.digest[:12]
-        verdict.proven = taken.is_equal and taken.manifest.proven
-        verdict.differences = [*taken.differences]
-    return verdict
+        forecast.hit, forecast.snapshot = taken.is_equal, taken.snapshot.digest[:12]
+        forecast.proven = taken.is_equal and taken.manifest.proven
+        forecast.differences = [*taken.differences]
+    return forecast
 
 
 def _own_part(resolver: Resolver) -> Found | None:

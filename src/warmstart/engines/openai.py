@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from warmstart.engines.requests_file import Request
+from warmstart.engines.requests_file import WarmupRequest
 
 # Long enough for chunked prefill and the long-context kernels, and still seconds on a GPU.
 _LONGEST_PROMPT = 16_384
@@ -14,7 +14,7 @@ _SCHEMA = {
 }
 
 
-def built_in(context_length: int, owner: object = None) -> list[Request]:
+def built_in(context_length: int, owner: object = None) -> list[WarmupRequest]:
     """`owner` is what the server calls itself in its list of models."""
     question = "The capital of France is"
     chat = [{"role": "user", "content": question}]
@@ -22,8 +22,8 @@ def built_in(context_length: int, owner: object = None) -> list[Request]:
     penalties = {"presence_penalty": 0.5, "frequency_penalty": 0.5}
     long_prompt = " a" * max(1, min(context_length - 16, _LONGEST_PROMPT))  # a token each
 
-    def completion(name: str, **body: Any) -> Request:
-        return Request(name, "/v1/completions", {"prompt": question, "max_tokens": 4, **body})
+    def completion(name: str, **body: Any) -> WarmupRequest:
+        return WarmupRequest(name, "/v1/completions", {"prompt": question, "max_tokens": 4, **body})
 
     # SGLang's sampler compiles a function for a seed and one for this penalty, each once for a lone
     # request and once for a batch. It has a kernel of its own for min-p.
@@ -43,7 +43,7 @@ def built_in(context_length: int, owner: object = None) -> list[Request]:
         ),
         completion("logprobs", temperature=0.8, logprobs=3),
         completion("logprobs of the prompt", temperature=0, logprobs=1, echo=True),
-        Request("chat", "/v1/chat/completions", {"messages": chat, "max_tokens": 4}),
+        WarmupRequest("chat", "/v1/chat/completions", {"messages": chat, "max_tokens": 4}),
         completion("structured output", response_format=structured, max_tokens=16),
         completion("a long prompt", prompt=long_prompt, temperature=0),
         completion(
@@ -54,4 +54,6 @@ def built_in(context_length: int, owner: object = None) -> list[Request]:
 
 
 # For a server that takes none of the above.
-EMBEDDINGS = Request("embeddings", "/v1/embeddings", {"input": ["Paris", "The capital of France"]})
+EMBEDDINGS = WarmupRequest(
+    "embeddings", "/v1/embeddings", {"input": ["Paris", "The capital of France"]}
+)

@@ -22,13 +22,13 @@ _ROUTES = {
 }
 
 
-class Request(msgspec.Struct, frozen=True):
+class WarmupRequest(msgspec.Struct, frozen=True):
     name: str
     path: str
     body: dict[str, Any]
 
 
-def read_requests(path: Path) -> list[Request]:
+def read_requests(path: Path) -> list[WarmupRequest]:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST + 1)
@@ -47,7 +47,7 @@ def read_requests(path: Path) -> list[Request]:
     return requests
 
 
-def _parse(name: str, line: str) -> Request:
+def _parse(name: str, line: str) -> WarmupRequest:
     try:
         record = json.loads(line.lstrip("\ufeff"))  # files joined with `cat` keep their marks
     except (ValueError, RecursionError) as error:
@@ -68,4 +68,4 @@ def _parse(name: str, line: str) -> Request:
         )
     if not isinstance(path, str) or not re.fullmatch(r"/[!-~]*", path):
         raise WarmstartError(f'{name}: "url" must be a path, such as /v1/chat/completions')
-    return Request(name, path, body)
+    return WarmupRequest(name, path, body)

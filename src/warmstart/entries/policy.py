@@ -19,7 +19,7 @@ DEFAULT_SIZE_LIMIT = 1 << 30  # as in diskcache
 POLICY_VARIABLE = "WARMSTART_PROBE_ENTRIES"
 
 
-class Policy(msgspec.Struct, frozen=True, kw_only=True):
+class EntryPolicy(msgspec.Struct, frozen=True, kw_only=True):
     store: str | None = None
     work_dir: str = "/tmp"
     key: Mapping[str, str] = {}  # of `--key`: entries that differ in it are kept apart
@@ -29,7 +29,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     trusted: frozenset[str] = frozenset()  # with the signer's own key
 
     @classmethod
-    def from_environment(cls, environ: Mapping[str, str]) -> "Policy":
+    def from_environment(cls, environ: Mapping[str, str]) -> "EntryPolicy":
         if inherited := environ.get(POLICY_VARIABLE):
             return msgspec.convert(json.loads(inherited), cls)
 
@@ -69,11 +69,11 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         local: bool,
         sign: Path | None,
         trust: Sequence[Path],
-    ) -> "Policy":
+    ) -> "EntryPolicy":
         """A program may add to what its operator has set, but cannot switch a restriction off."""
         sign = sign and sign.expanduser().absolute()
         own = {read_signer(sign).public} if sign else set()
-        return Policy(
+        return EntryPolicy(
             store=absolute(store) if store else self.store,
             work_dir=os.path.abspath(os.path.expanduser(work_dir or self.work_dir)),
             key=self.key,

@@ -13,7 +13,7 @@ from blake3 import blake3
 from warmstart.entries.entry import HEADER, Entry, decode, encode_header, entry_id
 from warmstart.entries.keys import encode_key
 from warmstart.entries.local import BLOCK, Copy, LocalEntries
-from warmstart.entries.policy import Policy
+from warmstart.entries.policy import EntryPolicy
 from warmstart.entries.stored import SHARDS, StoredEntries
 from warmstart.entries.uploader import REST, Uploader
 from warmstart.errors import cause
@@ -38,7 +38,7 @@ class Entries:
     def __init__(
         self,
         name: str,
-        policy: Policy,
+        policy: EntryPolicy,
         size_limit: int,
         warn: Callable[[str], None] = _log.warning,
     ) -> None:

@@ -1,6 +1,7 @@
 """One snapshot, judged against one program. A run's own snapshot is judged like any other."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from typing import Protocol
 
 import msgspec
 
@@ -78,13 +79,22 @@ class Candidate(msgspec.Struct, frozen=True):
         return any(maker.get("program") == name for maker in self.manifest.programs.values())
 
 
-def is_served_by(
-    program: Program, folders: Collection[str], makers: Collection[Mapping[str, str]]
-) -> bool:
+class Build(Protocol):
+    """As a manifest or a workspace's ledger tells of it."""
+
+    @property
+    def needs(self) -> Mapping[str, Mapping[str, str]]: ...  # by folder
+
+    @property
+    def programs(self) -> Mapping[str, Mapping[str, str]]: ...  # the factors of those that made it
+
+
+def is_served_by(program: Program, build: Build) -> bool:
     """Whether its own key's build was made for this program, and not for another variant."""
+    makers = build.programs.values()
     if program.is_guess or not makers or program.factors in makers:
         return True
-    has_folder = any(program.folder(split_folder(each)[0]) == each for each in folders)
+    has_folder = any(program.folder(split_folder(each)[0]) == each for each in build.needs)
     return has_folder and program.may_find_its_model(makers)
 
 

@@ -10,7 +10,7 @@ from blake3 import blake3
 from warmstart.identity.key import Factors
 from warmstart.identity.variables import reaches_no_code
 from warmstart.probe.catalogue import COMPILERS, DEFAULTS
-from warmstart.probe.records import COMMAND, INDUCTOR_CPU, Cache
+from warmstart.probe.records import COMMAND, INDUCTOR_CPU, CacheFolder
 
 # A program's factors that only repeat others, or name it.
 DERIVED = "program", "service", "machine", "gpu-driver-branch"
@@ -136,7 +136,9 @@ class Program(msgspec.Struct, frozen=True):
 
     @property
     def program_name(self) -> str:
-        """For the index: of this script or engine, on such a host."""
+        """For the index: of this script or engine, on this hardware. It leaves out the options and
+        the script's text, and so leads a run that has changed those to a lender.
+        """
         hardware = ("gpu", "accelerator") if self.has_gpu else INDUCTOR_CPU
         needs = *_OF_ALL_CODE, *_OFTEN_UPGRADED, *hardware, "program"
         return name_of("program", _among(self.factors, needs))
@@ -182,10 +184,16 @@ def split_folder(folder: str) -> tuple[str, str]:
     return cache, suffix
 
 
-def cache_of(path: str) -> Cache | None:
+def cache_of(path: str) -> CacheFolder | None:
     """Of a file, by its path within `cache/`."""
     known = _CACHES.get(split_folder(path.partition("/")[0])[0])
     return known[1] if known else None
+
+
+def is_hooked(path: str) -> bool:
+    """Whether the probe sees each write to the cache that holds this file."""
+    cache = cache_of(path)
+    return cache is not None and cache.is_hooked
 
 
 def _all_needs(factors: Mapping[str, str], cache: str) -> Factors:

@@ -48,8 +48,8 @@ class Resolver:
 
     def lender_for(self, program: Program, *, needs_all: bool = False) -> Candidate | None:
         """The likeliest to have all of its code. If it `needs_all`, proofs come first."""
-        for plain in (program.command_name, program.program_name):
-            for name in (proven_name(plain), plain) if needs_all else (plain,):
+        for usual in (program.command_name, program.program_name):
+            for name in (proven_name(usual), usual) if needs_all else (usual,):
                 for each in self._judged(self._pointed_to(name, needs_all), program):
                     has_use = each.folders or (each.may_suffice and each.manifest.redone)
                     if each.may_suffice if needs_all else has_use:

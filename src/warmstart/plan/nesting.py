@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from warmstart.entries.policy import POLICY_VARIABLE, Policy
+from warmstart.entries.policy import POLICY_VARIABLE, EntryPolicy
 from warmstart.errors import WarmstartError
 from warmstart.plan.settings import OnCompile, Settings
 from warmstart.probe import variables
@@ -20,7 +20,7 @@ def inherit(settings: Settings, environ: Mapping[str, str]) -> Settings:
     """An inner run may add to the outer one's restrictions, but cannot lift them."""
     if POLICY_VARIABLE not in environ:
         return settings
-    outer = Policy.from_environment(environ)
+    outer = EntryPolicy.from_environment(environ)
     if settings.proving and (outer.read_only or is_within_guarantee(environ)):
         raise WarmstartError(
             "`compile` cannot run within a read-only or strict run, or a `compile`"
@@ -36,7 +36,7 @@ def inherit(settings: Settings, environ: Mapping[str, str]) -> Settings:
 
 def join(environ: Mapping[str, str], settings: Settings) -> dict[str, str]:
     """The environment in which the command is a part of the outer run, and uses its workspace."""
-    outer, mode = Policy.from_environment(environ), OnCompile(environ[variables.STRICT])
+    outer, mode = EntryPolicy.from_environment(environ), OnCompile(environ[variables.STRICT])
     is_proof = mode is OnCompile.ALLOW  # which must compile and publish, whatever a reader may not
     lacking = {
         "--trust": settings.trusted != outer.trusted,

@@ -8,7 +8,7 @@ import msgspec
 
 from warmstart import options
 from warmstart.engines.command import Member
-from warmstart.entries.policy import Policy
+from warmstart.entries.policy import EntryPolicy
 from warmstart.snapshot.signing import Signer
 from warmstart.store import absolute, is_registry, open_store
 from warmstart.store.bounded import Bounded
@@ -77,8 +77,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return not (self.no_borrow or self.force or self.plain)
 
     @property
-    def for_entries(self) -> Policy:
-        return Policy(
+    def for_entries(self) -> EntryPolicy:
+        return EntryPolicy(
             store=self.store and absolute(self.store),  # the command may change its directory
             work_dir=str(self.work_dir),
             key=self.key,

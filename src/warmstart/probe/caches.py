@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from . import messages, supervisor, variables
-from .records import Cache
+from .records import CacheFolder
 
 _workspace = ""
 _suffix: str | None = None  # of all folders, in a process that no supervisor has told of theirs
@@ -29,7 +29,7 @@ def in_workspace(path: str) -> bool:
     return bool(_workspace) and os.path.realpath(path).startswith(inside)
 
 
-def folder(cache: Cache) -> str:
+def folder(cache: CacheFolder) -> str:
     """Where its variable points, unless a framework has moved it.
 
     A folder holds code for one set of factors. It has a suffix if those are not the key's.
@@ -48,7 +48,7 @@ def use_suffix(suffix: str) -> None:
     _suffix = suffix
 
 
-def as_in_stock(cache: Cache, default: str) -> str:
+def as_in_stock(cache: CacheFolder, default: str) -> str:
     """Where its variable would point without warmstart."""
     return os.path.expanduser(os.environ.get(variables.REPLACED + cache.variable, default))
 
@@ -61,7 +61,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def check_place(compiler: str, path: str, cache: Cache) -> None:
+def check_place(compiler: str, path: str, cache: CacheFolder) -> None:
     """A compiler is about to read its cache at `path`. What it finds outside, no snapshot holds."""
     if _workspace and not in_workspace(path):
         supervisor.tell(messages.CacheOutside(compiler, path, cache.variable))

@@ -27,11 +27,11 @@ T = TypeVar("T")
 _PATIENCE = 300.0
 
 
-class _Thread(threading.local):
+class _CurrentBuild(threading.local):
     build: contextlib.ExitStack | None = None
 
 
-_thread = _Thread()
+_thread = _CurrentBuild()
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ BUILT = rf"{KEYED} | .+/.+\.(?:so|o|d|cubin|fatbin|ptx|mlir|cu|cuh|cc|cpp|h|hpp|
 ENTRIES = f"cache/[^/]+/[^/]+ | {KEYED}"
 
 
-class Cache(NamedTuple):
+class CacheFolder(NamedTuple):
     variable: str
     # In the workspace. What is under `cache/` goes into snapshots, and `local/` stays on the host.
     folder: str
@@ -45,7 +45,7 @@ class Cache(NamedTuple):
 class Compiler(NamedTuple):
     """Patterns have shell wildcards."""
 
-    caches: tuple[Cache, ...]
+    caches: tuple[CacheFolder, ...]
     # Regular expressions for the variables that steer it, and so are factors of the key.
     factors: tuple[str, ...] = ()
     # What its code needs besides those variables; and the compilers whose needs it has as well.

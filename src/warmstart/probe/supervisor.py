@@ -246,4 +246,5 @@ def _send(connection: _socket.socket, message: object) -> None:
         connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
 
 
+# So to import this module is to introduce the process, and to wait for the reply.
 read_variables()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from warmstart import debug
 from warmstart.console import printable, say
-from warmstart.errors import Refused, WarmstartError, cause
+from warmstart.errors import CompileRefused, WarmstartError, cause
 from warmstart.plan.settings import Settings
 from warmstart.process.threads import start_or_run
 from warmstart.report import history
@@ -50,7 +50,7 @@ def reporting(settings: Settings, store: Bounded) -> Iterator[Report]:
     try:
         yield report
     except WarmstartError as error:
-        report.outcome = "refused" if isinstance(error, Refused) else "failed"
+        report.outcome = "refused" if isinstance(error, CompileRefused) else "failed"
         report.error, report.exit_status = str(error), error.status
         raise
     finally:

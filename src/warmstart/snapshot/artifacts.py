@@ -32,7 +32,7 @@ def sources(content: bytes) -> list[tuple[str, str, str]]:
             if looks_cut
             else "it is not a snapshot, or an artifact of vLLM or Inductor"
         )
-    reader = _Reader(len(content) * _WORK_PER_BYTE)
+    reader = _ArtifactReader(len(content) * _WORK_PER_BYTE)
     found: dict[str, tuple[str, str]] = {}
     for text in reader.strings(content, 0):
         if "async_compile" in text and re.search(r"^\s{0,8}def call\(", text, re.MULTILINE):
@@ -45,7 +45,7 @@ def sources(content: bytes) -> list[tuple[str, str, str]]:
 
 
 def fields(container: bytes) -> Iterator[tuple[int, int]]:
-    return _Reader(len(container) * _WORK_PER_BYTE).fields(container)
+    return _ArtifactReader(len(container) * _WORK_PER_BYTE).fields(container)
 
 
 def kernels(wrapper: str) -> Iterator[tuple[str, str, str]]:
@@ -60,7 +60,7 @@ def kernels(wrapper: str) -> Iterator[tuple[str, str, str]]:
         yield kind, f"{match[1]}.{suffix}", wrapper[start:at].lstrip("\n")
 
 
-class _Reader:
+class _ArtifactReader:
     def __init__(self, allowance: int) -> None:
         self._allowance = allowance
 

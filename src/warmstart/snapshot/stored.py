@@ -176,10 +176,6 @@ def _from_the_start(store: Store, path: str) -> Iterator[bytes]:
         start, stop = stop, 4 * stop
 
 
-class TooSlow(StoreError):
-    """A download was given up, since to compile would be quicker."""
-
-
 class Download:
     def __init__(
         self, snapshot: Snapshot, chunks: Iterator[bytes], trusted: Collection[str]
@@ -203,9 +199,9 @@ class Download:
             chunk = self._read(count)
             waited, received = waited + time.monotonic() - started, received + len(chunk)
             if (waited - DEADLINE) * slowest > received:
-                raise TooSlow(f"the store sends only {size(received / waited)} a second")
+                raise StoreError(f"the store sends only {size(received / waited)} a second")
             if chunk and time.monotonic() - began > patience:
-                raise TooSlow(f"snapshot {self._snapshot} has not come within {patience:.0f} s")
+                raise StoreError(f"snapshot {self._snapshot} has not come within {patience:.0f} s")
             advance(len(chunk))
             return chunk
 

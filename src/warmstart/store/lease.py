@@ -42,7 +42,7 @@ _LOOKS_A_SECOND, _CROWDED_PAUSE = 150, 60.0
 class Claim(enum.Enum):
     WON = enum.auto()
     BUSY = enum.auto()  # someone else is building
-    FREE = enum.auto()  # no one is, but this run may not write
+    FREE = enum.auto()  # there is no one to wait for, and this step took no lease
     FAILED = enum.auto()  # the builder that this run waited for had nothing to hand over
     IDLE = enum.auto()  # that builder found nothing to build
 

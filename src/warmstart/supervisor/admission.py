@@ -35,7 +35,7 @@ class Admission:
         """As it imports its framework, and has borrowed what it can."""
         program, contents = plan.program, self._restorer.ledger.read()
         # Only an engine is sure to compile if its own snapshot is of another variant.
-        is_served = is_served_by(program, contents.needs, contents.programs.values())
+        is_served = is_served_by(program, contents)
         if (self._has_own() and (is_served or not program.model_cache)) or self._has_borrowed():
             return []
         is_sure_to_compile = program.model_cache or plan.member.has_peers

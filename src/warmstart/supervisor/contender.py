@@ -37,17 +37,17 @@ class Contender:
         self._turn_seen: tuple[object, float] = None, 0.0
 
     def perform(self, task: e.Contend) -> e.Done:
-        attempt, claim, builder, spares = task.attempt, Claim.FREE, "", math.inf
+        attempt, claim, builder, seconds_saved = task.attempt, Claim.FREE, "", math.inf
         match task:
             # A run keeps its own key's lease while it waits for another key's builder.
             case e.TakeTurn() | e.ClaimLease() if self._lease.held:
                 pass
             case e.TakeTurn():
-                builder = self.take_turn()
+                builder = self.rival_for_turn()
             case e.ClaimLease():
                 claim, builder = self._claim_lease(attempt.version)
             case e.ClaimLookup(within_sweep=within_sweep) if attempt.lookup and attempt.may_wait:
-                builder, spares = self._borrower.seek_or_claim(attempt.lookup, within_sweep)
+                builder, seconds_saved = self._borrower.seek_or_claim(attempt.lookup, within_sweep)
             case e.Seek() | e.ClaimLookup() if attempt.lookup:
                 self._borrower.seek(attempt.lookup)
             case e.BeginBuild():
@@ -58,10 +58,19 @@ class Contender:
         self._workspace.name_builder(builder)
         pause = _LOCAL_PAUSE if isinstance(task, e.TakeTurn) else self._next_pause()
         version = self._ledger.version
-        return e.Done(task, version, claim=Claim.BUSY, builder=builder, spares=spares, pause=pause)
+        return e.Done(
+            task,
+            version,
+            claim=Claim.BUSY,
+            builder=builder,
+            seconds_saved=seconds_saved,
+            pause=pause,
+        )
 
-    def take_turn(self) -> str:
-        """If a neighbour has it, returns whom that one waits for. A stopped one does not count."""
+    def rival_for_turn(self) -> str:
+        """Take this host's turn to build. If a neighbour has it, returns whom to wait
+        for, and otherwise nothing. A neighbour that is stopped does not count.
+        """
         if self._workspace.turn.is_held:
             return ""
         if self._workspace.turn.acquire():

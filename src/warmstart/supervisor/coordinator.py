@@ -34,7 +34,7 @@ from warmstart.workspace.directory import SOCKET, Workspace
 _ROUTINE = e.Tick | e.Beat | e.Flag | e.Renew | e.Check
 
 
-class Command(Protocol):
+class Supervised(Protocol):
     """What is supervised: a child, or a process that has called `activate`."""
 
     pid: int  # all of its processes descend from this one
@@ -53,7 +53,7 @@ class Command(Protocol):
 
 
 class Coordinator:
-    def __init__(self, plan: Plan, store: Bounded, report: Report, command: Command) -> None:
+    def __init__(self, plan: Plan, store: Bounded, report: Report, command: Supervised) -> None:
         self._plan, self._store, self._report, self._command = plan, store, report, command
         is_server, is_member = plan.health is not None, plan.member.has_peers
         policy = Policy(
@@ -184,7 +184,7 @@ class Coordinator:
             case e.ExplainMiss():
                 program = (*self.tasks.programs.at_work, self._plan.program)[0]
                 self._background.start(self._background.explain_miss, self.tasks.restorer, program)
-            case e.Start():
+            case e.StartCommand():
                 self._start()
             case e.Kill(failure):
                 self._command.kill(failure)

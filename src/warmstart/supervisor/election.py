@@ -65,7 +65,7 @@ def note_sought(c: Change, lookup: Lookup | None) -> None:
 
 def _among_other_keys(c: Change, attempt: e.Attempt) -> e.Contend:
     if attempt.lookup:
-        return e.ClaimLookup(attempt, within_sweep=c.state.has_outwaited)
+        return e.ClaimLookup(attempt, within_sweep=c.state.has_given_up_on_other_script)
     return e.BeginBuild(attempt)
 
 
@@ -88,11 +88,11 @@ def _wait(c: Change, done: e.Done) -> None:
     s, earlier = c.state, c.state.wait
     since = earlier.since if earlier else c.now
     left = _longest_wait(c) - (c.now - since)
-    worth = done.spares + _HANDOVER - (c.now - since)
+    worth = done.seconds_saved + _HANDOVER - (c.now - since)
     if earlier and worth <= 0 < left:
         # One of the runs of its own script now builds, and the others wait for that one.
         c.do(e.Say(f"not waiting any longer for {done.builder}, which compiles other code"))
-        s.has_outwaited, s.wait = True, replace(earlier, look_at=c.now)
+        s.has_given_up_on_other_script, s.wait = True, replace(earlier, look_at=c.now)
         return
     if left <= 0:
         how = "not waiting any longer" if earlier else "not waiting"

@@ -18,7 +18,7 @@ class _Value(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     pass
 
 
-# Tasks: actions that do I/O, each in a thread. `tasks.py` has a method for each.
+# Tasks: actions that do I/O, each in a thread. `Tasks._carry_out` leads to the code of each.
 
 
 class Open(_Value, frozen=True):
@@ -28,7 +28,7 @@ class Open(_Value, frozen=True):
 class Restore(_Value, frozen=True):
     """Bring the store's best snapshot into the workspace, and borrow for each new program."""
 
-    is_first: bool = True
+    takes_own: bool = True  # False if it is only to borrow for a program that has just been met
 
 
 class Meet(_Value, frozen=True):
@@ -45,7 +45,7 @@ class Borrow(_Value, frozen=True):
     is_serving: bool = False
 
 
-class Announce(_Value, frozen=True):
+class NoteCompiling(_Value, frozen=True):
     """Tell the index that this run is compiling it. No one waits for that."""
 
     lookup: Lookup
@@ -143,7 +143,7 @@ Task = (
     | Restore
     | Meet
     | Borrow
-    | Announce
+    | NoteCompiling
     | Confirm
     | Check
     | Repair
@@ -155,7 +155,7 @@ Task = (
     | AskReady
 )
 # These may run beside any other. The rest take turns.
-BESIDE = Renew, AskReady, Meet, Borrow, Announce
+BESIDE = Renew, AskReady, Meet, Borrow, NoteCompiling
 
 
 # Events.
@@ -202,13 +202,13 @@ class Done(_Value, frozen=True):
     outcome: Outcome = Outcome.DONE
     claim: Claim = Claim.FREE
     builder: str = ""  # whom to wait for
-    spares: float = math.inf  # the seconds of compiling that the wait can save
+    seconds_saved: float = math.inf  # of compiling, at most, by the wait
     pause: float = 0.0  # until the next try
     took: float = 0.0
     key: str = ""  # of the workspace that it has opened
     owes: bool = False  # the workspace has what the store lacks
     repair: Repair | None = None  # that a check calls for
-    again: Open | Restore | None = None  # that a new program calls for
+    follow_up: Open | Restore | None = None  # that a new program calls for
     is_server: bool = False  # with that program
     is_member: bool = False
     findings: tuple[Finding, ...] = ()
@@ -226,7 +226,7 @@ Event = Tick | Request | Closed | Ready | Exited | Done | Failed | Finding
 # The other actions, which the coordinator carries out on the spot.
 
 
-class Start(_Value, frozen=True):
+class StartCommand(_Value, frozen=True):
     pass
 
 
@@ -268,4 +268,4 @@ class ExplainMiss(_Value, frozen=True):
     """Say how the nearest snapshot differs."""
 
 
-Action = Task | Start | Kill | Reply | Flag | Beat | Say | Record | WriteReport | ExplainMiss
+Action = Task | StartCommand | Kill | Reply | Flag | Beat | Say | Record | WriteReport | ExplainMiss

@@ -81,7 +81,7 @@ def borrowed(c: Change, task: e.Borrow, done: e.Done) -> None:
     election.note_sought(c, task.lookup)
     s.seek_at = max(s.seek_at, c.now - _SEEK_BURST / _SEEK_SHARE) + done.took / _SEEK_SHARE
     if s.may_hold and s.phase < Phase.ENDING:
-        c.start_once(e.Announce(task.lookup))
+        c.start_once(e.NoteCompiling(task.lookup))
 
 
 def _need(c: Change, request: e.Request, since: float) -> Need:
@@ -113,7 +113,7 @@ def _need_to_begin(c: Change, request: e.Request) -> Need:
     s = c.state
     if request.id not in s.met:
         return e.Meet(request.id, s.has_looked)
-    is_moving = isinstance(s.again, e.Open) or s.is_running(e.Open)
+    is_moving = isinstance(s.follow_up, e.Open) or s.is_running(e.Open)
     return UNDER_WAY if is_moving or (c.settings.strict and s.is_restoring) else None
 
 
@@ -135,8 +135,9 @@ def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
     if is_stale and _may_queue(c):
         return e.Check(s.activity)
 
-    # At the gate, an empty cache counts as a miss: not every compiler reports its own.
-    is_missing = request.version == s.version and (is_miss or not s.needs_miss)
+    # A miss stands unless the cache has changed since. At the gate, an empty cache counts as one,
+    # as not every compiler reports its misses.
+    is_missing = request.version == s.version if is_miss else not (s.version or s.needs_miss)
     match s.task or s.next:  # some may change the cache
         case e.Check() | e.Repair(is_first=True):
             return UNDER_WAY
@@ -149,6 +150,9 @@ def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
 
 
 def _need_to_build(c: Change, request: e.Request) -> Need:
+    """A server, or a builder that is under way, only asks the index. Any other run enters an
+    election. So does a builder that was elected at the gate, to claim the lookup of its first miss.
+    """
     s, lookup = c.state, _lookup_to_seek(c, request)
     is_serving = s.phase is Phase.SERVING
     if is_serving or (s.role is Role.BUILDER and (s.has_missed or not lookup)):
@@ -160,7 +164,9 @@ def _need_to_build(c: Change, request: e.Request) -> Need:
 
 
 def _lookup_to_seek(c: Change, request: e.Request) -> Lookup | None:
-    """None once another process has been let through, whose rank would stay cold."""
+    """None once another process has been let through to compile. If this one then borrowed, it
+    would skip the collectives in which that rank waits for it.
+    """
     is_first = c.state.let_through <= {request.pid}
     return request.lookup if c.settings.borrows and is_first and not request.is_sought else None
 

@@ -44,7 +44,7 @@ class Opening:
     ) -> None:
         self._plan, self._policy, self._settings = plan, policy, plan.settings
         self._store, self._report, self._enter, self._clock = store, report, enter, clock
-        self.programs, self._served = Programs(plan, report.warn), list[Program]()
+        self.programs, self._prefetched_for = Programs(plan, report.warn), list[Program]()
         self.commits, self.model_use = ModelCommits(plan), ModelUse(plan)
         self._left: list[Workspace] = []  # which the command's first processes may still name
         self._is_joining = False
@@ -65,11 +65,11 @@ class Opening:
 
     @property
     def _uses_store(self) -> bool:
-        return not (self._settings.plain or self.programs.member)
+        return not (self._settings.plain or self.programs.member_plan)
 
     def _open(self, task: e.Open) -> e.Done:
         """Also again, once a program has shown that the run is a member, or which."""
-        plan, is_first = self.programs.member, self.workspace is None
+        plan, is_first = self.programs.member_plan, self.workspace is None
         key = self._plan.key.plus("member", str(plan.member)) if plan else self._plan.key
         if is_first or key != self._plan.key:
             self._move_to(_apart(key) if self.programs.lacks_rank else key)
@@ -84,26 +84,30 @@ class Opening:
 
     def _meet(self, task: e.Meet) -> e.Done:
         programs, plan = self.programs, self.programs.meet(task.id)
-        again: e.Open | e.Restore | None
-        again = None if plan.program in self._served else e.Restore(is_first=False)
+        follow_up: e.Open | e.Restore | None
+        follow_up = None if plan.program in self._prefetched_for else e.Restore(takes_own=False)
         has_joined = self.job or self._is_joining
         if plan.member.has_peers and not has_joined and self._may_join(plan, task):
-            programs.member, self._is_joining = plan, plan.member.rank is not None
-            again = e.Open() if self._is_joining else None
-        elif not programs.member:
+            programs.member_plan, self._is_joining = plan, plan.member.rank is not None
+            follow_up = e.Open() if self._is_joining else None
+        elif not programs.member_plan:
             programs.stay_alone(task.id)
         is_due = self._plan.is_launcher and self._settings.offline and not self._settings.strict
         findings = self.commits.require(plan) if is_due else []
-        is_server, is_member = bool(programs.server), bool(programs.member)
+        is_server, is_member = bool(programs.server), bool(programs.member_plan)
         return e.Done(
-            task, again=again, is_server=is_server, is_member=is_member, findings=(*findings,)
+            task,
+            follow_up=follow_up,
+            is_server=is_server,
+            is_member=is_member,
+            findings=(*findings,),
         )
 
     def _restore(self, task: e.Restore) -> e.Done:
-        outcome = self._restore_own() if task.is_first else Outcome.NEVER
+        outcome = self._restore_own() if task.takes_own else Outcome.NEVER
         programs, findings = self.programs, list[Finding]()
         admission = Admission(self._plan, self.restorer, self.borrower)
-        is_waiting = bool(programs.member and not self.job)  # to know its rank, or its program
+        is_waiting = bool(programs.member_plan and not self.job)  # to know its rank, or its program
         if self._settings.strict and not programs.introduced:
             findings += admission.of_command(is_known=not (is_waiting or self._plan.is_launcher))
             if not (findings or self.ledger.read().build) and self.ledger.has_builder():
@@ -111,8 +115,8 @@ class Opening:
             if self.ledger.read().build and not (findings or self._plan.is_launcher):
                 findings += self._require_models(self._plan)
         for plan in () if is_waiting else programs.introduced:
-            if plan.program not in self._served:
-                self._served.append(plan.program)
+            if plan.program not in self._prefetched_for:
+                self._prefetched_for.append(plan.program)
                 if self._uses_store:
                     self.borrower.prefetch(plan.program)
                 findings += admission.of_program(plan) if self._settings.strict else []
@@ -152,7 +156,7 @@ class Opening:
             workspace.disk.touch("plain")
         if settings.proving:
             self.ledger.start_afresh()
-        self.ledger.recover(keeps_part=settings.strict)
+        self.ledger.recover(keeps_incomplete=settings.strict)
         if settings.no_borrow:
             self.ledger.give_back()
         snapshots = self.snapshots_type(self._store, key.digest, settings.trusted)
@@ -172,34 +176,37 @@ class Opening:
         return False
 
     def _may_join(self, plan: Plan, task: e.Meet) -> bool:
-        if self.programs.member:
+        if self.programs.member_plan:
             return True
         if task.has_looked:
             self._report.warn("an earlier step has used the caches, so this run joins no job")
             return False
-        return not self._is_bound_to_own_key(plan, self.programs.if_alone.get(task.id))
+        if self._settings.strict:
+            return not self._has_only_code_made_alone(plan, self.programs.if_alone.get(task.id))
+        return self._plan.is_launcher or not self._has_proof()
 
-    def _is_bound_to_own_key(self, plan: Plan, alone: Plan | None) -> bool:
-        """A strict run keeps to a snapshot that was made with no knowledge of the job. Any run of a
-        script keeps to its proof.
+    def _has_proof(self) -> bool:
+        """A script that was proven as a whole keeps to that proof, and joins no job."""
+        own = self.restorer.resolver.first_own(prefers_proof=True)
+        return own is not None and own[1].proven
+
+    def _has_only_code_made_alone(self, member: Plan, alone: Plan | None) -> bool:
+        """Whether its snapshot was made with no knowledge of the job. A strict run that became a
+        member would then be refused.
         """
         resolver, contents = self.restorer.resolver, self.ledger.read()
-        if not (self._settings.strict or self._plan.is_launcher):
-            own = resolver.first_own(prefers_proof=True)
-            return own is not None and own[1].proven
-        if not self._settings.strict:
-            return False
         has_code = contents.build or contents.lenders
         if not (has_code or (alone and self.borrower.find(alone.program))):
             return False
-        if resolver.snapshots.of(self._plan.key.plus("member", str(plan.member)).digest).list():
+        key_as_member = self._plan.key.plus("member", str(member.member))
+        if resolver.snapshots.of(key_as_member.digest).list():
             return False
-        if contents.build:
-            return True
-        lender = resolver.lender_for(plan.program, needs_all=True)  # its job may borrow too
-        return not (
-            lender and any(map(plan.program.has_program_of, lender.manifest.programs.values()))
-        )
+        return bool(contents.build) or not self._can_borrow_as(member)
+
+    def _can_borrow_as(self, member: Plan) -> bool:
+        lender = self.restorer.resolver.lender_for(member.program, needs_all=True)
+        makers = lender.manifest.programs.values() if lender else ()
+        return any(map(member.program.has_program_of, makers))
 
     def _restore_own(self) -> Outcome:
         outcome = self.restorer.refresh() if self._uses_store else Outcome.NEVER

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart.console import plural
-from warmstart.errors import Refused, WarmstartError
+from warmstart.errors import CompileRefused, WarmstartError
 from warmstart.plan.settings import OnCompile, Settings
 from warmstart.probe.hooks import Kind
 from warmstart.report.report import Compile
@@ -86,7 +86,7 @@ class NoSnapshot(Finding, frozen=True):
     may_compile_nothing: bool  # as a launcher's step may that is no engine
 
 
-class Redone(Finding, frozen=True):
+class AlwaysRedone(Finding, frozen=True):
     """A proof has shown that every start does this work: the digests of its compiles."""
 
     digests: frozenset[str]
@@ -128,12 +128,14 @@ class Policy(msgspec.Struct, frozen=True):
 
     def refusal(
         self, compile: Compile, near: Near | None, verb: str = "refused to compile"
-    ) -> Refused:
+    ) -> CompileRefused:
         lacks = ""
         if near and near.differences:
             lacks = f"; the nearest snapshot, {near.id}, differs in: {near.differences}"
         how = "--requests that reach it" if compile.after_ready else "the same input"
-        return Refused(f"{verb} {compile}{lacks}; add it, with {how}, by: {self.compile_command}")
+        return CompileRefused(
+            f"{verb} {compile}{lacks}; add it, with {how}, by: {self.compile_command}"
+        )
 
     def judge(self, verdict: Verdict, finding: Finding) -> tuple[Verdict, str]:
         """The new verdict, and a warning if there is one."""
@@ -159,8 +161,8 @@ class Policy(msgspec.Struct, frozen=True):
             case NoSnapshot(near=near, may_compile_nothing=True):
                 return self.judge(verdict, near) if near else (verdict, "")
             case NoSnapshot(message):
-                return _fail(verdict, Refused(message))
-            case Redone(digests):
+                return _fail(verdict, CompileRefused(message))
+            case AlwaysRedone(digests):
                 return replace(verdict, redone=verdict.redone | digests), ""
             case Fatal(failure):
                 return _fail(verdict, failure)

@@ -31,7 +31,7 @@ class Programs:
         self._plans = {} if plan.is_launcher else {0: plan}
         self._at_work: frozenset[int] = frozenset()
         self.server = plan if plan.health else None
-        self.member = plan if plan.member.has_peers else None
+        self.member_plan = plan if plan.member.has_peers else None
         self.secrets = plan.secrets
         self.timesheet = Timesheet()
 
@@ -46,7 +46,7 @@ class Programs:
                 self._check_group(pid, ranks)
                 return Request(id, Ask.GATE, attempt=attempt, pid=pid, ranks=ranks)
             case messages.Missed(program, pid, ranks, attempt, version, path):
-                lookup = None if self.member else self._lookup(program, path, str(cache))
+                lookup = None if self.member_plan else self._lookup(program, path, str(cache))
                 return Request(
                     id, Ask.MISS, version or "", attempt, lookup=lookup, pid=pid, ranks=ranks
                 )
@@ -81,7 +81,11 @@ class Programs:
             self._ranks |= {told.group.pid}
             if not shows_job:
                 return next(reversed(self._plans.values()), outer)
-        if outer.is_launcher and not self.member and deals_ranks(as_typed(told.argv or ["python"])):
+        if (
+            outer.is_launcher
+            and not self.member_plan
+            and deals_ranks(as_typed(told.argv or ["python"]))
+        ):
             self._dealers |= {id}
         dealer = self._plans.get(number(told.environ.get(DEALER), -1))
         if dealer and dealer.has_python_of(told):
@@ -114,7 +118,7 @@ class Programs:
 
     @property
     def lacks_rank(self) -> bool:
-        return self.member is not None and self.member.member.rank is None
+        return self.member_plan is not None and self.member_plan.member.rank is None
 
     @property
     def at_work(self) -> tuple[Program, ...]:
@@ -126,7 +130,7 @@ class Programs:
     def _check_group(self, pid: int, ranks: int) -> None:
         """By the time that one rank compiles, all of this run's have formed their group."""
         settings, here = self._outer.settings, len(self._ranks)
-        is_alone = not (self.member or settings.member or settings.strict)
+        is_alone = not (self.member_plan or settings.member or settings.strict)
         if is_alone and pid in self._ranks and here < ranks:
             self._warn(
                 f"this run has {here} of a group's {ranks} ranks, but is no member of a "

@@ -17,6 +17,7 @@ GENERATION_EVERY = 30.0
 RESCAN_EVERY = 300.0
 _EXIT_PAUSE = 0.2
 _KILLED = "a compile on this host was killed"
+_IN_THE_WAY = "another run is building or publishing this key"
 
 
 def may_publish(c: Change) -> bool:
@@ -121,7 +122,9 @@ def _retry(c: Change) -> None:
     s, is_ending = c.state, c.state.phase is Phase.ENDING
     s.sealed_at, s.retry_at = LONG_AGO, c.now + (_EXIT_PAUSE if is_ending else MOMENT)
     if is_ending and (c.now >= s.give_up_at or not (s.activity.count or c.settings.proving)):
-        give_up(c, "another run is publishing this key", is_final=True)
+        if s.activity.count and may_publish(c) and not c.settings.proving:
+            c.do(e.Say(f"not published: {_IN_THE_WAY}; the code stays on this host"))
+        give_up(c, _IN_THE_WAY, is_final=True)
 
 
 def _settle(c: Change, *, is_final: bool) -> None:

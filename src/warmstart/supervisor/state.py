@@ -19,7 +19,7 @@ LONG_AGO = -math.inf
 class Phase(enum.IntEnum):
     OPENING = enum.auto()  # the command has not started
     STARTING = enum.auto()  # its compilers may be made to wait for another run's
-    SERVING = enum.auto()  # it is ready, and never waits for a build
+    SERVING = enum.auto()  # ready, or with no readiness URL long quiet; it waits for no build
     ENDING = enum.auto()  # it has ended: the last seal and publish
     LEAVING = enum.auto()  # what the run holds is released
     ENDED = enum.auto()
@@ -59,7 +59,7 @@ class State(msgspec.Struct):
     version: str = ""
     restored: Outcome | None = None  # by the first restore; NEVER if there was no snapshot
     met: frozenset[int] = frozenset()  # the introductions that have been judged
-    again: e.Open | e.Restore | None = None  # for one of those
+    follow_up: e.Open | e.Restore | None = None  # for one of those
     is_flagged: bool = False  # as BUILDING
     checked_at: float = LONG_AGO  # when the last check began
     check_took: float = 0.0
@@ -72,7 +72,7 @@ class State(msgspec.Struct):
     alone_until: float = LONG_AGO  # it neither waits for others nor makes them wait
     seek_at: float = LONG_AGO  # until then a builder does not ask the store for what it misses
     sought: str = ""  # the lookup that this election began by seeking
-    has_outwaited: bool = False  # another script's builder, for as long as that could pay
+    has_given_up_on_other_script: bool = False  # a wait for its builder no longer paid
     has_told_election: bool = False
     may_hold: bool = False  # the lease, or the host's turn
     owes_waiters: bool = False  # it was elected, and has handed nothing over yet
@@ -99,7 +99,7 @@ class State(msgspec.Struct):
 
     @property
     def is_restoring(self) -> bool:
-        return self.restored is None or bool(self.again) or self.is_running(e.Open, e.Restore)
+        return self.restored is None or bool(self.follow_up) or self.is_running(e.Open, e.Restore)
 
     def is_running(self, *kinds: type) -> bool:
         return any(isinstance(task, kinds) for task in self.running)

@@ -18,8 +18,8 @@ from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State
 from warmstart.workspace.directory import ACTIVE, BUILDING
 from warmstart.workspace.ledger import Outcome
 
-# How long a run that is over waits for its turn to publish. `compile` must publish, so it outwaits
-# a dead publisher's lease, or a live one's upload.
+# How long a run that is over waits for its turn to publish. `compile` must publish, so it waits
+# for a dead publisher's lease to run out, or for a live one's upload.
 EXIT_PATIENCE, PROVING_PATIENCE = 5.0, 120.0
 # A later check sees all that a failed one would have, so a strict run outlasts a passing fault.
 _LONGEST_UNCHECKED = 30.0
@@ -66,7 +66,7 @@ def _done(c: Change, done: e.Done) -> None:
     s.version = s.version if done.version is None else done.version
     s.key = done.key or s.key
     if s.phase is Phase.OPENING and done.outcome is Outcome.LATER and c.now < s.give_up_at:
-        s.retry_at = c.now + _SOON  # a strict run outwaits a builder on its host
+        s.retry_at = c.now + _SOON  # a strict run waits for a builder on its host
         return
     for finding in done.findings:
         c.judge(finding)
@@ -78,7 +78,7 @@ def _done(c: Change, done: e.Done) -> None:
             if not c.settings.strict:  # so its restore runs beside the command's imports
                 _start_command(c)
         case e.Restore():
-            s.restored = done.outcome if task.is_first else s.restored
+            s.restored = done.outcome if task.takes_own else s.restored
             if s.phase is Phase.OPENING:
                 _start_command(c)
         case e.Meet():
@@ -142,14 +142,14 @@ def _start_command(c: Change) -> None:
         s.phase = Phase.ENDED
     else:
         s.phase, s.retry_at = Phase.STARTING, LONG_AGO
-        c.do(e.Start())
+        c.do(e.StartCommand())
 
 
 def _meet(c: Change, task: e.Meet, done: e.Done) -> None:
     s = c.state
     s.met |= {task.id}
-    if done.again and not isinstance(s.again, e.Open):
-        s.again = done.again
+    if done.follow_up and not isinstance(s.follow_up, e.Open):
+        s.follow_up = done.follow_up
     if done.is_server and not c.policy.is_server and s.phase is Phase.SERVING:
         s.phase = Phase.STARTING  # that was an earlier step of its launcher
     s.policy = c.policy = replace(c.policy, is_server=done.is_server, is_member=done.is_member)
@@ -201,7 +201,7 @@ def _start_next(c: Change, need: e.Task | None) -> None:
         s.next = None
         _run(c, task)
     elif s.may_hold and (s.role is Role.READER or s.phase is Phase.LEAVING):
-        if not s.is_running(e.Renew, e.Announce):
+        if not s.is_running(e.Renew, e.NoteCompiling):
             _run(c, e.Release(_ending(c)))
     elif s.phase is Phase.LEAVING:
         s.phase = Phase.ENDED
@@ -210,11 +210,11 @@ def _start_next(c: Change, need: e.Task | None) -> None:
         if is_quiet and c.now >= s.retry_at:
             _run(c, e.Check(s.activity, seeks_evidence=True, then_seal=True, is_final=True))
     elif s.is_restoring:
-        again, s.again = s.again, None
-        if s.restored is None and not isinstance(again, e.Open):
+        follow_up, s.follow_up = s.follow_up, None
+        if s.restored is None and not isinstance(follow_up, e.Open):
             _run(c, e.Restore())
-        elif again:
-            _run(c, again)
+        elif follow_up:
+            _run(c, follow_up)
     elif need:
         may_wait = isinstance(need, e.Contend) and need.attempt.may_wait
         if not (may_wait and s.wait and c.now < s.wait.look_at):
@@ -272,7 +272,7 @@ def _run(c: Change, task: e.Task) -> None:
         case e.TakeTurn() | e.ClaimLookup(e.Attempt(may_wait=True)) | e.Publish():
             s.may_hold = True
         case e.Release():
-            s.may_hold = s.owes_waiters = s.has_missed = s.has_outwaited = False
+            s.may_hold = s.owes_waiters = s.has_missed = s.has_given_up_on_other_script = False
             s.sought = ""
         case e.Confirm():
             s.confirmed = task

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from warmstart import debug
 from warmstart.errors import WarmstartError
 from warmstart.identity.differences import brief
-from warmstart.identity.fit import cache_of
+from warmstart.identity.fit import is_hooked
 from warmstart.identity.key import Key
 from warmstart.plan.plan import Plan
 from warmstart.report.report import Report
@@ -18,7 +18,7 @@ from warmstart.store.interface import Store, StoreError
 from warmstart.supervisor import events as e
 from warmstart.supervisor.contender import LIST_EVERY
 from warmstart.supervisor.opening import Opening
-from warmstart.supervisor.policy import Near, Policy, Redone
+from warmstart.supervisor.policy import AlwaysRedone, Near, Policy
 from warmstart.workspace.directory import Workspace
 from warmstart.workspace.ledger import Outcome
 from warmstart.workspace.record import Work
@@ -74,7 +74,7 @@ class Tasks(Opening):
                 return self._publish(task)
             case e.AskReady():
                 return e.Done(task, outcome=Outcome.DONE if self.is_ready() else Outcome.NEVER)
-            case e.Announce(lookup):
+            case e.NoteCompiling(lookup):
                 self.borrower.claim(lookup)
             case e.Renew(seconds):
                 self._lease.note_compiles(seconds)
@@ -88,7 +88,7 @@ class Tasks(Opening):
         may_borrow = isinstance(done.task, e.Open | e.Restore | e.Contend | e.Borrow | e.Confirm)
         if may_borrow and (new := self._redone() - self._told_redone):
             self._told_redone |= new
-            done = replace(done, findings=(Redone(new), *done.findings))
+            done = replace(done, findings=(AlwaysRedone(new), *done.findings))
         if not (may_borrow and (lenders := self.borrower.taken)):
             return done
         first = next(iter(lenders.values()))
@@ -138,7 +138,7 @@ class Tasks(Opening):
             if not (task.verdict.may_share and is_in_a_layout(path)):
                 return False
             # Nothing tells whether a failure has cut short a write that no hook sees.
-            is_in_doubt = task.has_failed and not ((cache := cache_of(path)) and cache.is_hooked)
+            is_in_doubt = task.has_failed and not is_hooked(path)
             return not is_in_doubt and path not in self._evidence.unexplained
 
         work = Work(
@@ -153,7 +153,7 @@ class Tasks(Opening):
             programs=self.programs.at_work,
             has_compiled=task.verdict.has_compiled,
             adopts=self._settings.proving or bool(self.job),
-            is_part=bool(self.programs.member),
+            is_part=bool(self.programs.member_plan),
         )
         outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
         if task.prunes and outcome is Outcome.DONE and not self.restorer.store_failed:
@@ -169,11 +169,11 @@ class Tasks(Opening):
                 self.job.confirm(has_compiled=True)
             proven = task.proven and not self.model_use.has_moved
             outcome = self.job.publish(self._publisher, is_final=task.is_final, proven=proven)
-        elif self.programs.member:
+        elif self.programs.member_plan:
             if self._settings.proving:
                 raise WarmstartError("this member could not take part in the job's build")
             outcome = Outcome.DONE
-        elif self._lease.held or not self._contender.take_turn():
+        elif self._lease.held or not self._contender.rival_for_turn():
             outcome = self._publisher.publish()
             with contextlib.suppress(StoreError):
                 self._recognise_store(has_snapshot=True)

@@ -32,7 +32,7 @@ class Builder(NamedTuple):
     """A run of another key that has claimed some code."""
 
     name: str = ""
-    spares: float = math.inf  # the seconds of compiling that a wait for it can save
+    seconds_saved: float = math.inf  # of compiling, at most, by a wait for it
 
 
 class Borrower:
@@ -67,9 +67,7 @@ class Borrower:
     def find(self, program: Program) -> Candidate | None:
         """What it would start from, unless this key's own build serves it."""
         contents = self._ledger.read()
-        is_served = contents.build and is_served_by(
-            program, contents.needs, contents.programs.values()
-        )
+        is_served = contents.build and is_served_by(program, contents)
         if self.is_on and not is_served:
             with self._restorer.or_give_up():
                 return self._resolver.lender_for(program, needs_all=self._settings.needs_snapshot)
@@ -84,7 +82,9 @@ class Borrower:
         self._prefetched.add(kind)
         lender = self.find(program)
         if lender and self._earns_its_cost(lender, lender.manifest.compile_seconds):
-            with self._restorer.or_give_up():
+            with self._restorer.or_give_up(), contextlib.suppress(Missing):
+                if self._came_after_restore(lender):
+                    self._restorer.take(lender.snapshot)
                 return self.take(lender)
         return Outcome.NEVER
 
@@ -133,10 +133,10 @@ class Borrower:
         if lender.snapshot.name == self._ledger.read().snapshot and lender.keeps_names:
             return Outcome.DONE
         with contextlib.suppress(Missing):
-            outcome = self._restorer.take(lender.snapshot, lender, patience)
+            outcome = self._restorer.borrow(lender, patience)
             if outcome is Outcome.DONE:
                 self.taken = {**self.taken, lender.id: lender}
-            return outcome or Outcome.NEVER
+            return outcome
         return Outcome.NEVER
 
     def take_again(self) -> None:
@@ -174,6 +174,10 @@ class Borrower:
         cost = lender.snapshot.size / _BYTES_A_SECOND
         return self._settings.needs_snapshot or cost <= spared + _FREE_DOWNLOAD
 
+    def _came_after_restore(self, lender: Candidate) -> bool:
+        """It is of this key. A run that only borrowed it would begin a second build."""
+        return self._is_of_own_build(lender) and not self._ledger.read().build
+
     def _is_of_own_build(self, lender: Candidate) -> bool:
         """Or of this key, while the workspace has no build yet."""
         is_own_key = lender.manifest.key == self._snapshots.key
@@ -204,4 +208,4 @@ class Borrower:
             return Builder()
         if pointer.sweep == lookup.program.sweep_name:
             return Builder(lease.holder)
-        return Builder(lease.holder, spares=lease.seconds_for(lookup.name))
+        return Builder(lease.holder, seconds_saved=lease.seconds_for(lookup.name))

@@ -42,7 +42,7 @@ class Bytecode:
         key = Key.of(bytecode_factors(plan.key.factors))
         self.workspace = Workspace.open(settings.work_dir, key, settings.trusted)
         self.ledger, digest = Ledger(self.workspace), self.workspace.key.digest
-        self.ledger.recover(keeps_part=True)
+        self.ledger.recover(keeps_incomplete=True)
         self.workspace.flag(SOCKET)
         self._report, self._lease = report, Lease(store, digest, this_run())
         self.restorer = Restorer(

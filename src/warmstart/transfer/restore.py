@@ -86,7 +86,9 @@ class Restorer:
         return Outcome.NEVER
 
     def restore_best(self) -> Outcome:
-        """NEVER if the store has no usable snapshot. The workspace may keep a build of its own."""
+        """NEVER if the store has no usable snapshot. It is DONE also if the workspace keeps another
+        build, which is in use; `shut_out` then tells of that.
+        """
         for _ in range(_LISTINGS):
             with contextlib.suppress(Missing):
                 for snapshot in self.resolver.own(prefers_proof=self._settings.needs_snapshot):
@@ -112,39 +114,52 @@ class Restorer:
                     return False
         return True
 
-    def take(
-        self, snapshot: Snapshot, lender: Candidate | None = None, patience: float | None = None
-    ) -> Outcome | None:
-        """Restore it; or with its judgement as a `lender`, borrow from it. None if it is of no use.
+    def take(self, snapshot: Snapshot, patience: float | None = None) -> Outcome | None:
+        """Restore one of this key's own. None if it is damaged, or not to be trusted.
 
-        Raises TooSlow after `patience` seconds, by default those of `--wait`.
+        It gives up with a StoreError after `patience` seconds, by default those of `--wait`.
         """
-        started, patience = time.monotonic(), patience or self._usual_patience
-        snapshots = self.snapshots.of(lender.manifest.key) if lender else self.snapshots
-        with self.ledger.workspace.locked("restore.lock", min(patience, _NEIGHBOUR_PATIENCE)):
-            if self._is_here(snapshot, lender):
+        started = time.monotonic()
+        with self._host_download(patience):
+            if self._is_restored(snapshot):
                 return Outcome.DONE
             if snapshot in self.resolver.passed_over:
                 return None
-            if lender and self.ledger.has_builder():
+            try:
+                download = self.snapshots.open(snapshot)
+                outcome = self.ledger.accepts(download.manifest, snapshot.name)
+                if outcome is Outcome.DONE:
+                    outcome, files = self._unpack(snapshot, download, None, patience)
+            except Unusable as reason:
+                if isinstance(reason, Damaged):
+                    self.damaged.add(snapshot)
+                self._pass_over(snapshot, reason)
+                return None
+        is_shut_out = outcome is Outcome.NEVER
+        self.shut_out = Candidate.whole(snapshot, download.manifest) if is_shut_out else None
+        if outcome is Outcome.DONE:
+            self.has_hit = True
+            self.tell("restored", snapshot, files, started)
+        return outcome
+
+    def borrow(self, lender: Candidate, patience: float | None = None) -> Outcome:
+        """Take the folders of it that fit. LATER while a run on this host is building."""
+        started, snapshot = time.monotonic(), lender.snapshot
+        with self._host_download(patience):
+            if lender.id in self.ledger.read().lenders:
+                return Outcome.DONE
+            if snapshot in self.resolver.passed_over:
+                return Outcome.NEVER
+            if self.ledger.has_builder():
                 return Outcome.LATER
             try:
-                download = snapshots.open(snapshot)
-                manifest = download.manifest
-                outcome = Outcome.DONE if lender else self.ledger.accepts(manifest, snapshot.name)
-                if outcome is Outcome.DONE:
-                    outcome, files = self._unpack(snapshot, download, lender, patience)
+                download = self.snapshots.of(lender.manifest.key).open(snapshot)
+                outcome, files = self._unpack(snapshot, download, lender, patience)
             except Unusable as reason:
-                self._pass_over(snapshot, reason, is_own=not lender)
-                return None
-        if not lender:
-            is_shut_out = outcome is Outcome.NEVER
-            self.shut_out = Candidate.whole(snapshot, manifest) if is_shut_out else None
-            self.has_hit |= outcome is Outcome.DONE
-        if outcome is Outcome.DONE and lender:
+                self._pass_over(snapshot, reason)
+                return Outcome.NEVER
+        if outcome is Outcome.DONE:
             self._tell_borrowed(lender, files, started)
-        elif outcome is Outcome.DONE:
-            self.tell("restored", snapshot, files, started)
         return outcome
 
     def tell(self, verb: str, snapshot: Snapshot, files: int, started: float) -> None:
@@ -166,10 +181,13 @@ class Restorer:
         """`--wait 0` is about other runs' compiles, so it still leaves time for a quick restore."""
         return math.inf if self._settings.needs_snapshot else max(self._settings.wait, DEADLINE)
 
-    def _is_here(self, snapshot: Snapshot, lender: Candidate | None) -> bool:
+    def _host_download(self, patience: float | None) -> contextlib.AbstractContextManager[object]:
+        """The runs on a host download one at a time, so that all but the first find it done."""
+        seconds = min(patience or self._usual_patience, _NEIGHBOUR_PATIENCE)
+        return self.ledger.workspace.locked("restore.lock", seconds)
+
+    def _is_restored(self, snapshot: Snapshot) -> bool:
         contents, location = self.ledger.read(), self.snapshots.store.location
-        if lender:
-            return lender.id in contents.lenders
         if contents.snapshot != snapshot.name or contents.lost:
             return False
         if contents.store != location:
@@ -178,15 +196,20 @@ class Restorer:
         return True
 
     def _unpack(
-        self, snapshot: Snapshot, download: Download, lender: Candidate | None, patience: float
+        self,
+        snapshot: Snapshot,
+        download: Download,
+        lender: Candidate | None,
+        patience: float | None,
     ) -> tuple[Outcome, int]:
-        """With the number of its files that fit."""
+        """The one way in. It also returns the number of files that fit."""
         manifest, workspace, move = download.manifest, self.ledger.workspace, None
         if lender:
             from warmstart.snapshot.moving import Move  # a hit does not pay for its imports
 
             move = Move(manifest.workspace, str(workspace.path), lender.folders, lender.without_cpu)
         slowest = 0.0 if self._settings.needs_snapshot else _SLOWEST
+        patience = patience or self._usual_patience
         with workspace.files.unpacked(download, slowest, patience, move) as (staging, files):
             arrival = Arrival(
                 staging,
@@ -203,9 +226,7 @@ class Restorer:
         """Another host may have pruned it. A proof, though, is meant to replace what was."""
         return self._settings.borrows and not (new.proven or new.members)
 
-    def _pass_over(self, snapshot: Snapshot, reason: Unusable, *, is_own: bool) -> None:
-        if is_own and isinstance(reason, Damaged):
-            self.damaged.add(snapshot)
+    def _pass_over(self, snapshot: Snapshot, reason: Unusable) -> None:
         self.resolver.passed_over[snapshot] = str(reason)
         self._report.warn(f"passing over snapshot {snapshot}: {reason}")
 

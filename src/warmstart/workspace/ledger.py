@@ -29,7 +29,7 @@ _ROLLBACK_PATIENCE = 2.0
 class Outcome(enum.Enum):
     DONE = enum.auto()
     LATER = enum.auto()  # another run is in the way
-    NEVER = enum.auto()
+    NEVER = enum.auto()  # nothing was done, and another try would be no use
 
 
 class Ledger:
@@ -41,13 +41,13 @@ class Ledger:
 
     @property
     def version(self) -> str:
-        """Changes whenever files are sealed. It is empty until the first time."""
+        """It changes when a lookup may find something new. Empty if there is no code."""
         return self._disk.read("version").decode(errors="replace")
 
     def read(self) -> Contents:
         return self._state.read()
 
-    def recover(self, *, keeps_part: bool) -> None:
+    def recover(self, *, keeps_incomplete: bool) -> None:
         """Before a run's command starts. Since the last one, the host may have crashed."""
         with self.workspace.exclusively():
             has_lost_record = self._state.is_unreadable and not self.workspace.is_plain
@@ -59,7 +59,7 @@ class Ledger:
         self.roll_back(is_arriving=not self.workspace.is_plain)
         with self.workspace.exclusively():
             contents = self.read()
-            if contents.lost and not keeps_part and is_idle(self.workspace):
+            if contents.lost and not keeps_incomplete and is_idle(self.workspace):
                 self.empty()  # half of an artifact may be worse than none
             elif contents.has_code != bool(self.version):
                 self._write(contents, is_news=True)

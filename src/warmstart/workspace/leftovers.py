@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from warmstart.identity.fit import cache_of
+from warmstart.identity.fit import is_hooked
 from warmstart.probe.supervisor import HEARTBEAT
 from warmstart.probe.writes import END, WRITES
 from warmstart.workspace.damage import SAVING
@@ -70,7 +70,7 @@ def unwatched(workspace: Workspace, paths: set[str]) -> set[str]:
     """Those that no record would tell of: a cache's that has no hook, and what a crash emptied."""
 
     def is_watched(path: str) -> bool:
-        cache, file = cache_of(path), workspace.files.look(path)
-        return bool(cache and cache.is_hooked and file and file.stamp[0])
+        file = workspace.files.look(path)
+        return bool(is_hooked(path) and file and file.stamp[0])
 
     return whole_artifacts((path for path in paths if not is_watched(path)), paths)

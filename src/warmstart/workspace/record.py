@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from warmstart.identity.fit import Program, cache_of, name_of, split_folder
+from warmstart.identity.fit import Program, cache_of, is_hooked, name_of, split_folder
 from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Redone
@@ -31,7 +31,7 @@ class Contents(msgspec.Struct, kw_only=True):
     models: set[tuple[str, str]] = set()
     checkouts: list[Checkout] = []
     lent_checkouts: list[Checkout] = []  # of the lenders that a strict run starts from
-    compiles: set[str] = set()
+    compiles: set[str] = set()  # digests of compiles, and the longer names of their lookups
     new_compiles: set[str] = set()  # those of them that are in no snapshot yet
     compile_seconds: float = 0.0
     files: dict[str, Stamp] = {}
@@ -225,9 +225,7 @@ def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> bo
     This host keeps those files. For other hosts the old build stays in the store, and lends them.
     """
     unused = {
-        path
-        for path in files.usage.unused(contents.files) - contents.new_files
-        if (cache := cache_of(path)) and cache.is_hooked
+        path for path in files.usage.unused(contents.files) - contents.new_files if is_hooked(path)
     }
     total = sum(size for size, _ in contents.files.values())
     wasted = sum(contents.files[path][0] for path in unused)

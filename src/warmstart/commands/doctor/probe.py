@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from warmstart.commands.doctor.finding import Finding
+from warmstart.commands.doctor.diagnosis import Diagnosis
 from warmstart.plan.plan import Plan
 from warmstart.probe import messages
 from warmstart.probe.hooks import Kind
@@ -19,7 +19,7 @@ _IMPORT_PATIENCE = 600
 _EXERCISE = "from _warmstart_probe import trials; trials.main()"
 
 
-def versions(plan: Plan) -> Iterator[Finding]:
+def versions(plan: Plan) -> Iterator[Diagnosis]:
     packages = plan.interpreter.factors() if plan.interpreter else {}
     for package, checked in CHECKED.items():
         found = (packages.get(f"package:{name}") for name in checked.distributions)
@@ -28,12 +28,12 @@ def versions(plan: Plan) -> Iterator[Finding]:
             known = checked.first + f" to {checked.last}" * (checked.last != checked.first)
             detail = f"{package} {version} is outside the releases that were checked, {known}"
             advice = "its hooks may fit and yet miss new work; try a cold and a strict start"
-            yield Finding("warning", "versions", detail, advice)
+            yield Diagnosis("warning", "versions", detail, advice)
 
 
-def trials(plan: Plan) -> Iterator[Finding]:
+def trials(plan: Plan) -> Iterator[Diagnosis]:
     if plan.interpreter is None:
-        yield Finding("problem", "probe", "no Python was found", "name yours: doctor -- COMMAND")
+        yield Diagnosis("problem", "probe", "no Python was found", "name yours: doctor -- COMMAND")
         return
     heard: list[messages.Message] = []
     python, give_up = plan.interpreter.executable, time.monotonic() + _IMPORT_PATIENCE
@@ -52,21 +52,21 @@ def trials(plan: Plan) -> Iterator[Finding]:
     has_ended = not trial.returncode
     yield from _hooks(heard)
     if not has_ended:
-        yield Finding(
+        yield Diagnosis(
             "problem", "probe", f"it did not run to its end in {python}", "use Python 3.9+"
         )
         return
     for what in dict.fromkeys(e.what for e in heard if isinstance(e, messages.TrialFailed)):
-        yield Finding("warning", "probe", f"cannot {what}", "its hooks were not all tried")
+        yield Diagnosis("warning", "probe", f"cannot {what}", "its hooks were not all tried")
     if frameworks := [each.name for each in heard if isinstance(each, messages.FrameworkTried)]:
-        yield Finding("ok", "probe", f"tried {', '.join(frameworks)} in {python}")
+        yield Diagnosis("ok", "probe", f"tried {', '.join(frameworks)} in {python}")
     else:
-        yield Finding(
+        yield Diagnosis(
             "warning", "probe", f"{python} has no framework", "name yours: doctor -- COMMAND"
         )
 
 
-def _hooks(heard: Sequence[messages.Message]) -> Iterator[Finding]:
+def _hooks(heard: Sequence[messages.Message]) -> Iterator[Diagnosis]:
     failures = [each for each in heard if isinstance(each, messages.HookFailed)]
     # Of two hooks on one function, the one that matters more counts.
     unhooked = {e.function: e for e in sorted(failures, key=lambda e: Kind(e.kind).is_vital)}
@@ -75,10 +75,10 @@ def _hooks(heard: Sequence[messages.Message]) -> Iterator[Finding]:
     for name, event in unhooked.items():
         detail = f"cannot hook {name} ({event.reason})"
         if Kind(event.kind).is_vital:
-            yield Finding("problem", "probe", detail, f"strict runs will fail; {advice}")
+            yield Diagnosis("problem", "probe", detail, f"strict runs will fail; {advice}")
         else:
-            yield Finding("warning", "probe", detail, f"runs will lack a {event.kind}; {advice}")
+            yield Diagnosis("warning", "probe", detail, f"runs will lack a {event.kind}; {advice}")
     for name, drift in drifted.items():
         if name not in unhooked:
             detail = f"{name} has changed ({drift.reason})"
-            yield Finding("warning", "probe", detail, f"its hook passes that on; or {advice}")
+            yield Diagnosis("warning", "probe", detail, f"its hook passes that on; or {advice}")

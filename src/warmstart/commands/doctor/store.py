@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from warmstart.commands.doctor.finding import Finding
+from warmstart.commands.doctor.diagnosis import Diagnosis
 from warmstart.console import size
 from warmstart.snapshot.stored import SNAPSHOTS
 from warmstart.store.bounded import Bounded
@@ -38,7 +38,7 @@ class Trial:
         self._written: list[str] = []
         self._speeds = 0.0, 0.0
 
-    def findings(self, *, read_only: bool) -> Iterator[Finding]:
+    def findings(self, *, read_only: bool) -> Iterator[Diagnosis]:
         advice = "check --store and your credentials"
         yield (found := _check("reach", self._reach, "problem", advice))
         if found.status != "ok":
@@ -46,14 +46,14 @@ class Trial:
         with contextlib.suppress(StoreError):
             if self._store.is_world_writable():
                 advice = "narrow it, or use --trust"
-                yield Finding("warning", "store: mode", "anyone can write", advice)
+                yield Diagnosis("warning", "store: mode", "anyone can write", advice)
         if not read_only:
             yield from self._as_a_writer()
             advice = "allow it, or the store only grows: `gc` needs it too"
             if self._written:
                 yield _check("delete", self._delete, "warning", advice)
 
-    def _as_a_writer(self) -> Iterator[Finding]:
+    def _as_a_writer(self) -> Iterator[Diagnosis]:
         advice = "`compile` fails here; on a host that only reads, give --read-only"
         yield (found := _check("write", self._write, "problem", advice))
         if found.status != "ok":
@@ -61,7 +61,7 @@ class Trial:
         up, down = self._speeds
         speed = f"{size(up)}/s up, {size(down)}/s down"
         slow = ("warning", "store: speed", speed, "use a store that is nearer to this host")
-        yield Finding(*slow) if down < _SLOW else Finding("ok", "store: speed", speed)
+        yield Diagnosis(*slow) if down < _SLOW else Diagnosis("ok", "store: speed", speed)
         advice = "`compile` fails here; turn off any cache of listings"
         yield _check("list", self._list, "problem", advice)
         advice = f"`compile` may fail here; allow listing and writing {LEASES}/"
@@ -151,16 +151,16 @@ class _Doubt(Exception):
     """Whether only one run of a herd would compile. It has a detail, and advice."""
 
 
-def _check(name: str, attempt: Callable[[], str], status: str, advice: str) -> Finding:
+def _check(name: str, attempt: Callable[[], str], status: str, advice: str) -> Diagnosis:
     check = f"store: {name}"
     try:
-        return Finding("ok", check, attempt())
+        return Diagnosis("ok", check, attempt())
     except NotExclusive as error:
-        return Finding("warning", check, str(error), _BUILD_FIRST)
+        return Diagnosis("warning", check, str(error), _BUILD_FIRST)
     except _Doubt as doubt:
-        return Finding("warning", check, *doubt.args)
+        return Diagnosis("warning", check, *doubt.args)
     except StoreError as error:
-        return Finding(status, check, str(error), advice)
+        return Diagnosis(status, check, str(error), advice)
 
 
 def _record(number: int) -> bytes:

@@ -1,10 +1,10 @@
 """The CUDA driver, which compiles PTX for the GPU at hand. It has no hook in Python."""
 
-from ..records import Cache, Compiler
+from ..records import CacheFolder, Compiler
 
 COMPILER = Compiler(
     caches=(
-        Cache(
+        CacheFolder(
             "CUDA_CACHE_PATH",
             "cache/cuda",
             layout="index|[0-9a-f/]+",

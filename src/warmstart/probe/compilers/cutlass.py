@@ -21,17 +21,17 @@ from typing import Any
 
 from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import CPU, Cache, Compiler
+from ..records import CPU, CacheFolder, Compiler
 from ..sources import Patches, Watch
 
-_CACHE = Cache("CUTE_DSL_CACHE_DIR", "cache/cutedsl")
+_CACHE = CacheFolder("CUTE_DSL_CACHE_DIR", "cache/cutedsl")
 # These two keep object files, with code for the host in them.
 _OBJECTS = (*CPU, "package:(?:apache-tvm-ffi|torch)")
 COMPILER = Compiler(
     caches=(
         _CACHE,
-        Cache("FLASH_ATTENTION_CUTE_DSL_CACHE_DIR", "cache/flash-attention", needs=_OBJECTS),
-        Cache("QUACK_CACHE_DIR", "cache/quack", needs=_OBJECTS),
+        CacheFolder("FLASH_ATTENTION_CUTE_DSL_CACHE_DIR", "cache/flash-attention", needs=_OBJECTS),
+        CacheFolder("QUACK_CACHE_DIR", "cache/quack", needs=_OBJECTS),
     ),
     factors=("(?:CUTE_DSL|CUTLASS)_.*",),
     needs=("package:nvidia-cutlass.*",),
@@ -50,13 +50,13 @@ _LONGEST_NAME = 48
 _uses_files = re.compile(r"(?:link-libraries|-path)=(?!''|\"\")[^\s}]").search
 
 
-class _Thread(threading.local):
+class _CurrentKernel(threading.local):
     kernel = "unnamed"
     traced: str | None = None  # the hash of a module that CuTeDSL itself will not cache
     may_keep = False
 
 
-_thread = _Thread()
+_thread = _CurrentKernel()
 _patches = Patches.to(("cutlass",), "cutlass.base_dsl.compiler.")
 
 

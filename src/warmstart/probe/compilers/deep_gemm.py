@@ -7,10 +7,10 @@ from pathlib import Path
 
 from .. import caches, nvcc, stock, variables
 from ..imports import after_import
-from ..records import ENTRIES, Cache, Compiler
+from ..records import ENTRIES, CacheFolder, Compiler
 
 # Older ones can be told to use NVRTC, within the process.
-CACHE = Cache("DG_JIT_CACHE_DIR", "cache/deep-gemm", layout=ENTRIES, has_gaps=True)
+CACHE = CacheFolder("DG_JIT_CACHE_DIR", "cache/deep-gemm", layout=ENTRIES, has_gaps=True)
 COMPILER = Compiler(
     caches=(CACHE,),
     factors=("DG_.*", "DJ_JIT_NVCC_COMPILER"),

@@ -9,16 +9,16 @@ from typing import Any
 
 from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import CPU, NVCC, Cache, Compiler
+from ..records import CPU, NVCC, CacheFolder, Compiler
 from ..sources.files import file_digest
 
 _COMPILER = "humming.jit.compiler"
 _RUN = "_compile(cls, source_path, cache_dirname, sm_version, kernel_expr, flags)"
 
 # It also builds a few tools there, if its wheel lacks them.
-_CACHE = Cache("HUMMING_CACHE_DIR", "cache/humming", has_gaps=True)
+_CACHE = CacheFolder("HUMMING_CACHE_DIR", "cache/humming", has_gaps=True)
 COMPILER = Compiler(
-    caches=(_CACHE, Cache("HUMMING_TMP_DIR", "local/humming")),
+    caches=(_CACHE, CacheFolder("HUMMING_TMP_DIR", "local/humming")),
     factors=("HUMMING_.*",),
     needs=("package:(?:humming.*|torch)", *NVCC, *CPU),
     uses=("cuda",),

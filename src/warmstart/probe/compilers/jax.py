@@ -14,10 +14,10 @@ from typing import Any
 from .. import caches, messages, supervisor
 from ..encryption import public_name
 from ..hooks import Call, Kind, hook
-from ..records import CPU, Cache, Compiler
+from ..records import CPU, CacheFolder, Compiler
 from ..sources import Patches, Watch
 
-_CACHE = Cache(
+_CACHE = CacheFolder(
     "JAX_COMPILATION_CACHE_DIR", "cache/jax", layout=r"[0-9a-f]{64}-(?:cache|atime)|xla_gpu_.+"
 )
 _THRESHOLDS = {

@@ -2,10 +2,10 @@
 
 import importlib
 
-from ..records import Cache, Compiler
+from ..records import CacheFolder, Compiler
 
 COMPILER = Compiler(
-    caches=(Cache("OUTLINES_CACHE_DIR", "local/outlines"),),  # SQLite
+    caches=(CacheFolder("OUTLINES_CACHE_DIR", "local/outlines"),),  # SQLite
     too_late=lambda: "outlines",
     trial=lambda: importlib.import_module("outlines.caching").get_cache(),
 )

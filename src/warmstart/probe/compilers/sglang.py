@@ -9,16 +9,16 @@ from typing import Any
 
 from .. import caches, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import BUILT, COMMAND, NVCC, Cache, Compiler
+from ..records import BUILT, COMMAND, NVCC, CacheFolder, Compiler
 from . import deep_gemm
 
 # Tuning results and code that it has not keyed by all that made them.
 _OF_THE_MODEL = (*COMMAND, "package:(?:transformers|flash.*|.*kernels?|.*cutlass.*)")
-_JIT = Cache("SGLANG_JIT_CACHE_DIR", "cache/sglang-jit")
+_JIT = CacheFolder("SGLANG_JIT_CACHE_DIR", "cache/sglang-jit")
 
 COMPILER = Compiler(
     caches=(
-        Cache(
+        CacheFolder(
             "SGLANG_CACHE_DIR",
             "cache/sglang",
             layout=rf"{BUILT}|[^/]*(?:compile|autotune|flashinfer|inductor|gemm)[^/]*/.+",
@@ -26,7 +26,7 @@ COMPILER = Compiler(
             needs=_OF_THE_MODEL,
             is_mixed=True,
         ),
-        Cache(
+        CacheFolder(
             "SGLANG_CUTE_AOT_CACHE_DIR", "cache/sglang-cute", is_hooked=False, needs=_OF_THE_MODEL
         ),
         # SGLang overwrites DeepGEMM's own variable with this one.

@@ -7,10 +7,10 @@ from typing import Any
 
 from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
-from ..records import CPU, NVCC, Cache, Compiler
+from ..records import CPU, NVCC, CacheFolder, Compiler
 from ..sources import Patches, Watch, late_variables
 
-_CACHE = Cache("TILELANG_CACHE_DIR", "cache/tilelang")
+_CACHE = CacheFolder("TILELANG_CACHE_DIR", "cache/tilelang")
 _patches = Patches.to(
     ("tilelang", "tvm", "tvm_ffi"), "tilelang.engine.", "tilelang.transform.", "tilelang.contrib."
 )

@@ -32,11 +32,11 @@ _UNSUSPECTED = (
 _get_variable = type(os.environ).__getitem__
 
 
-class _Thread(threading.local):
+class _OpenWatches(threading.local):
     watches: tuple[Watch, ...] = ()
 
 
-_thread = _Thread()
+_thread = _OpenWatches()
 _listening: set[Watch] = set()
 # Called when a lookup or a compile has ended, with all that were within it.
 after_each: list[Callable[[], None]] = []

@@ -49,7 +49,7 @@ def _get_installed_code(loader: SourceFileLoader, name: str) -> CodeType | None:
     if not (is_stock and ("-packages/" in path or path.startswith(_library))):
         return _get_code(loader, name)
     try:
-        return _get_code(_Loader(loader.name, path), name)
+        return _get_code(_NotingLoader(loader.name, path), name)
     except _Found as found:
         return found.code
 
@@ -61,7 +61,7 @@ class _Found(Exception):
         self.code = code
 
 
-class _Loader(SourceFileLoader):
+class _NotingLoader(SourceFileLoader):
     def source_to_code(self, source: bytes, path: str, *more: Any) -> CodeType:  # type: ignore[override]
         """Python calls this only if it has found no valid bytecode of its own."""
         global _missing

@@ -26,11 +26,11 @@ _is_rejection = re.compile(
 ).search
 
 
-class _Thread(threading.local):
+class _LastBuild(threading.local):
     build_error = ""
 
 
-_thread = _Thread()
+_thread = _LastBuild()
 _header_lock = threading.Lock()
 
 

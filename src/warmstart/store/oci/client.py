@@ -32,7 +32,7 @@ _is_loopback = re.compile(r"(?:localhost|127(?:\.[0-9]+){3}|\[::1\])(?::[0-9]+)?
 Body = bytes | Iterator[bytes] | None
 
 
-class Reply(msgspec.Struct, frozen=True):
+class Response(msgspec.Struct, frozen=True):
     status: int
     url: str
     headers: Mapping[str, str]
@@ -65,10 +65,10 @@ class Client:
         body: Body = None,
         *,
         missing_ok: bool = False,
-    ) -> Reply:
+    ) -> Response:
         """The path is within the repository, or is a URL that the registry has given."""
         with self._response(method, path, headers, body) as (url, response):
-            reply = Reply(response.status, url, response.headers, response.read(_LONGEST_REPLY))
+            reply = Response(response.status, url, response.headers, response.read(_LONGEST_REPLY))
         if reply.status >= 300 and not (missing_ok and reply.status == 404):
             raise self._failure(method, reply.status, reply.content)
         return reply

@@ -8,11 +8,11 @@ from typing import Any
 from ... import caches, nvcc, stock, supervisor
 from ...hooks import Call, Kind, hook
 from ...imports import after_import
-from ...records import ENTRIES, NVCC, Cache, Compiler
+from ...records import ENTRIES, NVCC, CacheFolder, Compiler
 from . import builds, cubins
 
 # Its own copy of DeepGEMM, whose compiles are seen as it starts nvcc: see `nvcc.py`.
-_DEEP_GEMM = Cache(
+_DEEP_GEMM = CacheFolder(
     "TRTLLM_DG_CACHE_DIR", "cache/flashinfer-deep-gemm", layout=ENTRIES, has_gaps=True
 )
 COMPILER = Compiler(

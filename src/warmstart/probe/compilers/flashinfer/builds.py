@@ -18,10 +18,12 @@ from typing import Any
 
 from ... import caches, stock, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import Cache
+from ...records import CacheFolder
 from ...sources.files import file_digest
 
-CACHE = Cache("FLASHINFER_WORKSPACE_BASE", "cache/flashinfer", layout=r"\.cache/flashinfer/.+")
+CACHE = CacheFolder(
+    "FLASHINFER_WORKSPACE_BASE", "cache/flashinfer", layout=r"\.cache/flashinfer/.+"
+)
 
 
 @hook(Kind.GATE, "flashinfer.jit.core", "JitSpec.build_and_load(self)")

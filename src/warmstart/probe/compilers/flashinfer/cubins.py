@@ -11,10 +11,10 @@ from typing import Any
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...imports import after_import
-from ...records import Cache
+from ...records import CacheFolder
 from . import builds
 
-CACHE = Cache(
+CACHE = CacheFolder(
     "FLASHINFER_CUBIN_DIR",
     "cache/flashinfer-cubins",
     layout=".+",  # no variable leads here, so only the probe writes to it

@@ -12,13 +12,13 @@ from typing import Any
 
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import CPU, Cache, Compiler
+from ...records import CPU, CacheFolder, Compiler
 from ...sources import Watch
-from .entries import Entry
+from .entries import CacheFile
 from .functions import FunctionWalk, declared_types
 
 _CACHING = "numba.core.caching"
-_CACHE = Cache("NUMBA_CACHE_DIR", "cache/numba", layout=r"[0-9a-f]{64}\.nbc")
+_CACHE = CacheFolder("NUMBA_CACHE_DIR", "cache/numba", layout=r"[0-9a-f]{64}\.nbc")
 _PIPELINE = "numba.core.compiler"
 
 
@@ -41,12 +41,12 @@ COMPILER = Compiler(
 )
 
 
-class _Thread(threading.local):
+class _CurrentFunction(threading.local):
     compiling = False
     looked_up: tuple[object, FunctionWalk | None] = None, None  # the last to ask its cache
 
 
-_thread = _Thread()
+_thread = _CurrentFunction()
 # A cache does not know whose it is, and so not its options. A ufunc's two caches share a function.
 _owners: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 _ufunc_options: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
@@ -92,7 +92,7 @@ def _look_up(call: Call, self: Any, sig: Any, target_context: Any) -> Any:
         options = options, self._impl.filename_base, _source_of(function)
     walk = FunctionWalk(function, (options, getattr(sig, "args", sig)))
     signature = ascii([sig, target_context.codegen().magic_tuple()])
-    self._cache_file = entry = Entry(caches.folder(_CACHE), walk, signature)
+    self._cache_file = entry = CacheFile(caches.folder(_CACHE), walk, signature)
     _thread.looked_up = function, walk
     if walk.doubt:
         return None

@@ -17,7 +17,7 @@ from ...sources import Watch
 from .functions import FunctionWalk
 
 
-class Entry:
+class CacheFile:
     """The methods of `IndexDataCacheFile` that a `Cache` calls, for one signature."""
 
     def __init__(self, folder: str, walk: FunctionWalk, signature: str) -> None:

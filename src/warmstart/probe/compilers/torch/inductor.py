@@ -10,11 +10,11 @@ from typing import Any
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...imports import after_import
-from ...records import KEYED, Cache
+from ...records import KEYED, CacheFolder
 from ...sources import Watch
 from . import keys
 
-CACHE = Cache(
+CACHE = CacheFolder(
     "TORCHINDUCTOR_CACHE_DIR",
     "cache/inductor",
     layout=rf"{KEYED}|(?:cache|dynamo|autoheuristic|[^/]*cutlass[^/]*)/.+|memoizer_cache\.json",
@@ -26,12 +26,12 @@ _WRITE = "_write_to_local_cache(key, content) -> None"
 CHECK_BUILD = "torch._inductor.cpu_vec_isa", "VecISA.check_build(self, code) -> bool"
 
 
-class _Thread(threading.local):
+class _CurrentGraph(threading.local):
     missed_key = ""
     testing_compiler = False
 
 
-_thread = _Thread()
+_thread = _CurrentGraph()
 # By the key of either of PyTorch's graph caches: the watch over the compile that will fill it.
 _watches: dict[str, Watch] = {}
 

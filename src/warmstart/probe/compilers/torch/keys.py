@@ -30,11 +30,11 @@ _PATTERN_TABLES = ("pre_grad", "split_cat", "joint_graph", "post_grad")
 _pattern_code: dict[int, tuple[tuple[object, ...], object]] = until_exit({})
 
 
-class _Thread(threading.local):
+class _CurrentLowering(threading.local):
     lowering: Walk | None = None
 
 
-_thread = _Thread()
+_thread = _CurrentLowering()
 
 
 def last_lowering() -> Walk | None:

@@ -10,11 +10,11 @@ from typing import Any
 
 from ... import caches, ranks, stock, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import KEYED, Cache
+from ...records import KEYED, CacheFolder
 from ...sources import Watch
 
 # The second is for the compiler of warmstart's own tests.
-CACHE = Cache("TRITON_CACHE_DIR", "cache/triton", layout=rf"{KEYED} | toy/[^/.]+")
+CACHE = CacheFolder("TRITON_CACHE_DIR", "cache/triton", layout=rf"{KEYED} | toy/[^/.]+")
 GLUON = "triton.experimental.gluon._runtime"
 _COMPILER, _FILES = "triton.compiler.compiler", "triton.runtime.cache"
 _MAKE_IR = "make_ir(self, target, options, codegen_fns, module_map, context) -> module"

@@ -9,13 +9,13 @@ from typing import Any
 
 from ... import caches, messages, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import COMMAND, Cache, Compiler
+from ...records import COMMAND, CacheFolder, Compiler
 from ...sources import Watch
 from . import keys, layers, minference, misses, source_files
 
 __all__ = ["COMPILER", "ROOT", "keys", "misses", "source_files"]
 
-ROOT = Cache(
+ROOT = CacheFolder(
     "VLLM_CACHE_ROOT",
     "cache/vllm",
     layout=r"""(?:torch_compile_cache|flashinfer_autotune_cache|rocm_segmented_attention|zaya_gfx950)/.+
@@ -40,7 +40,7 @@ def _trial() -> None:
 COMPILER = Compiler(
     caches=(
         ROOT,
-        Cache(
+        CacheFolder(
             "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "cache/flashinfer-autotune", layout=r".+\.json"
         ),
         minference.CACHE,

@@ -6,10 +6,10 @@ from typing import Any
 
 from ... import caches, ranks, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import NVCC, Cache
+from ...records import NVCC, CacheFolder
 
 # Only some builds of vLLM have the module that is hooked here. In others, files show a compile.
-CACHE = Cache("MINFER_FMHA_CACHE_DIR", "cache/minfer", has_gaps=True, needs=NVCC)
+CACHE = CacheFolder("MINFER_FMHA_CACHE_DIR", "cache/minfer", has_gaps=True, needs=NVCC)
 _MODULE = "vllm.third_party.fmha_sm100._jit_cache"
 
 

@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Finding(msgspec.Struct):
+class Diagnosis(msgspec.Struct):
     """Its fields are public, as the output of `--json`."""
 
     status: str  # "ok", "warning" or "problem"
