@@ -119,7 +119,7 @@ class Run(Owner):
             self.tasks.ledger.in_use |= self.state.has_looked
             if waiter := self._waiting.pop(action.id, None):
                 self._clock.at(self._clock.now, self.command, waiter.switch, action.answer)
-        elif kind is e.Start:
+        elif kind is e.StartCommand:
             self.command = Owner()
             self._perform(e.Flag(SOCKET))
             self._clock.spawn(self.command, self._main)

@@ -8,7 +8,7 @@ import pytest
 from warmstart.commands.warmup import warm_up
 from warmstart.engines import recognise
 from warmstart.engines.command import Endpoint
-from warmstart.engines.requests_file import Request
+from warmstart.engines.requests_file import WarmupRequest
 from warmstart.errors import WarmstartError
 
 BASE = "python -m dynamo.vllm --model org/model -tp 2"
@@ -72,7 +72,7 @@ def test_compile_says_that_a_worker_alone_cannot_be_warmed_up(capfd):
     warm_up(health, None, [])
     assert "no warm-up, so only its start is proven" in capfd.readouterr().err
     with pytest.raises(WarmstartError, match="start its front end in the same command"):
-        warm_up(health, None, [Request("mine", "/v1/completions", {})])
+        warm_up(health, None, [WarmupRequest("mine", "/v1/completions", {})])
 
 
 def test_the_long_prompt_fits_the_context_that_the_front_end_states():

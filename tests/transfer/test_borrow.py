@@ -71,6 +71,18 @@ def test_a_snapshot_takes_the_borrowed_files_that_were_used_and_stands_alone(clu
     assert toy(STRICT, "--no-borrow", **size(2), KERNELS="used new").result["compiled"] == []
 
 
+def test_a_snapshot_of_its_own_key_that_comes_late_is_restored_and_not_borrowed(cluster, go):
+    script = 'echo waiting; until [ -e "$GO" ]; do sleep .1; done; '
+    script += f"{sys.executable} {WORKLOADS}/toy.py"
+    late = cluster.run("sh", "-c", script, env={"GO": str(go)}).says("waiting")
+    cluster.run("sh", "-c", script, env={"GO": "/"}).finish()
+
+    go.touch()
+
+    assert late.result["compiled"] == []
+    assert (len(late.report["restored"]), late.report["borrowed"]) == (1, [])
+
+
 def test_a_borrowed_file_never_replaces_one_that_is_here(toy, other):
     toy("--no-borrow", KERNELS="shared more", MARK="theirs").finish()
     toy("--no-borrow", **size(2), KERNELS="shared", MARK="ours").finish()

@@ -1,15 +1,29 @@
 """No wait, request or download costs more than the compile that it could spare."""
 
+import contextlib
+import errno
 import json
 import os
 import shutil
 import sys
+import threading
 import time
+import urllib.request
 
 import pytest
 
-from cluster import WARMSTART, WORKLOADS
+import servers
+from cluster import WARMSTART, WORKLOADS, free_port, until
 from filling import fill
+from warmstart.identity.key import Key
+from warmstart.plan.settings import Settings
+from warmstart.report.report import Report
+from warmstart.snapshot.stored import Snapshots
+from warmstart.store import open_store
+from warmstart.store.interface import StoreError
+from warmstart.transfer.restore import Restorer
+from warmstart.workspace.directory import Workspace
+from warmstart.workspace.ledger import Ledger
 
 # The toy, with ballast beside its kernel.
 HEAVY = f"""
@@ -102,3 +116,45 @@ def test_why_says_which_words_it_does_not_compare(cluster):
     job = cluster.start([WARMSTART, "why", "--json", "python3", "-V", "--word", "swordfish"])
 
     assert json.loads(job.finish(1).out)["not_compared"] == ["--word"]
+
+
+def test_a_store_that_has_failed_is_asked_again_later(tmp_path):
+    now = [0.0]
+    workspace = Workspace.open(tmp_path, key := Key.of({}), frozenset())
+    snapshots = Snapshots(open_store(str(tmp_path / "store")), key.digest)
+    restorer = Restorer(snapshots, Ledger(workspace), Settings(), Report(store=""), lambda: now[0])
+
+    def failed_after(error, *waits):
+        with restorer.or_give_up():
+            raise error
+        began, found = now[0], []
+        for seconds in waits:
+            now[0] = began + seconds
+            found.append(restorer.store_failed)
+        return found
+
+    with contextlib.closing(workspace):
+        assert failed_after(OSError(errno.EMFILE, "too many"), 29, 31) == [True, False]
+        assert failed_after(StoreError("down"), 299, 301) == [True, False]
+
+
+@pytest.mark.real
+def test_a_server_compiles_rather_than_wait_for_a_silent_store(cluster):
+    def fault(request):
+        if "/index/" in request.path and is_silent.is_set():
+            over.wait()
+
+    is_silent, over = threading.Event(), threading.Event()
+    with servers.minio() as s3, servers.proxy(s3.port, fault) as proxy:
+        cluster.env |= s3.env | {"AWS_ENDPOINT_URL": proxy.endpoint}
+        port, store = free_port(), f"--store=s3://{s3.bucket()}"
+        ready = f"--ready=http://127.0.0.1:{port}/health"
+        server = cluster.run(store, ready, sys.executable, WORKLOADS / "toy.py", "--port", port)
+        until(lambda: server.is_ready and server.report["published"])
+        is_silent.set()
+
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/late") as reply:
+            assert json.load(reply) == ["main", "late"]
+
+        over.set()
+        assert "in 2 s" in server.err
