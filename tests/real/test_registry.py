@@ -7,13 +7,17 @@ import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
+import distance
 import registries
 import servers
 from cluster import WARMSTART, WORKLOADS, free_port
 from registries import AUTH, PASSWORD, REFRESH_TOKEN, USER
+from warmstart.snapshot.index import Index, Pointer
 from warmstart.store import open_store
 from warmstart.store.interface import CHUNK, StoreError
 
@@ -214,6 +218,19 @@ def test_a_registry_that_is_busy_and_serves_no_ranges(with_tokens, login):
         store = open_store(f"oci+{proxy.endpoint}/quirks")
 
         assert b"".join(store.get("a/b", 2, 5)) == b"234"
+
+
+def test_many_pointers_to_one_snapshot_upload_their_content_once():
+    with registries.registry() as server, distance.relay(server.port, 0.01) as far:
+        login = {"auths": {f"127.0.0.1:{far.port}": {"auth": AUTH}}}
+        Path(server.env["DOCKER_CONFIG"], "config.json").write_text(json.dumps(login))
+        with mock.patch.dict(os.environ, server.env):
+            index = Index(open_store(f"oci://127.0.0.1:{far.port}/pointers"))
+            index.write_all(names := [str(number) for number in range(40)], Pointer("key"))
+            uploads = [each for each in far.requests if each.startswith(b"PATCH")]
+
+            assert [[*index.read(name)] for name in names] == [[Pointer("key")]] * 40
+            assert len(uploads) == 2  # with the empty config
 
 
 def test_names_that_no_tag_could_hold(with_tokens, login):

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -32,6 +33,7 @@ _NAME, _TITLE, _CREATED = (
     f"org.opencontainers.image.{n}" for n in ("ref.name", "title", "created")
 )
 _LONGEST_TAG, _HASH = 128, 24
+_LARGEST_SMALL = 1024  # bytes; more than a pointer has
 _PAGE = 1000  # tags; the most that ECR gives
 _next_page = re.compile(r'<([^>]+)>\s*;\s*rel="?next').search
 
@@ -70,6 +72,8 @@ class Registry(Store):
     def __init__(self, url: str) -> None:
         self.location, self._client = url, Client(url)
         self._opened: dict[str, _Artifact] = {}
+        self._small_blobs: set[str] = set()  # the digests of those that the registry has
+        self._small_blobs_lock = threading.Lock()
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         # The later ranges of an object come from the blob that its first did.
@@ -83,13 +87,19 @@ class Registry(Store):
             yield from self._client.download(f"blobs/{artifact.layers[0].digest}", start, stop)
 
     def put(self, name: str, chunks: Iterable[bytes]) -> None:
-        if self._client.ask("HEAD", f"blobs/{_digest(_NOTHING)}", missing_ok=True).status == 404:
-            self._upload(_EMPTY, [_NOTHING])
-        rest = filter(None, chunks)
-        layer = _Blob(_EMPTY, _digest(_NOTHING), len(_NOTHING))
-        if first := next(rest, None):
-            kind = _SNAPSHOT if name.startswith("v1/snapshots/") else _OTHER
-            layer = self._upload(kind, itertools.chain([first], rest))
+        try:
+            self._put(name, filter(None, chunks))
+        except StoreError:
+            self._small_blobs.clear()  # the registry may have collected one
+            raise
+
+    def _put(self, name: str, chunks: Iterator[bytes]) -> None:
+        kind = _SNAPSHOT if name.startswith("v1/snapshots/") else _OTHER
+        layer, start = self._small_blob(_EMPTY, _NOTHING), [*itertools.islice(chunks, 2)]
+        if len(start) == 1 and len(start[0]) <= _LARGEST_SMALL:
+            layer = self._small_blob(kind, start[0])
+        elif start:
+            layer = self._upload(kind, itertools.chain(start, chunks))
         layer.annotations = {_TITLE: name.rpartition("/")[2]}
         config = _Blob(_CONFIG, _digest(_NOTHING), len(_NOTHING))
         created = self._client.now.strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -139,6 +149,18 @@ class Registry(Store):
                 raise StoreError(f"{self.location} does not answer as a registry does") from None
             if link := _next_page(reply.headers.get("Link", "")):
                 path = urljoin(reply.url, link[1])
+
+    def _small_blob(self, kind: str, content: bytes) -> _Blob:
+        """All pointers to a snapshot have the same content, and are written side by side. The
+        CNCF's registry (2.8) fails a request for a blob that another is uploading again.
+        """
+        digest = _digest(content)
+        with self._small_blobs_lock:
+            if digest not in self._small_blobs:
+                if self._client.ask("HEAD", f"blobs/{digest}", missing_ok=True).status == 404:
+                    self._upload(kind, [content])
+                self._small_blobs.add(digest)
+        return _Blob(kind, digest, len(content))
 
     def _upload(self, kind: str, chunks: Iterable[bytes]) -> _Blob:
         """In one stream, as Docker does, so its digest need not be known beforehand."""

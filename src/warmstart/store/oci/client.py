@@ -30,6 +30,8 @@ _split = re.compile(
 _is_loopback = re.compile(r"(?:localhost|127(?:\.[0-9]+){3}|\[::1\])(?::[0-9]+)?").fullmatch
 
 Body = bytes | Iterator[bytes] | None
+# A blob was being uploaded by another host too, or has just been collected.
+_is_about_a_blob = re.compile("400 (?:DIGEST_INVALID|(?:MANIFEST_)?BLOB_UNKNOWN)").fullmatch
 
 
 class Response(msgspec.Struct, frozen=True):
@@ -186,7 +188,8 @@ class Client:
         if status in (401, 403):
             has_login = find_login(self._host, self._repository) != Login()
             reason += f"; {'check your' if has_login else 'there is no'} login for {self._host}"
-        kind = Transient if status >= 500 or status in (408, 429) else StoreError
+        is_passing = status >= 500 or status in (408, 429) or _is_about_a_blob(reason)
+        kind = Transient if is_passing else StoreError
         action = {"GET": "read", "HEAD": "read", "DELETE": "delete from"}.get(method, "write to")
         return kind(f"cannot {action} {self._url} ({reason})")
 
