@@ -1,6 +1,10 @@
 """The table of options. Flags, variables, the config file and `activate` all come from it."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from warmstart.probe import switches
 
@@ -182,3 +186,32 @@ OPTIONS = {option.name: option for option in _TABLE}
 
 def options_of(command: str) -> list[Option]:
     return [option for option in _TABLE if command in option.commands]
+
+
+class Values(msgspec.Struct, frozen=True, kw_only=True):
+    """Of a run's options, by their names. `Settings` adds those that have types of their own."""
+
+    store: str | None = None
+    work_dir: Path = Path(DEFAULT_WORK_DIR)
+    wait: float = DEFAULT_WAIT
+    ready: str | None = None
+    key: Mapping[str, str] = {}
+    ignore: Sequence[str] = ()
+    report: Path | None = None
+    read_only: bool = False
+    offline: bool = False
+    allow_compile: Sequence[str] = ()
+    not_secret: Sequence[str] = ()
+    share_data: bool = False
+    service: str | None = None
+    trust: frozenset[str] = frozenset()
+    local_entries: bool = False
+    plain: bool = False
+    no_borrow: bool = False
+    no_bytecode: bool = False
+    no_standby: bool = False
+    no_prefetch: bool = False
+    no_readahead: bool = False
+    without: Sequence[str] = ()
+    metrics: Path | None = None
+    debug_log: Path | None = None

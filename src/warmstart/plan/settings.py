@@ -1,10 +1,7 @@
 """What the user asked of a run."""
 
 import enum
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import msgspec
 
 from warmstart import options
 from warmstart.engines.command import Member
@@ -27,34 +24,10 @@ class OnCompile(enum.Enum):
         return self in (OnCompile.ERROR, OnCompile.ERROR_UNTIL_READY)
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    store: str | None = None
-    work_dir: Path = DEFAULT_WORK_DIR
-    wait: float = options.DEFAULT_WAIT
-    ready: str | None = None
-    key: Mapping[str, str] = {}
-    ignore: Sequence[str] = ()
+class Settings(options.Values, frozen=True, kw_only=True):
     member: Member | None = None
-    report: Path | None = None
-    read_only: bool = False
-    offline: bool = False
     on_compile: OnCompile = OnCompile.ALLOW
-    allow_compile: Sequence[str] = ()
-    not_secret: Sequence[str] = ()
-    share_data: bool = False
-    service: str | None = None
     sign: Signer | None = None
-    trust: frozenset[str] = frozenset()
-    local_entries: bool = False
-    plain: bool = False
-    no_borrow: bool = False
-    no_bytecode: bool = False
-    no_standby: bool = False
-    no_prefetch: bool = False
-    no_readahead: bool = False
-    without: Sequence[str] = ()
-    metrics: Path | None = None
-    debug_log: Path | None = None
     pulling: bool = False
     proving: bool = False  # this is a pass of `compile`
     force: bool = False  # and it builds from nothing

@@ -2,41 +2,53 @@
 
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote
 
 from warmstart.errors import WarmstartError
 from warmstart.store import is_registry
 from warmstart.store.interface import Store
 
-_OBJECT_STORES = ("s3", "gs", "az")
 _USER = re.compile(r"(?<=://)[^/]*@")
 
 
 def open_url(url: str) -> Store:
-    scheme = url.partition("://")[0]
-    if scheme in _OBJECT_STORES:
-        from warmstart.store.objects import Objects
+    return _BACK_ENDS.get(url.partition("://")[0], _open_with_fsspec)(url)
 
-        if not re.fullmatch(r"\w+://[\w.-]+(?:/[^?#]*)?", url):
-            raise WarmstartError(
-                f"{without_credentials(url)} must be {scheme}://BUCKET or {scheme}://BUCKET/PREFIX,"
-                " with any credentials in the environment"
-            )
-        if Objects.started_in in (None, os.getpid()):
-            return Objects(url.rstrip("/"))
-        from warmstart.store.delegate import Delegate
 
-        return Delegate(Objects(url.rstrip("/")))
+# Each imports its back end only when it is called, since their clients are slow to import.
 
-    if is_registry(url):
-        from warmstart.store.oci import Registry
 
-        return Registry(url.rstrip("/"))
+def _open_bucket(url: str) -> Store:
+    from warmstart.store.objects import Objects
 
+    if not re.fullmatch(r"\w+://[\w.-]+(?:/[^?#]*)?", url):
+        scheme = url.partition("://")[0]
+        raise WarmstartError(
+            f"{without_credentials(url)} must be {scheme}://BUCKET or {scheme}://BUCKET/PREFIX,"
+            " with any credentials in the environment"
+        )
+    if Objects.started_in in (None, os.getpid()):
+        return Objects(url.rstrip("/"))
+    from warmstart.store.delegate import Delegate
+
+    return Delegate(Objects(url.rstrip("/")))
+
+
+def _open_registry(url: str) -> Store:
+    if not is_registry(url):
+        return _open_with_fsspec(url)
+    from warmstart.store.oci import Registry
+
+    return Registry(url.rstrip("/"))
+
+
+def _open_with_fsspec(url: str) -> Store:
     import fsspec
 
     from warmstart.store.filesystems import Filesystem
 
+    scheme = url.partition("://")[0]
     known = {*fsspec.available_protocols(), *fsspec.registry}
     if not set(scheme.split("::")) <= known:
         raise WarmstartError(
@@ -44,6 +56,12 @@ def open_url(url: str) -> Store:
             "use a path, s3://, gs://, az://, oci:// or an fsspec URL"
         )
     return Filesystem(url, without_credentials(url), _credentials(url))
+
+
+_BACK_ENDS: dict[str, Callable[[str], Store]] = {
+    **dict.fromkeys(("s3", "gs", "az"), _open_bucket),
+    **dict.fromkeys(("oci", "oci+http"), _open_registry),
+}
 
 
 def without_credentials(url: str) -> str:
