@@ -5,7 +5,6 @@ import inspect
 import os
 import pickle
 from collections.abc import Callable, Iterable
-from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
@@ -129,14 +128,14 @@ class Cache(Generic[V]):
             def memoized(*args: P.args, **kwargs: P.kwargs) -> T:
                 values = *args, *(kwargs[each] for each in sorted(kwargs))
                 types = [type(value).__qualname__ for value in values if typed]
-                version = version_of(function, tuple(filter(is_dataclass, map(type, values))))
+                version = version_of(function, values)
                 parts = base, version.digest(), values, sorted(kwargs), types
                 key = encode_key(parts, keeps_order=True)
                 entries = self._private if version.is_private else self._entries
                 if (result := _get(entries, key, _MISSING)) is _MISSING:
-                    with version.running():
-                        result = function(*args, **kwargs)
-                    _set(entries, key, result, expire)
+                    result, is_sure = version.call(args, kwargs)
+                    if is_sure:
+                        _set(entries, key, result, expire)
                 return cast(T, result)
 
             return memoized

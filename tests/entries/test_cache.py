@@ -4,12 +4,16 @@ import enum
 import fcntl
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
+import threading
 import time
 import types
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -160,13 +164,16 @@ def test_memoize_notices_a_change_to_a_value_that_its_function_writes_too(on):
     assert price(10) == 2
 
 
-@pytest.mark.parametrize("read", ["sys.argv[1]", "os.environ['SHOP_TOKEN']"])
+@pytest.mark.parametrize(
+    "read", ["sys.argv[1]", "os.environ['SHOP_TOKEN']", "PASSWORD", "DB['password']"]
+)
 def test_memoize_keeps_on_its_host_what_may_depend_on_a_password(on, monkeypatch, read):
     def call(host, password):
         monkeypatch.setattr(sys, "argv", ["shop.py", password])
         monkeypatch.setenv("SHOP_TOKEN", password)
         source = f"import os, sys\ndef log_in(): return {read}, os.urandom(8)"
-        exec(source, names := {"__name__": "shop"})
+        names = {"__name__": "shop", "PASSWORD": password, "DB": {"password": password}}
+        exec(source, names)
         with on(host) as cache:
             return cache.memoize()(names["log_in"])()
 
@@ -176,6 +183,65 @@ def test_memoize_keeps_on_its_host_what_may_depend_on_a_password(on, monkeypatch
     assert call("a", "swordfish3")[0] == "swordfish3"
     assert call("b", "hunter2") != first
     assert on("b").clear() == 1  # its own, and none in the store
+
+
+def test_memoize_notices_the_classes_within_arguments_and_a_decorators_state(on):
+    def price(rate, tax):
+        exec(source.format(rate, tax), names := {"__name__": "__main__"})
+        return on("a").memoize()(names["price"])({"items": [names["Item"](10)]})
+
+    source = """import dataclasses, functools
+@dataclasses.dataclass
+class Item:
+    count: int
+    def cost(self): return self.count * {0}
+class Taxed:
+    def __init__(self, function, tax): functools.update_wrapper(self, function); self.tax = tax
+    def __call__(self, items): return self.__wrapped__(items) + self.tax
+total = Taxed(lambda items: sum(each.cost() for each in items), {1})
+def price(order): return total(order["items"])"""
+
+    assert [price(*each) for each in [(2, 0), (3, 0), (2, 1)]] == [20, 30, 21]
+
+
+def test_memoize_does_not_take_another_threads_change_for_its_functions_own(on):
+    def price(host, during):
+        source = "CONFIG = {'rate': 2}\ndef price(n):\n    rate = CONFIG['rate']\n"
+        exec(source + "    meanwhile.wait()\n    return n * rate", names := {"__name__": "shop"})
+        names["meanwhile"] = threading.Barrier(1)
+        with on(host) as cache:
+            memoized = cache.memoize()(names["price"])
+            with mock.patch.object(threading.Barrier, "wait", partial(during, names["CONFIG"])):
+                first = memoized(1)
+            return first, memoized(1), memoized(10)
+
+    assert price("a", lambda config: config.update(rate=3)) == (2, 3, 30)
+    assert price("b", dict) == (2, 2, 20)
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "checkout"])
+@pytest.mark.parametrize("first", ["import taxes.rates", ""])
+def test_memoize_notices_another_release_or_edit_of_what_it_imports(cluster, folder, first):
+    def price(rate):
+        shutil.rmtree(root := cluster.shared / folder, ignore_errors=True)
+        (root / "taxes").mkdir(parents=True)
+        (root / "taxes/__init__.py").touch()
+        (root / "taxes/rates.py").write_text(f"RATE = {rate}")
+        if folder == "site-packages":
+            (about := root / f"taxes-{rate}.dist-info").mkdir()
+            (about / "METADATA").write_text(f"Name: taxes\nVersion: {rate}")
+            (about / "top_level.txt").write_text("taxes")
+        return cluster.start([sys.executable, "-Bc", code], env={"PYTHONPATH": str(root)}).result
+
+    code = f"""import warmstart
+{first}
+@warmstart.Cache("prices").memoize()
+def price(n):
+    from taxes.rates import RATE
+    return n * RATE
+print(price(10))"""
+
+    assert [price(2), price(3)] == [20, 30]
 
 
 def test_memoize_notices_the_precision_of_decimals(on):

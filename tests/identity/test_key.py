@@ -41,6 +41,8 @@ def test_a_password_does_not_count_so_no_guess_can_be_tested(name, value):
         *("--db root:{}@db:3306", "--redis-host :{}@cache", "-p {}", "-p{}", "db.password={}"),
         *("{}", "login {}", "--mot-de-passe {}", "--x={}", "-w {}", "PHRASE={}", "db.word={}"),
         *("--users ann {}", '--cfg {{"a":"{}"}}', "sh -c 'app --x {}'", "bash -lc 'X={} app'"),
+        *("--db scott/A{}", "--db-host scott/{}@orcl", "--config 'user admin password {}'"),
+        *("--address root:a/b#{}@db", "AKIAEXAMPLE wJalr/K7MDENG/bPxRfi{}"),
         *("--password --{}", "python -c \"password='{}'\""),
     ],
 )

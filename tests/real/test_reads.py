@@ -213,6 +213,98 @@ def test_a_hot_patch_to_numba_reaches_its_own_host_and_no_other(cluster, framewo
     assert [run(code, PYTHONPATH=str(path)).result for path in (patched.parent, "")] == [2, 1]
 
 
+CACHED = "import numba, numpy\njit = numba.njit(cache=True)\n"
+
+
+def test_numba_functions_from_two_runs_keep_their_own_symbols(run):
+    low = CACHED + "x = numpy.array([1.0, 9.0])\nlow = jit(lambda x: numpy.nanmin(x))\nlow(x)\n"
+    both = low + "high = jit(lambda x: numpy.nanmax(x))\n"
+    both += "print([high(x), jit(lambda x: high(x) - low(x))(x)])"
+    run(low)
+
+    assert [run(both).result for _ in range(2)] == [[9, 8]] * 2
+
+
+@pytest.mark.parametrize(
+    ("callee", "call"),
+    [
+        ("@numba.njit(cache=True, parallel=True)\ndef callee(n): return numpy.ones(n).sum()", "{}"),
+        ("@jit\ndef callee(n):\n    for each in range(n): yield 1", "sum([x for x in {}])"),
+    ],
+    ids=["parallel", "generator"],
+)
+def test_an_edited_numba_function_calls_one_that_was_cached(run, callee, call):
+    code = f"{CACHED}{callee}\nprint(jit(lambda n: RATE * {call.format('callee(n)')})(4))"
+
+    assert [run(PRELUDE + code, RATE=rate).result for rate in "233"] == [8, 12, 12]
+
+
+ENDED_WORKER = """import multiprocessing, time
+from numba.core import event
+class Stuck(event.Listener):
+    def on_start(self, _): begun.set(); time.sleep(600)
+    def on_end(self, _): ...
+def work():
+    with event.install_listener("numba:run_pass", Stuck()): jit(lambda: 0)()
+begun, wanted = multiprocessing.Event(), jit(lambda: 1)
+with multiprocessing.Pool(1) as pool:
+    pool.apply_async(work)
+    begun.wait(); wanted()
+print(len(wanted.stats.cache_misses))
+"""
+
+
+def test_a_worker_that_is_ended_amid_a_compile_costs_no_other_numba_function(run):
+    assert [run(CACHED + ENDED_WORKER).result for _ in range(2)] == [1, 0]
+
+
+def test_a_password_that_numba_would_freeze_names_nothing_in_the_store(cluster, run):
+    job = run(CACHED + "PASSWORD = 'hunter2'\nprint(jit(lambda: len(PASSWORD))())")
+
+    assert (job.result, job.report["published"]) == (7, [])
+    assert "may hold a password" in job.err
+
+
+OVERRIDDEN = """import pathlib, re, tempfile, triton, triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+@triton.jit
+def fill(out):
+    tl.store(out, 1234)
+
+source = triton.compiler.ASTSource(fill, {"out": "*i32"})
+def build(**options):
+    return triton.compile(source, GPUTarget("cuda", 90, 32), options)
+
+edited, options = build().asm["ttir"].replace("1234", str(RATE)), {}
+file = pathlib.Path("mine.ttir")
+if os.environ["BY"] == "option":
+    options["ir_override"] = str(file)
+else:
+    triton.knobs.cache.override_dir, triton.knobs.compilation.override = tempfile.mkdtemp(), True
+    folder = triton.runtime.cache.get_override_manager(source.hash()).cache_dir
+    (file := pathlib.Path(folder, "fill.ttir")).parent.mkdir()
+file.write_text(edited)
+overridden = build(**options)
+triton.knobs.compilation.override = False
+print([int(re.search(r"constant (\\d+) : i32", k.asm["ttgir"])[1]) for k in (overridden, build())])
+"""
+
+
+@pytest.mark.parametrize("by", ["option", "folder"])
+def test_a_triton_kernel_follows_its_override_and_no_other_gets_that(run, by):
+    results = [run(PRELUDE + OVERRIDDEN, RATE=rate, BY=by).result for rate in "23"]
+
+    assert results == [[2, 1234], [3, 1234]]
+
+
+def test_xla_dumps_at_every_start_that_asks(cluster, run):
+    for name in ("first", "second"):
+        run("import jax; jax.jit(lambda x: x * 2)(3.0)", XLA_FLAGS=f"--xla_dump_to={name}")
+
+        assert [*cluster.shared.glob(f"{name}/*lambda*after_optimizations*")]
+
+
 WARM = """import numba, numpy
 from numba.extending import make_attribute_wrapper, models, register_model
 

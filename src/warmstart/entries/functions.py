@@ -1,25 +1,44 @@
 """What tells one version of a memoized function from another."""
 
-import contextlib
+import dataclasses
 import decimal
 import functools
+import importlib.metadata
 import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from types import FunctionType, ModuleType
 
-from warmstart.probe.secrets import may_be_secret, may_hold_password
-from warmstart.probe.sources import Walk, is_a, namespace
+from warmstart.probe.secrets import holds_secret, may_be_secret, may_hold_password
+from warmstart.probe.sources import Walk, is_a, is_framework, namespace
+from warmstart.probe.sources.code import written_by
 from warmstart.probe.sources.reads import Reads
 
 
+def version_of(function: Callable[..., object], arguments: Iterable[object]) -> "Version":
+    """It may call the methods of its arguments, and of what those hold."""
+    return _version_of(function, tuple(dict.fromkeys(_classes_in(arguments))))
+
+
 @functools.lru_cache(maxsize=1024)
-def version_of(function: Callable[..., object], classes: tuple[type, ...]) -> "Version":
-    """`classes` are those of its arguments, whose methods it may call."""
+def _version_of(function: Callable[..., object], classes: tuple[type, ...]) -> "Version":
     return Version(function, classes)
+
+
+def _classes_in(values: Iterable[object]) -> Iterator[type]:
+    for value in values:
+        if not is_framework((kind := type(value)).__module__):
+            yield kind
+        if dataclasses.is_dataclass(kind):
+            yield from _classes_in(getattr(value, each.name) for each in dataclasses.fields(kind))
+        elif isinstance(value, Mapping):
+            yield from _classes_in(value.items())
+        elif isinstance(value, Set):
+            yield from sorted(_classes_in(value), key=str)
+        elif isinstance(value, tuple | list):
+            yield from _classes_in(value)
 
 
 class Version:
@@ -27,30 +46,47 @@ class Version:
 
     def __init__(self, function: Callable[..., object], classes: tuple[type, ...]) -> None:
         self._function, self._classes = function, classes
+        self._home = _package_of(getattr(function, "__module__", ""))
         self._digest, self._reads = "", Reads()
+        self._written: set[str] = set()  # the names of what its code may change
         self.is_private = False  # its digest would let a reader test guesses at a password
         self._calls: list[None] = []  # those under way, on any thread
 
     def digest(self) -> str:
         """It is taken at the first call, and again when the program has changed such a value."""
-        if not self._digest or (not self._calls and self._reads.have_changed()):
-            walk = _MemoWalk(_package_of(getattr(self._function, "__module__", "")))
+        if not (digest := self._digest) or self._has_changed():
+            walk = _MemoWalk(self._home)
             walk.reads = reads = Reads()
             walk.add((self._function, inspect.unwrap(self._function), self._classes))
             digest = walk.digest(always=True)
             self.is_private = self.is_private or walk.has_secret
+            self._written = {name for code in walk.runnable for name in written_by(code)}
             self._digest, self._reads = digest, reads
-        return self._digest + _decimal_context()
+        return digest + _decimal_context()
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """What the function itself changes, such as a count of its calls, makes no new version."""
+    def call(self, args: Iterable[object], kwargs: Mapping[str, object]) -> tuple[object, bool]:
+        """Its result, and whether the digest has all that the call could read.
+
+        What the function itself changes, such as a count of its calls, makes no new version.
+        """
+        reads, loaded = self._reads, set(sys.modules)
         self._calls.append(None)
         try:
-            yield
+            result = self._function(*args, **kwargs)
         finally:
-            self._reads.accept_changes()
+            is_as_read = reads.accept_changes(to=self._written)
             self._calls.pop()
+            has_imported = any(map(self._is_own, sys.modules.keys() - loaded))
+            if has_imported or not is_as_read:
+                self._digest = ""
+        return result, is_as_read and not has_imported
+
+    def _has_changed(self) -> bool:
+        """A call that is under way may be in the middle of a change of its own."""
+        return self._reads.have_changed(besides=self._written if self._calls else ())
+
+    def _is_own(self, module: str) -> bool:
+        return not (is_framework(module) or _is_foreign(module, self._home))
 
 
 class _MemoWalk(Walk):
@@ -61,29 +97,35 @@ class _MemoWalk(Walk):
     def __init__(self, home: str) -> None:
         super().__init__(self._parts)
         self._home = home
-        self._has_secret_argument = False
+        self._has_secret_value = False
 
     @property
     def has_secret(self) -> bool:
         """Known once it is done."""
-        return self._has_secret_argument or any(
+        return self._has_secret_value or any(
             may_be_secret(name, os.environ[name]) for name in self.variables & os.environ.keys()
         )
+
+    def note_read(self, owner: object, name: str, value: object) -> None:
+        self._has_secret_value |= holds_secret(name, value)
+        super().note_read(owner, name, value)
 
     # A memoized function is cached whatever it reads, so every argument and variable has to count.
 
     def _cover_arguments(self, words: list[str]) -> None:
-        self._has_secret_argument = may_hold_password(words)
+        self._has_secret_value |= may_hold_password(words)
         self.add(tuple(words))
 
     def _may_cover(self, name: str, value: str) -> bool:
         return True
 
     def own_module(self, name: str) -> object:
-        if name not in sys.modules and name.rpartition(".")[0] in ("", *sys.modules):
-            with contextlib.suppress(ImportError, OSError):
-                spec = importlib.util.find_spec(name)
-                return spec and spec.origin and Path(spec.origin).read_bytes()
+        """An installed package counts alike, whether or not it has been imported yet."""
+        package = _package_of(name)
+        if package != self._home and package in _distributions():
+            spec = importlib.util.find_spec(package) if package not in sys.modules else None
+            if _is_foreign(package, self._home) or (spec and "-packages/" in str(spec.origin)):
+                return name, _installed_release(package)
         return sys.modules.get(name)
 
     def _parts(self, value: object) -> object:
@@ -94,16 +136,22 @@ class _MemoWalk(Walk):
             is_foreign = self._is_foreign(value.__module__)
             named = value.__module__, value.__qualname__, _release_of(value.__module__)
             return named if is_foreign else None
-        if wrapped := namespace(value).get("__wrapped__"):
-            return (wrapped,)
         kind = type(value)
+        is_own = not (is_framework(kind.__module__) or self._is_foreign(kind.__module__))
+        if not is_own and (wrapped := namespace(value).get("__wrapped__")):
+            return (wrapped,)
         is_stateful = self._is_foreign(kind.__module__) and not hasattr(kind, "__array__")
         return (kind,) if is_stateful else None
 
     def _is_foreign(self, module: object) -> bool:
-        file = str(namespace(sys.modules.get(str(module))).get("__file__"))
-        package = _package_of(module)
-        return package == "warmstart" or (package != self._home and "-packages/" in file)
+        return _is_foreign(module, self._home)
+
+
+def _is_foreign(module: object, home: str) -> bool:
+    """Whether it is of an installed package, other than the function's own."""
+    file = str(namespace(sys.modules.get(str(module))).get("__file__"))
+    package = _package_of(module)
+    return package == "warmstart" or (package != home and "-packages/" in file)
 
 
 def _decimal_context() -> str:
@@ -114,8 +162,19 @@ def _decimal_context() -> str:
 
 
 def _release_of(module: object) -> str:
-    version = namespace(sys.modules.get(_package_of(module))).get("__version__")
-    return str(version) if _package_of(module) != "warmstart" else ""
+    if (package := _package_of(module)) == "warmstart":
+        return ""
+    return str(
+        namespace(sys.modules.get(package)).get("__version__") or _installed_release(package)
+    )
+
+
+@functools.cache
+def _installed_release(package: str) -> str:
+    return " ".join(sorted(map(importlib.metadata.version, _distributions().get(package, ()))))
+
+
+_distributions = functools.cache(importlib.metadata.packages_distributions)
 
 
 def _package_of(module: object) -> str:

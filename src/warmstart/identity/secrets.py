@@ -43,6 +43,10 @@ _has_shared_prefix = re.compile(
 # An engine passes these on, unread, to a connector, a loader or a storage back end.
 _is_extra_config = re.compile("extra[-_]config").search
 _SHORTEST_PASSWORD = 6
+# `scott/Tiger2027`, `root:a/b@db`, a key in base 64, or a sentence.
+_may_be_login = re.compile(
+    r"[@\s]|/(?=[a-z0-9]*[A-Z])(?=[A-Z0-9]*[a-z])[A-Za-z0-9]{8,}(?:/|$)"
+).search
 
 
 def redact(argv: Sequence[str]) -> list[str]:
@@ -140,9 +144,18 @@ def _word_for_hashing(word: str, previous: str) -> str:
         return word
     name, equals, value = word.partition("=")
     if equals and _is_name(name):
-        return word if _is_no_password(name, value) else f"{name}={REDACTED}"
+        return word if _is_harmless_word(name, value) else f"{name}={REDACTED}"
     option = _TAKES.get(previous) or (previous if _is_option(previous) else "")
-    return word if is_python(word) or _is_no_password(option, word) else REDACTED
+    return word if is_python(word) or _is_harmless_word(option, word) else REDACTED
+
+
+def _is_harmless_word(name: str, value: str) -> bool:
+    """A script's options mean what its author likes, so their names vouch for less."""
+    is_sure = may_store(name, value) and name.lstrip("-") not in ("pass", "pwd")
+    is_local = value.startswith(("/", "./", "../", "~/", "{", "[")) or is_file_name(value)
+    if is_sure or is_local:
+        return _is_no_password(name, value)
+    return _is_no_password(name, value) and not (_may_be_login(value) or value.isdecimal())
 
 
 def _is_no_password(name: str, value: str) -> bool:

@@ -9,4 +9,4 @@ when the command imports that package.
 
 # A factor of every key, and a need of all code. Raise it when the rules no longer vouch for what
 # was compiled under the last: every stored snapshot is then a miss.
-VERSION = "3"
+VERSION = "4"

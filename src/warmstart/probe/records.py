@@ -40,6 +40,8 @@ class CacheFolder(NamedTuple):
     is_mixed: bool = False
     # If not, the variable stays as it is, since what it names must stay where it is.
     is_moved: bool = True
+    # Each artifact is one file, which is renamed into place.
+    is_atomic: bool = False
 
 
 class Compiler(NamedTuple):

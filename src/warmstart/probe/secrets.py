@@ -72,6 +72,13 @@ def may_be_secret(name: str, value: str) -> bool:
     return any(secrets_in(name, value))
 
 
+def holds_secret(name: str, value: object) -> bool:
+    """Of what code has read: a variable's value, or with no name the items of a dict."""
+    items = value if type(value) is tuple and not name else [(name, value)]
+    pairs = (each for each in items if type(each) is tuple and len(each) == 2)
+    return any(type(n) is type(text) is str and may_be_secret(n, text) for n, text in pairs)
+
+
 def secrets_in(name: str, value: str) -> Iterator[str]:
     """The value, if its name says that it is a secret; and the parts of it that say so."""
     if _names_secret(name, value):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -64,6 +65,8 @@ def _portable_key(call: Call, compile_options: Any) -> Any:
     ) -> tuple""",
 )
 def _look_up(call: Call, cache_key: str) -> Any:
+    if _dumps():
+        return None, None
     at = f"{caches.folder(_CACHE)}/{public_name(cache_key)}"
     return supervisor.look_up(call, lambda found: found[0] is not None, at)
 
@@ -83,7 +86,7 @@ def _compile(call: Call, module: Any, host_callbacks: Any) -> Any:
     for limit in limits:
         why = f"JAX may not cache what it compiles, since {limit} is {settings[limit]}"
         supervisor.explain(f"{why}; leave that setting out")
-    code = module.operation.get_asm(enable_debug_info=False) if host_callbacks else None
+    code = module.operation.get_asm(enable_debug_info=False) if host_callbacks or _dumps() else None
     with supervisor.compiling("jax", f"function {name}", uncached=code), Watch():
         return call()
 
@@ -95,3 +98,8 @@ def _confine(call: Call, path: Any) -> Any:
         return call()
     supervisor.tell(messages.Redirected("jax_compilation_cache_dir", str(path)))
     return call(path=caches.folder(_CACHE))
+
+
+def _dumps() -> bool:
+    """XLA writes the files that the user has asked for only as it compiles."""
+    return "--xla_dump_to" in os.environ.get("XLA_FLAGS", "")

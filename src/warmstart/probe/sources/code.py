@@ -12,6 +12,10 @@ _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _OF_A_CLOSURE = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _STEPS_IN = ("LOAD_ATTR", "LOAD_METHOD")
 _ATTRIBUTES = (*_STEPS_IN, "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_CHANGING = {
+    *("append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put", "next"),
+    *("remove", "discard", "pop", "popleft", "clear"),
+}
 
 
 class Import(NamedTuple):
@@ -81,3 +85,24 @@ def literals_in(body: CodeType) -> dict[str, object]:
         for name, sources in assigned.items()
         if len(sources) == 1 and sources[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
     }
+
+
+def written_by(code: CodeType) -> set[str]:
+    """The names on each line that changes anything but a local variable."""
+    lines: list[list[dis.Instruction]] = []
+    starts = {offset for offset, _ in dis.findlinestarts(code)}
+    for step in dis.get_instructions(code):
+        if step.offset in starts or not lines:
+            lines.append([])
+        lines[-1].append(step)
+    changing = [line for line in lines if any(map(_is_change, line))]
+    return {step.argval for line in changing for step in line if _is_name(step)}
+
+
+def _is_change(step: dis.Instruction) -> bool:
+    is_store = step.opname.startswith(("STORE_", "DELETE_")) and "FAST" not in step.opname
+    return is_store or (_is_name(step) and step.argval in _CHANGING)
+
+
+def _is_name(step: dis.Instruction) -> bool:
+    return step.opcode in dis.hasname or step.opcode in dis.hasfree

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -33,14 +34,22 @@ class Reads:
         if (place := (id(owner), name)) not in self._values:
             self._values[place] = owner, _value_at(owner, name)
 
-    def have_changed(self) -> bool:
-        return bool(self._changes())
+    def have_changed(self, besides: Collection[str] = ()) -> bool:
+        return bool(self._changes().keys() - self._places_of(besides))
 
-    def accept_changes(self) -> None:
+    def accept_changes(self, to: Collection[str] | None = None) -> bool:
         """Call it when the code has run. What it has changed counts as it was at first, until
-        something else changes it.
+        something else changes it. False if there was a change, but not `to` one of those names.
         """
-        _own_changes.update(self._changes())
+        changes = self._changes()
+        own = changes.keys() if to is None else changes.keys() & self._places_of(to)
+        _own_changes.update({place: changes[place] for place in own})
+        return len(own) == len(changes)
+
+    def _places_of(self, names: Collection[str]) -> set[Place]:
+        """Those that have one of the names, and the content of what is in them."""
+        named = {place: value for place, (_, value) in self._values.items() if place[1] in names}
+        return named.keys() | {(id(value), "") for value in named.values()}
 
     def _changes(self) -> dict[Place, _OwnChange]:
         found = {}

@@ -16,9 +16,10 @@ from ...records import CPU, CacheFolder, Compiler
 from ...sources import Watch
 from .entries import CacheFile
 from .functions import FunctionWalk, declared_types
+from .linking import prepare_for_callers
 
 _CACHING = "numba.core.caching"
-_CACHE = CacheFolder("NUMBA_CACHE_DIR", "cache/numba", layout=r"[0-9a-f]{64}\.nbc")
+_CACHE = CacheFolder("NUMBA_CACHE_DIR", "cache/numba", layout=r"[0-9a-f]{64}\.nbc", is_atomic=True)
 _PIPELINE = "numba.core.compiler"
 
 
@@ -99,7 +100,9 @@ def _look_up(call: Call, self: Any, sig: Any, target_context: Any) -> Any:
 
     def load() -> Any:
         with contextlib.suppress(ImportError):  # of a module that it was compiled beside
-            return call()
+            if (loaded := call()) is not None:
+                prepare_for_callers(loaded)
+            return loaded
 
     return supervisor.look_up(load, lambda found: found is not None, entry.path)
 

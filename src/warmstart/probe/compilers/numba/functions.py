@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from ...secrets import holds_secret
 from ...sources import Patches, Translated, Walk, is_a, is_own, namespace
 from ...sources.objects import ATOMS
 from ...sources.ownership import closure
@@ -48,6 +49,8 @@ class FunctionWalk(Walk):
         self.doubt = self.find_doubt()
 
     def note_read(self, owner: object, name: str, value: object) -> None:
+        if holds_secret(name, value):
+            self.doubt = f"`{name or type(owner).__name__}`, which may hold a password"
         _, first = _first_read.setdefault((id(owner), name), (owner, value))
         if not is_same(first, value):
             self.doubt = f"`{name or type(owner).__name__}`, which has changed since an earlier one"

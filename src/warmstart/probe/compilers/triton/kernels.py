@@ -12,6 +12,7 @@ from ... import caches, ranks, stock, supervisor
 from ...hooks import Call, Kind, hook
 from ...records import KEYED, CacheFolder
 from ...sources import Watch
+from . import overrides
 
 # The second is for the compiler of warmstart's own tests.
 CACHE = CacheFolder("TRITON_CACHE_DIR", "cache/triton", layout=rf"{KEYED} | toy/[^/.]+")
@@ -64,8 +65,8 @@ def _link_from_stock(entry: Path, name: str) -> bool:
 
 
 @hook(Kind.COMPILE, _COMPILER, "compile(src, target, options, _env_vars) -> CompiledKernel")
-def _compile(call: Call) -> Any:
-    with ranks.building(), Watch():
+def _compile(call: Call, options: Any) -> Any:
+    with ranks.building(), Watch(), overrides.of_compile(options):
         return call()
 
 

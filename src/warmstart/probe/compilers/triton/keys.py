@@ -13,6 +13,7 @@ from ...hooks import Call, Kind, hook
 from ...sources import Patches, Translated, Walk, Watch, is_a, is_framework
 from ...sources.code import summarise
 from ...sources.ownership import closure
+from . import overrides
 
 _PLAIN = (bool, int, float, str, type(None))
 # Triton's key does not tell which module a name stands for, so only the usual ones are trusted.
@@ -57,8 +58,13 @@ def source_digest(kernel: Any, *constants: object) -> str:
 @hook(Kind.KEY, "triton.compiler.compiler", "ASTSource.hash(self) -> str", replaces=True)
 def _add_sources(call: Call, self: Any) -> Any:
     own = call()
-    digest = source_digest(self.fn, *self.constants.values()) if caches.has_workspace() else ""
-    return hashlib.sha256((own + digest).encode()).hexdigest() if digest else own
+    if not caches.has_workspace():
+        return own
+    digest = source_digest(self.fn, *self.constants.values()) + overrides.digest(own)
+    if not digest:
+        return own
+    overrides.stock_hashes[ours := hashlib.sha256((own + digest).encode()).hexdigest()] = own
+    return ours
 
 
 def _is_plain(constant: object) -> bool:
