@@ -158,3 +158,28 @@ def test_a_server_compiles_rather_than_wait_for_a_silent_store(cluster):
 
         over.set()
         assert "in 2 s" in server.err
+
+
+def test_a_borrowed_start_asks_no_more_for_many_pythons(cluster, toy):
+    def requests(count):
+        script = f"for n in $(seq $N); do {sys.executable} {WORKLOADS}/toy.py --size $n; done"
+        return cluster.run("sh", "-c", script, env={"N": count}).finish().report["store_requests"]
+
+    toy().finish()
+
+    assert requests("12") < requests("2") + 5
+
+
+def test_pull_fetches_a_variant_that_has_been_pruned(cluster):
+    (script := cluster.shared / "start.sh").write_text(
+        f"export TRITON_VARIANT=$X\n{sys.executable} {WORKLOADS}/toy.py"
+    )
+    cluster.env["TOY_HASHED"], host = "1", cluster.host()
+    for variant in "1234":
+        cluster.run("sh", script, env={"X": variant}).finish()
+    cluster.env["X"] = "1"
+
+    cluster.start([WARMSTART, "pull", "sh", script], on=host).finish()
+
+    shutil.rmtree(cluster.store)
+    assert cluster.run("--error-on-compile", "sh", script, on=host).result["compiled"] == []

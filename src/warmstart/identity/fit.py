@@ -159,6 +159,12 @@ class Program(msgspec.Struct, frozen=True):
         return name_of(self.program_name, self.factors.get("service"))[:12]
 
     @property
+    def kind(self) -> str:
+        """The same for programs that would take the same lender. Only an engine's options count."""
+        options = self.command_name if self.model_cache else ""
+        return name_of(self.program_name, options, _among(self.factors, ("(?:env|package):.*",)))
+
+    @property
     def key_name(self) -> str:
         """For the index: of all programs with its `--key`."""
         return name_of("key", _among(self.factors, ("key:.*",)))

@@ -50,7 +50,7 @@ class Borrower:
         self.index = Index(self._snapshots.store, settings.trusted, signer)
         self.taken: Mapping[str, Candidate] = {}  # never changed in place: other threads read it
         self.claimed: set[str] = set()  # lookups whose pointers lead to this key
-        self._prefetched: set[tuple[object, ...]] = set()
+        self._prefetched: set[str] = set()  # kinds of program
         # By lookup, the seconds of the compiles that each large lender could have spared.
         self._forgone: dict[Snapshot, dict[str, float]] = {}
         self._outbid: set[tuple[str, tuple[Pointer, ...]]] = set()
@@ -75,7 +75,7 @@ class Borrower:
 
     def prefetch(self, program: Program) -> Outcome:
         """While it imports its framework. A script that a launcher repeats is looked up once."""
-        kind = program.program_name, *program.suffixes.values()
+        kind = program.kind
         is_needed = self._settings.needs_snapshot and not self.taken
         if kind in self._prefetched and not is_needed:
             return Outcome.NEVER

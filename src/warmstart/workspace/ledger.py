@@ -298,17 +298,17 @@ class Ledger:
         times = {path: file.changed for path in unsealed if (file := self._files.look(path))}
         earlier = [path for path, when in contents.doubted.items() if times.get(path) == when]
         doubted = whole_artifacts(earlier, unsealed)
-        doubted |= leftovers.written_within(self.workspace, unsealed, interrupted)
+        doubted |= leftovers.cut_short(self.workspace, unsealed, interrupted)
         contents.doubted = {path: times[path] for path in doubted & times.keys()}
 
     def _clear_leftovers(self, contents: Contents, neighbours: list[Neighbour]) -> None:
         """The finished ones stay on this host: no run is left to vouch for them to others."""
         workspace, before = self.workspace, self.read()
         unsealed = self._files.paths() - contents.files.keys() - contents.unshared
-        periods = leftovers.interrupted_writes(self._disk) + leftovers.crashes(
-            self._disk, neighbours
-        )
-        suspect = leftovers.written_within(workspace, unsealed, periods)
+        interrupted = leftovers.interrupted_writes(self._disk)
+        crashes = leftovers.crashes(self._disk, neighbours)
+        suspect = leftovers.cut_short(workspace, unsealed, interrupted)
+        suspect |= leftovers.written_within(workspace, unsealed, crashes)
         suspect |= leftovers.unwatched(workspace, unsealed)
         suspect |= whole_artifacts(contents.doubted, unsealed)
         self._files.remove(suspect)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from warmstart.identity.fit import is_hooked
+from warmstart.identity.fit import cache_of, is_hooked
 from warmstart.probe.supervisor import HEARTBEAT
 from warmstart.probe.writes import END, WRITES
+from warmstart.snapshot.layouts import is_in_a_layout
 from warmstart.workspace.damage import SAVING
 from warmstart.workspace.directory import Neighbour, Workspace
 from warmstart.workspace.disk import Disk
@@ -64,6 +65,20 @@ def written_within(workspace: Workspace, paths: set[str], periods: Sequence[Peri
     files = {path: workspace.files.look(path) for path in paths} if periods else {}
     changed = [path for path, file in files.items() if not file or is_within(file.changed, periods)]
     return whole_artifacts(changed, paths)
+
+
+def cut_short(workspace: Workspace, paths: set[str], interrupted: Sequence[Period]) -> set[str]:
+    """Those that an interrupted write may have left. Other processes may have written meanwhile,
+    and in an atomic cache a file is whole whoever wrote it.
+    """
+    if ALWAYS not in interrupted:
+        paths = {path for path in paths if not _is_renamed_into_place(path)}
+    return written_within(workspace, paths, interrupted)
+
+
+def _is_renamed_into_place(path: str) -> bool:
+    cache = cache_of(path)
+    return cache is not None and cache.is_atomic and is_in_a_layout(path)
 
 
 def unwatched(workspace: Workspace, paths: set[str]) -> set[str]:

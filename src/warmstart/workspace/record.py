@@ -237,7 +237,17 @@ def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> bo
     contents.build, contents.unpublished, contents.proven = os.urandom(8).hex(), True, False
     contents.new_compiles |= compiles
     contents.compiles = set(contents.new_compiles)
+    _forget_pruned_programs(contents, unused)
     return True
+
+
+def _forget_pruned_programs(contents: Contents, pruned: set[str]) -> None:
+    """Or the build would pass for theirs, and they would not look for the old one."""
+    before, left = ({path.partition("/")[0] for path in each} for each in (pruned, contents.files))
+    for folder in (before - left) & contents.needs.keys():
+        cache, needs = split_folder(folder)[0], contents.needs[folder]
+        others = {n: f for n, f in contents.programs.items() if Program(f).needs(cache) != needs}
+        contents.programs = others or contents.programs
 
 
 def without_build(contents: Contents) -> Contents:
