@@ -14,7 +14,11 @@ from typing import Any
 from ...hooks import Call, Kind, hook
 
 
-@hook(Kind.KEY, "numba.core.bytecode", "FunctionIdentity.from_function(cls, pyfunc)")
+@hook(
+    Kind.KEY,
+    "numba.core.bytecode",
+    "FunctionIdentity.from_function(cls, pyfunc) -> FunctionIdentity",
+)
 def _number_apart(call: Call, cls: Any) -> Any:
     """A function's symbols are told apart by its number, and each process counts from 1. So
     `nanmin` from one process would be linked in place of `nanmax` from another.
