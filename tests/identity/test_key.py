@@ -71,6 +71,7 @@ def test_other_private_words_count_but_are_not_shown(words):
         ("env:ATEN_CPU_CAPABILITY", ["avx512", "default"]),
         ("env:VLLM_ATTENTION_BACKEND", ["FLASH_ATTN", "TRITON_ATTN"]),
         ("env:TORCH_CUDA_ARCH_LIST", ["8.0 9.0+PTX", "9.0+PTX"]),
+        ("command", ["python -m train extra_config.yaml", "python -m serve extra_config.yaml"]),
         ("option:--worker-cls", ["shop.Worker", "shop.Other"]),
         (
             "option:--kv-transfer-config",

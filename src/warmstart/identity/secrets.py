@@ -107,7 +107,7 @@ def factor_for_hashing(name: str, value: str) -> str:
     """
     if _has_shared_prefix(name):
         return _unless_password(name, without_secrets(name, value))
-    if _is_extra_config(name) or _is_extra_config(value):
+    if name.startswith("option:") and (_is_extra_config(name) or _is_extra_config(value)):
         try:
             config = json.loads(value)
         except ValueError:  # one field of it, or a file's name
