@@ -76,7 +76,7 @@ class Version:
         finally:
             is_as_read = reads.accept_changes(to=self._written)
             self._calls.pop()
-            has_imported = any(map(self._is_own, sys.modules.keys() - loaded))
+            has_imported = any(_is_own(name, self._home) for name in sys.modules.keys() - loaded)
             if has_imported or not is_as_read:
                 self._digest = ""
         return result, is_as_read and not has_imported
@@ -84,9 +84,6 @@ class Version:
     def _has_changed(self) -> bool:
         """A call that is under way may be in the middle of a change of its own."""
         return self._reads.have_changed(besides=self._written if self._calls else ())
-
-    def _is_own(self, module: str) -> bool:
-        return not (is_framework(module) or _is_foreign(module, self._home))
 
 
 class _MemoWalk(Walk):
@@ -137,14 +134,18 @@ class _MemoWalk(Walk):
             named = value.__module__, value.__qualname__, _release_of(value.__module__)
             return named if is_foreign else None
         kind = type(value)
-        is_own = not (is_framework(kind.__module__) or self._is_foreign(kind.__module__))
-        if not is_own and (wrapped := namespace(value).get("__wrapped__")):
+        wrapped = namespace(value).get("__wrapped__")
+        if wrapped and not _is_own(kind.__module__, self._home):
             return (wrapped,)
         is_stateful = self._is_foreign(kind.__module__) and not hasattr(kind, "__array__")
         return (kind,) if is_stateful else None
 
     def _is_foreign(self, module: object) -> bool:
         return _is_foreign(module, self._home)
+
+
+def _is_own(module: str, home: str) -> bool:
+    return not (is_framework(module) or _is_foreign(module, home))
 
 
 def _is_foreign(module: object, home: str) -> bool:
