@@ -284,6 +284,8 @@ def tilelang():
             for index in T.Parallel(SIZE):
                 out[index] = 1.0
 
+    if remark := os.environ.get("REMARK"):
+        tilelang.register_cuda_postproc(lambda source, _: f"{source}\n// {remark}")
     count = _count_lines(logging.getLogger("tilelang.jit.kernel"), "begins to compile")
     tilelang.compile(fill, target={"kind": "cuda", "arch": "sm_90a"})
     return count()

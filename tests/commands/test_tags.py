@@ -106,6 +106,22 @@ def test_two_services_are_never_one_series(cluster, ask, release):
     assert tags(ask) == {key: ["prod"] for key in found}
 
 
+def test_unlike_scripts_at_one_path_are_two_series_and_an_edit_stays_in_its_own(cluster, ask):
+    def release(*names):
+        functions = "".join(f"def {name}(): ...\n" for name in names)
+        script.write_text(f"import runpy\n{functions}runpy.run_path({toy!r}, run_name='__main__')")
+        job = cluster.start([WARMSTART, "compile", "--tag=prod", sys.executable, script])
+        return job.finish().report["key"]
+
+    script, toy = cluster.shared / "main.py", str(WORKLOADS / "toy.py")
+    release("bill", "refund")
+    search, billing = release("crawl", "rank"), release("bill", "refund", "remind")
+
+    ask("gc", "--keep-last=1")
+
+    assert tags(ask) == {search: ["prod"], billing: ["prod"]}
+
+
 def test_a_tag_survives_two_jobs_that_move_it_at_once(cluster, ask, release, monkeypatch):
     release(2), release(1)
     store, both, unpin = open_store(str(cluster.store)), threading.Barrier(2), Snapshots.unpin

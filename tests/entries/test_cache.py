@@ -244,6 +244,16 @@ print(price(10))"""
     assert [price(2), price(3)] == [20, 30]
 
 
+def test_memoize_keeps_no_result_that_read_a_variable_by_a_computed_name(on, monkeypatch):
+    source = "import os\ndef rate(shop): return os.getenv(f'{shop.upper()}_RATE')"
+    exec(source, names := {"__name__": "shop"})
+    rate = on("a").memoize()(names["rate"])
+
+    for value in "23":
+        monkeypatch.setenv("NORTH_RATE", value)
+        assert rate("north") == value
+
+
 def test_memoize_notices_the_precision_of_decimals(on):
     third = on("a").memoize("third")(lambda: str(decimal.Decimal(1) / 3))
 

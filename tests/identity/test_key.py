@@ -43,7 +43,8 @@ def test_a_password_does_not_count_so_no_guess_can_be_tested(name, value):
         *("--users ann {}", '--cfg {{"a":"{}"}}', "sh -c 'app --x {}'", "bash -lc 'X={} app'"),
         *("--db scott/A{}", "--db-host scott/{}@orcl", "--config 'user admin password {}'"),
         *("--address root:a/b#{}@db", "AKIAEXAMPLE wJalr/K7MDENG/bPxRfi{}"),
-        *("--password --{}", "python -c \"password='{}'\""),
+        *("--password --{}", "python -c \"password='{}'\"", "scott/{}", "--db scott/{}"),
+        *("python -c \"connect('db', 'root', '{}')\"", "--env PGPASS={}"),
     ],
 )
 def test_nor_does_a_password_among_a_commands_words(words):
@@ -54,8 +55,63 @@ def test_nor_does_a_password_among_a_commands_words(words):
     assert first == second
 
 
+def test_nor_does_a_short_password_that_is_joined_to_its_option():
+    first, second = (generic.describe(["mysql", each], {}).factors for each in ("-pab1", "-pxy"))
+
+    assert first == second
+
+
+def key_of_script(path, text):
+    path.write_text(text)
+    return Key.of(
+        generic.describe(["python" if path.suffix == ".py" else "sh", str(path)], {}).factors
+    )
+
+
 @pytest.mark.parametrize(
-    "words", ["data/{}", "--patient-name {}", "--template {}", "--data /mnt/{}.csv", "./{}.csv"]
+    ("name", "text"),
+    [
+        ("main.py", "connect('db', 'root', '{}')"),
+        ("main.py", 'WORD = b"{}"  # don\'t tell'),
+        ("main.py", 'LOGINS = {{"ann": "{}"}}'),
+        ("main.py", 'DSN = """\nuser root\n{}\n"""'),
+        ("main.py", "# connect('db', 'root', '{}')"),
+        ("main.py", "# password: {}"),
+        ("go.sh", "mysql -u root \\\n  -p{}"),
+        ("go.sh", "export WORD={}\npython main.py"),
+    ],
+)
+def test_nor_does_a_password_in_a_scripts_text(tmp_path, name, text):
+    words = "swordfish", "winter2027"
+
+    first, second = (key_of_script(tmp_path / name, text.format(each)) for each in words)
+
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("size = 1024{}", "def step{}(): ...", "LLM('org/model-{}')", "f(mode='tune-{}')"),
+        *("open('data/part-{}.bin')", "# v{}"),
+    ],
+)
+def test_the_rest_of_a_scripts_text_counts(tmp_path, text):
+    first, second = (key_of_script(tmp_path / "main.py", text.format(each)) for each in "12")
+
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "./data/{}",
+        "data/{}.bin",
+        "--patient-name {}",
+        "--template {}",
+        "--data /mnt/{}.csv",
+        "./{}.csv",
+    ],
 )
 def test_other_private_words_count_but_are_not_shown(words):
     commands = [["app", *words.format(each).split()] for each in ("doe", "roe")]

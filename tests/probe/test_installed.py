@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import sys
+import time
 import types
 
 import pytest
@@ -60,4 +61,19 @@ def test_an_edit_of_the_same_size_counts_if_it_sets_the_time_back_just_after_the
 
 def test_a_checkout_counts_whole(file):
     (file.parents[1] / "shop_cpu-1.dist-info/RECORD").unlink()
+    assert edits() != ""
+
+
+def test_an_older_file_of_the_same_size_counts_in_whatever_order_an_image_was_unpacked(file):
+    file.write_text("RATE = 2")
+    os.utime(file, (9e8, 9e8))
+    time.sleep(0.02)
+    record = file.parents[1] / "shop_cpu-1.dist-info/RECORD"
+    digest = base64.urlsafe_b64encode(hashlib.sha256().digest()).decode().rstrip("=")
+    with record.open("a") as rows:
+        for number in range(60):
+            (other := file.with_name(f"m{number}.py")).touch()
+            os.utime(other, (1e9, 1e9))
+            rows.write(f"shop/{other.name},sha256={digest},0\n")
+
     assert edits() != ""

@@ -58,6 +58,12 @@ def test_one_compiles_and_all_others_start_warm(cluster, start, compiler, named)
     assert borrower.report["borrowed"]
 
 
+def test_tilelang_builds_again_for_another_callback(start):
+    counts = [start("tilelang", env={"REMARK": each}).result["compiled"] for each in "aba"]
+
+    assert counts == [1, 1, 0]
+
+
 def test_a_strict_run_stops_before_deep_gemm_starts_nvcc(cluster, start):
     start("deep_gemm", subcommand="compile").finish()
     host = cluster.host()

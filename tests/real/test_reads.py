@@ -161,7 +161,35 @@ os.environ["TRITON_F32_DEFAULT"] = "ieee" if RATE == 2 else "tf32"
 torch.compile(lambda x: x @ x)(torch.ones(8, 8))
 print([torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"] and RATE])
 """
+NUMBAS_CONTEXT = """import numba
+context = numba.core.registry.cpu_target.target_context
+context.implement_powi_as_math_call = RATE == 3
+power = numba.njit(cache=True)(lambda x, n: x ** n)
+power(2.0, 3)
+print([len(power.stats.cache_misses) and RATE])
+"""
+NUMBAS_METHOD = """import numba
+context = numba.core.registry.cpu_target.target_context
+stock = context.get_constant_generic
+context.get_constant_generic = lambda builder, kind, _: stock(builder, kind, RATE)
+print([numba.njit(cache=True)(lambda: 7)()])
+"""
+LLVMS_OPTION = """import llvmlite.binding
+llvmlite.binding.set_option("", f"-force-vector-width={2 ** RATE}")
+import numba
+f = numba.njit(cache=True)(lambda: 1)
+print([f() and len(f.stats.cache_misses) and RATE])
+"""
+XLAS_PASS = """import jax, jax.extend.xla, struct
+def rewrite(module): return module.replace(struct.pack("f", 7.25), struct.pack("f", RATE))
+jax.extend.xla.register_hlo_module_transformation(rewrite, name="rate")
+print([int(jax.jit(lambda x: x * 7.25)(1.0))])
+"""
 PROGRAMS = {
+    "a setting on Numba's context": NUMBAS_CONTEXT,
+    "a method of Numba's context": NUMBAS_METHOD,
+    "an option of LLVM's": LLVMS_OPTION,
+    "a pass in XLA": XLAS_PASS,
     "numba": NUMBA,
     "numba itself": NUMBA_ITSELF,
     "a constant of Numba's": NUMBAS_CONSTANT,

@@ -187,15 +187,16 @@ def test_an_operator_that_was_registered_before_activate(cluster, framework):
 
 EARLY_CONSTANT = """import os, torch, warmstart
 from torch._inductor.codegen import cpp_utils
-cpp_utils.INDEX_TYPE = os.environ["INDEX"]
+{} = os.environ["INDEX"]
 with warmstart.activate():
     torch.compile(lambda x: x + 1)(torch.ones(4))
 print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"])
 """
 
 
-def test_a_constant_that_was_replaced_before_activate(cluster, framework):
-    command = framework("ray") / "python", "-c", EARLY_CONSTANT
+@pytest.mark.parametrize("place", ["cpp_utils.INDEX_TYPE", "cpp_utils.DTYPE_TO_CPP[torch.int64]"])
+def test_a_constant_that_was_replaced_before_activate(cluster, framework, place):
+    command = framework("ray") / "python", "-c", EARLY_CONSTANT.format(place)
     types = "int64_t", "long", "int64_t"
 
     assert [cluster.start(command, env={"INDEX": each}).result for each in types] == [1, 1, 0]

@@ -6,7 +6,7 @@ from warmstart.console import say
 from warmstart.errors import WarmstartError
 from warmstart.identity.key import Key
 from warmstart.identity.resolver import Resolver
-from warmstart.identity.series import series
+from warmstart.identity.series import are_one_series
 from warmstart.snapshot.catalogue import Listed, catalogue, manifests, tagged
 from warmstart.snapshot.stored import Snapshot, Snapshots
 from warmstart.store.interface import Store
@@ -31,12 +31,12 @@ def move_tag(snapshots: Snapshots, snapshot: Snapshot, tag: str) -> None:
     Two jobs that move it at once may each take it off the other's snapshot. So each looks again
     afterwards, and those that find it gone put it back and agree on the highest id.
     """
-    own = series(snapshots.manifest(snapshot))
+    own = snapshots.manifest(snapshot)
 
     def holders() -> list[Listed]:
         found = tagged(catalogue(snapshots.store), tag)
         read = zip(found, manifests(snapshots, found), strict=True)
-        return [each for each, manifest in read if manifest and series(manifest) == own]
+        return [each for each, manifest in read if manifest and are_one_series(manifest, own)]
 
     def take_off(losers: Iterable[Listed]) -> None:
         for each in losers:

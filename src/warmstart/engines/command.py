@@ -68,6 +68,7 @@ class Command(msgspec.Struct, frozen=True):
     member: Member = ALONE
     name: str = ""  # of what it runs, as opposed to how
     scripts: Sequence[str] = ()  # their absolute paths
+    outline: str = ""  # of those: see `identity/series.py`
     harmless: frozenset[str] = frozenset()  # those of its factors that reach no generated code
     model_cache: str = ""  # for an engine, where it keeps the code of its model
     most_requests: int | None = None  # in one step, if its options say

@@ -13,7 +13,7 @@ from warmstart.probe.catalogue import COMPILERS, DEFAULTS
 from warmstart.probe.records import COMMAND, INDUCTOR_CPU, CacheFolder
 
 # A program's factors that only repeat others, or name it.
-DERIVED = "program", "service", "machine", "gpu-driver-branch"
+DERIVED = "program", "service", "outline", "machine", "gpu-driver-branch"
 _OF_ALL_CODE = ("key:.*", "probe", "member", "machine", "libc", "python", "env:PYTHONOPTIMIZE")
 # Source digests do not look into these, so where both programs have one it must be the same.
 _OFTEN_UPGRADED = "package:torch", "package:triton", "package:vllm"

@@ -5,7 +5,7 @@ A pin or a tag keeps a snapshot whatever is said here.
 
 from collections.abc import Iterable
 
-from warmstart.identity.series import series
+from warmstart.identity.series import are_one_series
 from warmstart.snapshot.catalogue import Listed
 from warmstart.snapshot.manifest import Manifest
 
@@ -47,12 +47,11 @@ def old_releases(found: Iterable[tuple[Listed, Manifest]], keep_last: int) -> se
     To lend is no use of a release, or an old one would push out the one that is in service.
     """
     old: set[Listed] = set()
-    keys_by_series: dict[object, list[str]] = {}
+    later: list[Manifest] = []
     for listed, manifest in sorted(found, key=lambda each: -each[0].started):
         if manifest.proven:
-            keys = keys_by_series.setdefault(series(manifest), [])
-            if listed.key not in keys:
-                keys.append(listed.key)
-            if keys.index(listed.key) >= keep_last:
+            later.append(manifest)
+            keys = dict.fromkeys(each.key for each in later if are_one_series(each, manifest))
+            if [*keys].index(manifest.key) >= keep_last:
                 old.add(listed)
     return old

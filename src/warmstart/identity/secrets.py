@@ -12,7 +12,9 @@ from warmstart.identity.programs import is_python
 from warmstart.probe.secrets import (
     REDACTED,
     is_file_name,
+    is_option,
     may_be_secret,
+    may_hash,
     may_show,
     may_store,
     secrets_in,
@@ -22,8 +24,6 @@ from warmstart.probe.secrets import (
 # Shorter values, such as `true` or `none`, are found in generated code by chance.
 _SHORTEST_SEARCHED = 8
 
-# A longer word with one dash may have a value attached, as in `-pPASSWORD`.
-_is_option = re.compile(r"--[\w.+-]*|-[A-Za-z]{1,3}[0-9]?").fullmatch
 _is_subcommand = re.compile(r"[a-z_]{1,12}").fullmatch
 # What the word after each of these is.
 _TAKES = {"-m": "module", "serve": "model"}
@@ -34,7 +34,6 @@ _SHELLS = "sh", "bash"
 _takes_a_line = re.compile("-[a-z]*c").fullmatch
 _is_shell_syntax = re.compile(r"[|&;<>()]+|\$\{?[A-Z_@]+\}?").fullmatch
 _is_name = re.compile(r"[-+\w.]+").fullmatch
-_is_path = re.compile(r"[\w.~-]*(?:/[\w.-]*)+").fullmatch
 # Servers, plugins and users' scripts name their own variables with these prefixes too. Each of
 # these frameworks has the variables that it knows in its own key, or in its source digest.
 _has_shared_prefix = re.compile(
@@ -43,10 +42,15 @@ _has_shared_prefix = re.compile(
 # An engine passes these on, unread, to a connector, a loader or a storage back end.
 _is_extra_config = re.compile("extra[-_]config").search
 _SHORTEST_PASSWORD = 6
-# `scott/Tiger2027`, `root:a/b@db`, a key in base 64, or a sentence.
-_may_be_login = re.compile(
-    r"[@\s]|/(?=[a-z0-9]*[A-Z])(?=[A-Z0-9]*[a-z])[A-Za-z0-9]{8,}(?:/|$)"
-).search
+# In Python source: a string or a number, with the name that it is given to, if any; or a comment.
+_LITERAL = re.compile(
+    r"""(?: \b(?P<name>\w{1,80}) \s{0,9} [=:(] \s{0,9} [bfru]{0,2} )?
+    (?: (?P<quote>"{3}|'{3}) (?P<lines>.*?) (?P=quote)
+      | (?P<mark>["']) (?P<line>(?:\\.|[^\\\n])*?) (?P=mark)
+      | \b(?P<number>[0-9]{4,})\b )
+    | \# (?P<comment>[^\n]*)""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def redact(argv: Sequence[str]) -> list[str]:
@@ -54,7 +58,7 @@ def redact(argv: Sequence[str]) -> list[str]:
     shown, option, previous = list(argv[:1]), "", ""
     for word in argv[1:]:
         name, equals, value = word.partition("=")
-        if _is_option(word):
+        if is_option(word):
             option = word
         elif equals and _is_name(name):
             word = word if may_show(name, value) else f"{name}={REDACTED}"
@@ -74,7 +78,7 @@ def for_store(argv: Sequence[str]) -> list[str]:
 
     def is_public(previous: str, word: str) -> bool:
         is_program = word.endswith((".py", ".pyz", ".sh")) or is_python(PurePath(word).name)
-        if is_program or _is_option(word) or word in _LAUNCHES:
+        if is_program or is_option(word) or word in _LAUNCHES:
             return True
         name, equals, value = word.partition("=")
         return may_store(name, value) if equals else may_store(_TAKES.get(previous, previous), word)
@@ -90,13 +94,32 @@ def for_hashing(argv: Sequence[str]) -> list[str]:
     words = list(argv[:1])
     for previous, word in itertools.pairwise(argv):
         if previous == "-c" and any(is_python(PurePath(each).name) for each in words):
-            # A program's text, which counts as a script's does.
-            words.append(without_secrets("", word))
+            words.append(_python_for_hashing(word))
         elif _takes_a_line(previous) and any(PurePath(each).name in _SHELLS for each in words):
             words.append(_line_for_hashing(word))
         else:
             words.append(_word_for_hashing(word, previous))
     return words
+
+
+def script_for_hashing(text: str, *, is_shell: bool) -> str:
+    """Without the words or strings that could be passwords."""
+    if is_shell:
+        return "\n".join(map(_line_for_hashing, text.replace("\\\n", " ").splitlines()))
+    return _python_for_hashing(text)
+
+
+def _python_for_hashing(text: str) -> str:
+    def replace(found: re.Match[str]) -> str:
+        name = found["name"] or ""
+        if found["comment"] is not None:
+            return "#" + without_secrets("", _python_for_hashing(found["comment"].replace("#", "")))
+        if found["number"]:
+            return f"{name} {REDACTED}" if may_be_secret(name, found["number"]) else found[0]
+        value = found["lines"] or found["line"] or ""
+        return found[0] if _unless_password(name, value) == value else f"{name} {REDACTED}"
+
+    return _LITERAL.sub(replace, text)
 
 
 def factor_for_hashing(name: str, value: str) -> str:
@@ -127,7 +150,7 @@ def _config_for_hashing(path: str, value: object) -> object:
 
 def _unless_password(name: str, value: str) -> str:
     is_short = len(value) < _SHORTEST_PASSWORD and not may_be_secret(name, value)
-    return value if is_short or _is_no_password(name, value) else REDACTED
+    return value if is_short or may_hash(name, value) else REDACTED
 
 
 def _line_for_hashing(line: str) -> str:
@@ -138,29 +161,15 @@ def _line_for_hashing(line: str) -> str:
 
 
 def _word_for_hashing(word: str, previous: str) -> str:
-    if _is_option(previous) and _is_option(word) and previous.endswith(_PASSWORDS):
+    if is_option(previous) and is_option(word) and previous.endswith(_PASSWORDS):
         return REDACTED
-    if _is_option(word) or word in _LAUNCHES or _is_shell_syntax(word):
+    if is_option(word) or word in _LAUNCHES or _is_shell_syntax(word):
         return word
     name, equals, value = word.partition("=")
     if equals and _is_name(name):
-        return word if _is_harmless_word(name, value) else f"{name}={REDACTED}"
-    option = _TAKES.get(previous) or (previous if _is_option(previous) else "")
-    return word if is_python(word) or _is_harmless_word(option, word) else REDACTED
-
-
-def _is_harmless_word(name: str, value: str) -> bool:
-    """A script's options mean what its author likes, so their names vouch for less."""
-    is_sure = may_store(name, value) and name.lstrip("-") not in ("pass", "pwd")
-    is_local = value.startswith(("/", "./", "../", "~/", "{", "[")) or is_file_name(value)
-    if is_sure or is_local:
-        return _is_no_password(name, value)
-    return _is_no_password(name, value) and not (_may_be_login(value) or value.isdecimal())
-
-
-def _is_no_password(name: str, value: str) -> bool:
-    is_path = _is_path(value) and not may_be_secret(name, value)
-    return may_show(name, value) or bool(is_path or _is_shell_syntax(value))
+        return word if _is_shell_syntax(value) or may_hash(name, value) else f"{name}={REDACTED}"
+    option = _TAKES.get(previous) or (previous if is_option(previous) else "")
+    return word if is_python(word) or may_hash(option, word) else REDACTED
 
 
 def unless_secret(value: str, name: str = "") -> str:

@@ -1,6 +1,10 @@
 """What a run is of, as people would say it; and which snapshots are releases of one thing."""
 
+import contextlib
+import re
 from collections.abc import Mapping
+
+from blake3 import blake3
 
 from warmstart.identity.key import without_hash
 from warmstart.snapshot.manifest import Manifest
@@ -9,6 +13,9 @@ from warmstart.snapshot.manifest import Manifest
 _SIDE_BY_SIDE = "cpu", "threads", "gpu", "accelerator", "member", "key:", "user", "trust"
 # A stored manifest may have this in place of a value on which its programs did not agree.
 _SEVERAL = "(several)"
+_names_in = re.compile(
+    r"^[ \t]*(?:async def|def|class|import|from) +([\w.]+)", re.MULTILINE
+).findall
 
 
 def subject(factors: Mapping[str, str]) -> str:
@@ -17,8 +24,34 @@ def subject(factors: Mapping[str, str]) -> str:
     return f"{name} {factors.get('option:--model', '')}".strip()
 
 
-def series(manifest: Manifest) -> tuple[object, ...]:
-    """The same for all releases of a program, whatever their options, scripts and packages."""
+def outline_of(script: str) -> str:
+    """One of 256 bits for each name that it defines or imports. An edit keeps most of them, and no
+    name can be told from its bit.
+    """
+    hashes = {blake3(ascii(name).encode()).digest(1)[0] for name in _names_in(script)}
+    return f"{sum(1 << each for each in hashes):x}" if hashes else ""
+
+
+def are_one_series(first: Manifest, second: Manifest) -> bool:
+    """Whether they are releases of one program, whatever their options, edits and packages.
+
+    The images of two services often have their scripts at one path. So those must also be alike.
+    """
+    if _series(first) != _series(second):
+        return False
+    ours, theirs = _outline(first), _outline(second)
+    return 2 * (ours & theirs).bit_count() > (ours | theirs).bit_count() or ours == theirs
+
+
+def _outline(manifest: Manifest) -> int:
+    bits = 0
+    for factors in manifest.programs.values():
+        with contextlib.suppress(ValueError):
+            bits |= int(factors.get("outline", "0"), 16)
+    return bits
+
+
+def _series(manifest: Manifest) -> tuple[object, ...]:
     services = {factors.get("service") for factors in manifest.programs.values()}
     return (
         manifest.key if _SEVERAL in services else frozenset(services),

@@ -271,6 +271,8 @@ def _program(key: Key, command: Command, settings: Settings) -> Program:
     factors["program"] = command.name
     if service := settings.service or "\0".join(command.scripts):
         factors["service"] = fingerprint(os.fsencode(service))
+    if command.outline and not settings.service:
+        factors["outline"] = command.outline
     return Program.of(factors, command.model_cache)
 
 

@@ -23,7 +23,7 @@ _is_doubtful_word = re.compile(r"\w*tokens?|keys?|pass|pwd|p").fullmatch
 _is_public_word = re.compile(
     r"""(?:module|model|tokenizer|revision|device|dtype|precision|quantization|backend|impl|format
     |mode|method|parser|strategy|runner|optimizer|scheduler|level|size|len|op|arch|version|platform
-    |cc|cxx)s?""",
+    |cc|cxx|pretrained|llm)s?""",
     re.VERBOSE,
 ).fullmatch
 # The values of these are no passwords, but they are the user's own business.
@@ -51,6 +51,14 @@ _is_one_word = re.compile(r"[\w./:+-]+").fullmatch
 is_file_name = re.compile(
     r"[^=:\s]+\.(?:py|pyz|sh|ipynb|jsonl?|ya?ml|toml|txt|csv|parquet|pt|safetensors)"
 ).fullmatch
+
+_is_relative_file = re.compile(r"[\w.-]+(?:/[\w.-]+)*(?:/|/[\w.-]+\.[a-z]{1,12})").fullmatch
+# A longer word with one dash may have a value attached, as in `-pPASSWORD`.
+is_option = re.compile(r"--[\w.+-]*|-(?:[A-Za-oq-z][A-Za-z]{0,2}[0-9]?|pp?)").fullmatch
+# `scott/Tiger2027`, `root:a/b@db`, a key in base 64, or a sentence.
+_may_be_login = re.compile(
+    r"[@\s]|/(?=[a-z0-9]*[A-Z])(?=[A-Z0-9]*[a-z])[A-Za-z0-9]{8,}(?:/|$)"
+).search
 
 _credentials = re.compile(
     r"""://[^/\s:@]*:([^/\s]+)@ | ://([^/\s:@]+)@  # in a URL
@@ -119,12 +127,25 @@ def may_show(name: str, value: str) -> bool:
     return all(_is_plain(*each) for each in [(name, value), *inner])
 
 
+def may_hash(name: str, value: str) -> bool:
+    """Whether a value whose meaning is not known is plainly no password. Anyone who can read a hash
+    can test guesses against it.
+    """
+    is_file = bool(_is_path(value) or is_file_name(value) or _is_relative_file(value))
+    if may_be_secret(name, value) or not (is_file or may_show(name, value)):
+        return False
+    if _words(name)[-1] in ("pass", "pwd") and not is_file:  # so also a short number
+        return False
+    is_sure = is_file or value.startswith(("{", "[")) or may_store(name, value)
+    return is_sure or not (_may_be_login(value) or value.isdecimal())
+
+
 def may_hold_password(arguments: list[str]) -> bool:
     """Whether any of a program's arguments is neither an option's name nor plainly harmless."""
     for before, word in zip(["", *arguments], arguments):
         name, _, value = word.partition("=") if "=" in word else (before, "", word)
-        is_option = value.startswith("--") and not may_be_secret(name, value)
-        if not (is_option or may_show(name, value) or re.fullmatch("-[A-Za-z]", value)):
+        is_name = is_option(value) and not may_be_secret(name, value)
+        if not (is_name or may_hash(name, value)):
             return True
     return False
 

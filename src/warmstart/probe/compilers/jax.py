@@ -16,7 +16,7 @@ from .. import caches, messages, supervisor
 from ..encryption import public_name
 from ..hooks import Call, Kind, hook
 from ..records import CPU, CacheFolder, Compiler
-from ..sources import Patches, Watch
+from ..sources import Patches, Watch, note_registration
 
 _CACHE = CacheFolder(
     "JAX_COMPILATION_CACHE_DIR", "cache/jax", layout=r"[0-9a-f]{64}-(?:cache|atime)|xla_gpu_.+"
@@ -55,6 +55,25 @@ def _portable_key(call: Call, compile_options: Any) -> Any:
     debug = options.executable_build_options.debug_options
     debug.xla_gpu_per_fusion_autotune_cache_dir = debug.xla_gpu_kernel_cache_file = ""
     return call(compile_options=options) + _patches.digest("jax", "jaxlib")
+
+
+@hook(
+    Kind.KEY,
+    "jax._src.xla_transform",
+    "register_hlo_module_transformation(callback, name, stage, platforms) -> None",
+    since="0.10.2",
+)
+@hook(
+    Kind.KEY,
+    "jax._src.xla_transform",
+    "clear_hlo_module_transformation(name, stage, platforms) -> bool",
+    since="0.10.2",
+)
+def _note_pass(call: Call) -> Any:
+    """XLA runs the program's own passes after JAX has made its key."""
+    given = call.arguments
+    note_registration("jax", *{**given, "stage": str(given["stage"])}.values())
+    return call()
 
 
 @hook(

@@ -8,7 +8,7 @@ from typing import Any
 from .. import caches, ranks, supervisor
 from ..hooks import Call, Kind, hook
 from ..records import CPU, NVCC, CacheFolder, Compiler
-from ..sources import Patches, Watch, late_variables
+from ..sources import Patches, Watch, late_variables, note_registration
 
 _CACHE = CacheFolder("TILELANG_CACHE_DIR", "cache/tilelang")
 _patches = Patches.to(
@@ -37,6 +37,15 @@ def _add_edits(call: Call) -> Any:
     """It knows its own passes and headers only by its version."""
     more = (_patches.digest("tilelang"), late_variables.current()) if caches.has_workspace() else ()
     return hashlib.sha256(ascii([call(), more]).encode()).hexdigest() if any(more) else call()
+
+
+@hook(Kind.KEY, "tvm_ffi.core", "_register_global_func(name, pyfunc, override)", is_optional=True)
+def _note_callback(call: Call, name: str, pyfunc: Any) -> Any:
+    """TileLang calls these from C++, as to rewrite the source that it has generated."""
+    is_stock = str(getattr(pyfunc, "__module__", "")).startswith(("tilelang.", "tvm."))
+    if "_callback_" in name and not is_stock:
+        note_registration("tilelang", name, pyfunc)
+    return call()
 
 
 @hook(

@@ -7,7 +7,7 @@ read nothing else. If either is in doubt, the code is not cached.
 
 from .installed import edits_to
 from .ownership import is_a, is_framework, is_own, namespace, own_code
-from .patches import Patches
+from .patches import Patches, note_registration
 from .walk import Translated, Walk
 from .watch import Watch
 
@@ -21,5 +21,6 @@ __all__ = [
     "is_framework",
     "is_own",
     "namespace",
+    "note_registration",
     "own_code",
 ]

@@ -28,8 +28,9 @@ _LARGEST_PATCH = 50
 def edits_to(package: str) -> str:
     """A digest of those files of an imported package that are not as its `RECORD` has them.
 
-    It is empty if there are none. It reads only the files that have another size, may be newer than
-    the record, or were changed last. With no record, as in a checkout, it reads all.
+    It is empty if there are none. It reads only the files that have another size, whose times are
+    not those of the install, or that were changed last. With no record, as in a checkout, it reads
+    all.
     """
     return _edits_in(*namespace(sys.modules.get(package)).get("__path__", ()))
 
@@ -41,11 +42,11 @@ def _edits_in(*folders: str) -> str:
         root = os.path.dirname(folder)
         recorded, installed = _record_of(root, os.path.basename(folder))
         files = dict(_files(folder))
-        changed_last = _changed_last(files)
+        suspects = _changed_last(files) | _dated_apart(files)
         for path, status in files.items():
             name = path[len(root) + 1 :]
             digest, size = recorded.get(name, ("", ""))
-            is_suspect = path in changed_last or size != str(status.st_size)
+            is_suspect = path in suspects or size != str(status.st_size)
             if not installed or is_suspect or _may_be_newer(status, installed):
                 with contextlib.suppress(OSError):
                     if (actual := file_digest(path)) != _as_hex(digest):
@@ -92,6 +93,13 @@ def _changed_last(files: Mapping[str, os.stat_result]) -> set[str]:
     """A patch that follows the install closely, and sets a file's time back, is among these."""
     sources = (path for path, status in files.items() if status.st_size <= _LARGEST_SOURCE)
     return set(heapq.nlargest(_LARGEST_PATCH, sources, key=lambda path: files[path].st_ctime))
+
+
+def _dated_apart(files: Mapping[str, os.stat_result]) -> set[str]:
+    """A patch that was copied in with its own time is among these, however old that is."""
+    times = sorted(status.st_mtime for status in files.values())
+    usual = times[len(times) // 2] if times else 0.0
+    return {path for path, status in files.items() if abs(status.st_mtime - usual) > _INSTALLING}
 
 
 def _may_be_newer(file: os.stat_result, record: os.stat_result) -> bool:

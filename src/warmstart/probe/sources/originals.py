@@ -1,17 +1,20 @@
-"""What a compiler's modules held when they had been imported, to tell what a program replaced."""
+"""What a compiler's modules held when they had been imported, to tell what a program replaced.
+
+That is their constants and functions, and those of their classes, tables and objects. What the
+compiler's own source changes is its state, and counts only if the program's source changes it too.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 
+from .assignments import changed_by_program, is_state, is_state_of_instances
 from .code import literals_in
 from .objects import is_data
 from .ownership import is_a, is_own, namespace, until_exit
@@ -20,136 +23,234 @@ from .reads import is_same
 _NOTED = {bool, int, float, str, tuple, list, dict, set, frozenset, FunctionType}
 # The walk takes the entries of these for just the operators that a graph has.
 _is_by_operator = re.compile("decomp|lowerings").search
+# Numba's code generator is in its context, which is in its target.
+_DEEPEST_OBJECT = 3
+# The original of what was first seen after the program could have changed it.
+_UNKNOWN = "(unknown)"
 
 
-class _Original(NamedTuple):
-    """Of a module, or of a class or a table in it."""
+class _Place(NamedTuple):
+    module: str
+    path: tuple[str, ...] = ()  # the names that lead there from the module
+    holder: type | None = None  # the class of the last object on the way
 
-    name: str  # of the class or table
-    is_table: bool
-    members: Mapping[Any, object]
-    copy: dict[Any, object]
+    def __str__(self) -> str:
+        return ".".join((self.module, *self.path))
+
+    def at(self, name: str) -> _Place:
+        return self._replace(path=(*self.path, name))
+
+    @property
+    def is_state(self) -> bool:
+        if self.holder:
+            return is_state_of_instances(self.holder, self.path[-1])
+        return is_state(self.module, self.path[-1])
+
+    @property
+    def is_changed_by_program(self) -> bool:
+        """As far as its text tells: it changes that name, and mentions what holds it."""
+        *holders, name = self.module.rpartition(".")[2], *self.path
+        return name in changed_by_program(*holders, *([name] if name.isupper() else ()))
+
+    @property
+    def counts(self) -> bool:
+        return self.is_changed_by_program or not self.is_state
 
 
+class _Attributes(NamedTuple):
+    """Of a module or a class, or of an object if its place has a holder."""
+
+    place: _Place
+    now: Mapping[str, object]
+    was: dict[str, object]
+
+    def changes(self) -> Iterator[tuple[str, object]]:
+        now, is_object = self.now.get, self.place.holder is not None
+        self.note_new()
+        for name in [name for name, value in self.was.items() if now(name) is not value]:
+            value, place = now(name), self.place.at(name)
+            change = (value,) if is_object and is_own(value) else _change(self.was[name], value)
+            if change and place.counts:
+                yield str(place), change
+
+    def note_late(self, literals: Mapping[tuple[str, ...], object]) -> None:
+        if self.place.holder:
+            self.was.update({name: self._first_value(name) for name in self.was})
+        for name in self.was:
+            if (place := self.place.at(name)).path in literals:
+                self.was[name] = literals[place.path]
+            elif place.is_changed_by_program:
+                self.was[name] = _UNKNOWN
+
+    def note_new(self) -> None:
+        """An object may gain attributes, and those may hold objects that were made on demand."""
+        if not self.place.holder or len(self.now) == len(self.was):
+            return
+        new = {name: value for name, value in dict(self.now).items() if name not in self.was}
+        self.was.update({name: self._first_value(name) for name in new})
+        for part in _parts_in(self.place, new):
+            part.note_late({})
+            _originals.setdefault(self.place.module, []).append(part)
+
+    def _first_value(self, name: str) -> object:
+        """Of an object's attribute that was not seen being set: its class's, if that has one."""
+        bases = self.place.holder.__mro__ if self.place.holder else ()
+        value = self.now.get(name)
+        inherited = (vars(base)[name] for base in bases if name in vars(base))
+        return next(inherited, None if is_own(value) else value)
+
+
+class _Table(NamedTuple):
+    place: _Place
+    now: dict[object, object]
+    was: dict[object, object]
+
+    def changes(self) -> Iterator[tuple[str, object]]:
+        now, was = self.now.get, self.was.get
+        keys = [key for key, value in self.was.items() if now(key) is not value]
+        if len(self.now) > len(self.was) and self.place.is_changed_by_program:
+            keys += [key for key in list(self.now) if key not in self.was]
+        for key in keys:
+            is_constant = self.place.path[-1].isupper() and not self.place.is_state
+            if (change := _change(was(key), now(key))) and (
+                is_constant or self.place.is_changed_by_program
+            ):
+                yield f"{self.place}[{key!a}]".partition(" at 0x")[0], change
+            elif is_own(now(key)):
+                yield str(self.place), now(key)
+
+    def note_late(self, _: object) -> None:
+        if self.place.is_changed_by_program:
+            self.was.update(dict.fromkeys(self.was, _UNKNOWN))
+
+
+class _Collection(NamedTuple):
+    """A list or a set of plain data."""
+
+    place: _Place
+    now: Any
+    was: Any
+
+    def changes(self) -> Iterator[tuple[str, object]]:
+        now, was = self.now, self.was
+        is_as_it_was = len(now) == len(was) and all(map(operator.is_, now, was))
+        if not is_as_it_was and is_data(now) and now != was and self.place.counts:
+            yield str(self.place), now
+
+    def note_late(self, _: object) -> None:
+        if self.place.is_changed_by_program:
+            self.was.clear()
+
+
+_Part = Union[_Attributes, _Table, _Collection]
 _wanted: list[Callable[[str], bool]] = []
 _noted: set[str] = set()
-_tables: set[int] = set()  # a module may have imported another's
-_originals: dict[str, list[_Original]] = until_exit({})
-# By module, its lists and sets of plain data: the name of each, itself, and a copy.
-_collections: dict[str, list[tuple[str, Any, Any]]] = until_exit({})
+_seen: dict[int, object] = until_exit({})  # a module may have imported another's table or object
+_objects: list[_Attributes] = until_exit([])
+_originals: dict[str, list[_Part]] = until_exit({})
 
 
 def keep_for(is_wanted: Callable[[str], bool]) -> None:
     _wanted.append(is_wanted)
+    _is_wanted.cache_clear()
 
 
 def note() -> None:
     """Call it when the import of a framework's module has ended, with all that it imports."""
     _noted.update(names := sys.modules.keys() - _noted)
-    for name in sorted(names):
-        module = sys.modules.get(name)
-        if type(module) is ModuleType and any(is_wanted(name) for is_wanted in _wanted):
-            _originals[name] = [part for part in _parts_of(name, vars(module)) if part.copy]
-            _collections[name] = [
-                (each, value, value.copy())
-                for each, value in vars(module).copy().items()
-                if type(value) in (list, set) and value and each[:2] != "__" and is_data(value)
-            ]
+    if wanted := sorted(filter(_is_wanted, names)):
+        # A new module may lead to such an object too, but the program has had it in hand.
+        for each in list(_objects):
+            each.note_new()
+    for name in wanted:
+        if type(module := sys.modules.get(name)) is ModuleType:
+            _originals[name] = [*_parts_of(_Place(name), vars(module))]
 
 
 def note_late() -> None:
     """For modules that were imported before the probe. A constant that is a literal in a module's
-    source was that, whatever the program has made of it since.
+    source was that. Whatever else the program's text changes counts, whether or not it has yet.
     """
     before = set(_originals)
     note()
     for module in _originals.keys() - before:
         literals = _literals_of(sys.modules[module])
         for part in _originals[module]:
-            for name in part.copy:
-                if not part.is_table and (part.name, name) in literals:
-                    part.copy[name] = literals[part.name, name]
+            part.note_late(literals)
 
 
-def _literals_of(module: ModuleType) -> dict[tuple[str, str], object]:
-    """By the name of a class, or none, and a name in it."""
+def replaced_in(module: str) -> Iterator[tuple[str, object]]:
+    """The data that has other values now, and the functions in whose place is another."""
+    for part in _originals.get(module, ()):
+        yield from part.changes()
+
+
+@functools.cache
+def _is_wanted(module: object) -> bool:
+    return any(is_wanted(str(module)) for is_wanted in _wanted)
+
+
+def _literals_of(module: ModuleType) -> dict[tuple[str, ...], object]:
+    """By their paths: a name, or a class's and a name in it."""
     try:
         code = module.__loader__.get_code(module.__name__)  # type: ignore[union-attr]
     except (AttributeError, ImportError, OSError):
         code = None
     if code is None:
         return {}
-    bodies = {"": code}
+    bodies: dict[tuple[str, ...], CodeType] = {(): code}
     for each in code.co_consts:
         if isinstance(each, CodeType) and is_a(vars(module).get(each.co_name), type):
-            bodies[each.co_name] = each
+            bodies[(each.co_name,)] = each
     return {
-        (owner, name): value
+        (*owner, name): value
         for owner, body in bodies.items()
         for name, value in literals_in(body).items()
     }
 
 
-def replaced_in(module: str) -> Iterator[tuple[str, object]]:
-    """The constants, collections and entries of tables that have other values now, and the
-    functions in whose place is another of the framework's.
-
-    What the framework's own source changes is its state, and no constant.
-    """
-    for original in _originals.get(module, ()):
-        now = original.members.get
-        for key in [key for key, was in original.copy.items() if now(key) is not was]:
-            value = now(key)
-            is_constant = original.name.isupper() or not original.is_table
-            change = _change(original.copy[key], value) if is_constant else None
-            if change and not _is_state(module, original.name if original.is_table else key):
-                yield f"{module}.{original.name}.{key!a}", change
-            elif original.is_table and is_own(value):
-                yield f"{module}.{original.name}", value
-    for name, value, was in _collections.get(module, ()):
-        is_as_it_was = len(value) == len(was) and all(map(operator.is_, value, was))
-        if not is_as_it_was and is_data(value) and value != was and not _is_state(module, name):
-            yield f"{module}.{name}", value
-
-
 def _change(was: Any, value: Any) -> tuple[object, ...] | None:
     """What a digest takes of the new value. The program's own functions are left to `Patches`."""
-    if type(was) is FunctionType and callable(value) and not is_own(value):
-        name = tuple(str(getattr(value, each, "")) for each in ("__module__", "__qualname__"))
-        return name if name != (was.__module__, was.__qualname__) else None  # a hook keeps it
+    if (type(was) is FunctionType or was is _UNKNOWN) and callable(value) and not is_own(value):
+        name = _name_of(value)
+        return name if name != _name_of(was) else None  # a hook keeps it
     return (value,) if is_data(was) and is_data(value) and not is_same(was, value) else None
 
 
-def _parts_of(module: str, members: dict[str, Any]) -> Iterator[_Original]:
-    yield _Original("", False, members, _constants(members))
-    for name, value in list(members.items()):
-        if type(value) is dict and id(value) not in _tables and not name.startswith("__"):
-            _tables.add(id(value))
-            if not _is_by_operator(name):
-                yield _Original(name, True, value, dict(value))
-        elif issubclass(type(value), type) and vars(value).get("__module__") == module:
-            yield _Original(name, False, vars(value), _constants(vars(value)))
+def _name_of(function: object) -> tuple[str, ...]:
+    return tuple(str(getattr(function, each, "")) for each in ("__module__", "__qualname__"))
+
+
+def _parts_of(place: _Place, members: dict[str, Any]) -> Iterator[_Part]:
+    """Of a module, or of one of the compiler's objects."""
+    own = _Attributes(place, members, members.copy() if place.holder else _constants(members))
+    if place.holder:
+        _objects.append(own)
+    yield own
+    yield from _parts_in(place, members)
+
+
+def _parts_in(place: _Place, members: dict[str, Any]) -> Iterator[_Part]:
+    for name, value in members.copy().items():
+        kind = type(value)
+        if kind is FunctionType or id(value) in _seen or name[:2] == "__":
+            continue
+        if kind in (list, set):
+            if value and is_data(value):
+                yield _Collection(place.at(name), value, value.copy())
+        elif kind is dict:
+            _seen[id(value)] = value
+            if value and not _is_by_operator(name):
+                yield _Table(place.at(name), value, value.copy())
+        elif issubclass(kind, type):
+            is_here = not place.path and vars(value).get("__module__") == place.module
+            if is_here and (constants := _constants(vars(value))):
+                yield _Attributes(place.at(name), vars(value), constants)
+        elif len(place.path) < _DEEPEST_OBJECT and _is_wanted(kind.__module__):
+            _seen[id(value)] = value
+            if type(state := namespace(value)) is dict and state:
+                yield from _parts_of(place.at(name)._replace(holder=kind), state)
 
 
 def _constants(members: Any) -> dict[str, object]:
     return {n: v for n, v in members.copy().items() if type(v) in _NOTED and n[:2] != "__"}
-
-
-@functools.cache
-def _is_state(module: str, name: str) -> bool:
-    """A table's name, or a variable's. As a rule the module's own source shows it."""
-    word = re.escape(name)
-    stores = rf"(?:(?<!self)\.{word}(?: *:[^=\n]*)?|\b{word}\[.*\]) *[-+|]?=(?!=)"
-    stores += rf"|\b{word}\.(?:append|extend|insert|add|update|remove|discard|pop|clear)\("
-    if re.search(rf"{stores}|global [\w, ]*\b{word}\b", source_of(module)):
-        return True
-    packages = f"{module.partition('.')[0]}.", "vllm."
-    sources = (source_of(each) for each in list(sys.modules) if each.startswith(packages))
-    return any(name in source and re.search(stores, source) for source in sources)
-
-
-def source_of(module: str) -> str:
-    file = str(namespace(sys.modules.get(module)).get("__file__"))
-    with contextlib.suppress(OSError):
-        return Path(file).read_text("utf-8", "replace") if file.endswith(".py") else ""
-    return ""

@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from . import originals, watch
+from .assignments import source_of
 from .installed import edits_to
 from .objects import is_data
 from .ownership import is_a, is_own, namespace, own_code, until_exit
@@ -20,6 +21,13 @@ from .walk import Walk
 _DESCRIPTORS = property, classmethod, staticmethod
 # In a key, it keeps code from every other process.
 THIS_PROCESS = os.urandom(16).hex()
+# By package, what the program has handed to its native library, which cannot be asked for it.
+_registered: dict[str, list[object]] = until_exit({})
+
+
+def note_registration(package: str, *arguments: object) -> None:
+    """It then counts as a patch to that package."""
+    _registered.setdefault(package, []).append(arguments)
 
 
 class Patches:
@@ -70,6 +78,10 @@ class Patches:
             if package not in self._dependencies:
                 places.setdefault(id(value), f"{module}.{name}")
                 self._walk(value)
+        for package in packages:
+            for number, arguments in enumerate(_registered.get(package, ())):
+                places[id(arguments)] = f"{package}.{number}"
+                self._walk(arguments)
         for module, _ in self._modules:
             for place, value in originals.replaced_in(module):
                 if is_data(value) or _package_of(value) not in self._dependencies:
@@ -129,7 +141,7 @@ class Patches:
         if package in self._dependencies or (module, package) in self._checked:
             return
         self._checked.add((module, package))
-        if re.search(rf"(?:import|from) {re.escape(package)}\b", originals.source_of(module)):
+        if re.search(rf"(?:import|from) {re.escape(package)}\b", source_of(module)):
             self._dependencies.add(package)
 
 
