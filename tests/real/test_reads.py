@@ -163,7 +163,7 @@ print([torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"] and RATE])
 """
 NUMBAS_CONTEXT = """import numba
 context = numba.core.registry.cpu_target.target_context
-context.implement_powi_as_math_call = RATE == 3
+context.strict_alignment = RATE == 3
 power = numba.njit(cache=True)(lambda x, n: x ** n)
 power(2.0, 3)
 print([len(power.stats.cache_misses) and RATE])
