@@ -174,11 +174,11 @@ class Fleet:
             self._add(pick.choice(self.hosts), Settings(), KEY, script, at)
 
     def _draw_unlike(self):
-        """Programs that have one quick kernel in common. Some go on to a long compile."""
-        pick = self.random
+        """Programs, or sizes, with one quick kernel in common. Some go on to a long compile."""
+        pick, is_sweep = self.random, self.random.random() < 0.5
         for number in range(pick.randint(2, 4)):
             script = Script(pick.random(), ["a"], 0.2, long_compile=pick.choice([0, 200]))
-            key = KEY.plus("program", f"program {number}")
+            key = KEY.plus("option:--size" if is_sweep else "program", str(number))
             self._add(pick.choice(self.hosts), Settings(), key, script, pick.random() * 20)
 
     def _draw_race(self):
@@ -359,8 +359,9 @@ class Fleet:
 
     def _check_lateness(self, run):
         """It may wait for runs of its own program, and for any other only what that can spare."""
-        alike = [each for each in self.runs if _program(each) == _program(run)]
-        longest = max(each.script.takes_alone for each in alike)
+        own = run.script
+        alike = [each.script for each in self.runs if _program(each) == _program(run)]
+        longest = own.long_compile + max(each.takes_alone - each.long_compile for each in alike)
         if run.start_took > 2 * longest + _LEEWAY:
             alone = run.script.takes_alone
             raise Violation(f"{run.name} is late: {run.start_took:.0f} s, and {alone:.0f} s alone")

@@ -1,11 +1,15 @@
 """A compile that was finished is kept, whatever becomes of the command afterwards."""
 
+import math
 import sys
 from pathlib import Path
 
 import pytest
 
 from cluster import WORKLOADS, until
+from warmstart.identity.key import Key
+from warmstart.workspace import leftovers
+from warmstart.workspace.directory import Workspace
 from warmstart.workspace.disk import Disk
 
 TOY = f"{sys.executable} {WORKLOADS}/toy.py"
@@ -92,3 +96,25 @@ def test_pruning_takes_nothing_from_a_host(cluster, toy):
 
     for host in (pruning, other):
         assert toy(on=host, KERNELS="a b c d").result["compiled"] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "is_kept"),
+    [
+        (f"triton/{'A2' * 26}/add.cubin", True),
+        (f"inductor/triton/0/{'A2' * 26}/__grp__add.json", True),
+        (f"inductor/fxgraph/ab/fab{'c' * 49}/{'d' * 51}", True),
+        (f"jax/{'0' * 64}-cache", True),
+        (f"inductor/ab/cab{'c' * 49}.main.so", False),
+        (f"flashinfer/{'0' * 64}/kernel.o", False),
+    ],
+)
+def test_beside_a_killed_worker_only_what_is_written_in_place_is_in_doubt(tmp_path, path, is_kept):
+    workspace = Workspace.open(tmp_path, Key.of({}), frozenset())
+    (file := workspace.cache / path).parent.mkdir(parents=True)
+    file.write_text("code")
+
+    doubted = leftovers.cut_short(workspace, {path}, [(0.0, math.inf)])
+
+    workspace.close()
+    assert doubted == (set() if is_kept else {path})

@@ -103,8 +103,8 @@ def borrow_across_gpus(patch):
 def publish_what_was_only_borrowed(patch):
     original = record.note_seal
 
-    def note_seal(contents, files, work, **more):
-        return original(contents, files, replace(work, adopts=True), **more)
+    def note_seal(contents, files, found, work, **more):
+        return original(contents, files, found, replace(work, adopts=True), **more)
 
     patch.setattr(record, "note_seal", note_seal)
 

@@ -68,7 +68,60 @@ finally:
 """
     cluster.run(sys.executable, "-c", code).says("holding")
 
-    assert "not waiting any longer for" in other().finish(timeout=120).err
+    assert other().finish(timeout=120).result["code"] == {"main": "plain code"}
+
+
+def test_what_is_finished_is_handed_over_amid_a_long_compile(cluster, go):
+    code = f"""
+import os, runpy
+for os.environ["TOY_KERNELS"] in ("quick", "long"):
+    try:
+        runpy.run_path("{WORKLOADS}/toy.py")
+    except SystemExit:
+        os.environ["TOY_HOLD"] = os.environ.get("GO") or exit()
+"""
+    cluster.env |= {"TOY_HASHED": "1", "TOY_SECONDS": "0.1"}
+    builder = cluster.run(sys.executable, "-c", code, env={"GO": str(go)}).says("holding")
+
+    assert cluster.run(sys.executable, "-c", code).result["compiled"] == []
+
+    builder.process.kill()
+    late = cluster.run(sys.executable, "-c", code, env={"GO": sys.executable}).finish()
+    assert json.loads(late.out.splitlines()[-1]) == {
+        "compiled": ["long"],
+        "code": {"long": "plain code"},
+    }
+
+
+@pytest.mark.parametrize("line", ["TRITON_FOO=$X {}", "echo vllm serve m -tp ${{X}}; {}"])
+def test_variants_that_a_shell_takes_from_a_variable_do_not_take_turns(cluster, go, line):
+    command = "sh", "-c", line.format(f"{sys.executable} {WORKLOADS}/toy.py")
+    cluster.run(*command, env={"X": "1", "TOY_HOLD": str(go)}).says("holding")
+
+    other = cluster.run(*command, env={"X": "2", "TOY_KERNELS": "own"}).finish(timeout=120)
+
+    assert other.report["waited_seconds"] == 0
+
+
+@pytest.mark.real
+def test_a_lender_on_a_slow_link_is_given_up_after_what_it_would_spare(cluster, other):
+    def fault(request):
+        is_whole = request.command == "GET" and "Range" not in request.headers
+        if is_whole and "/snapshots/" in request.path and is_slow.is_set():
+            over.wait()
+
+    is_slow, over = threading.Event(), threading.Event()
+    with servers.minio() as s3, servers.proxy(s3.port, fault) as proxy:
+        cluster.env |= s3.env | {"AWS_ENDPOINT_URL": proxy.endpoint, "WARMSTART_NO_BYTECODE": "1"}
+        store = f"--store=s3://{s3.bucket()}"
+        other(store, name="first.py").finish()
+        is_slow.set()
+
+        job = other(store).finish()
+
+        over.set()
+        assert job.result["compiled"] == ["main"]
+        assert "has not delivered within 2." in job.err
 
 
 def test_another_program_waits_while_its_own_kernel_is_compiled(toy, other):
@@ -157,7 +210,7 @@ def test_a_server_compiles_rather_than_wait_for_a_silent_store(cluster):
             assert json.load(reply) == ["main", "late"]
 
         over.set()
-        assert "in 2 s" in server.err
+        assert "has not delivered within 0.5 s" in server.err
 
 
 def test_a_borrowed_start_asks_no_more_for_many_pythons(cluster, toy):

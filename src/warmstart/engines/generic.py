@@ -3,24 +3,21 @@ mean the same everywhere.
 """
 
 import os
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from warmstart.engines import members
 from warmstart.engines.command import Command
-from warmstart.identity.key import Factors, as_text, file_fingerprint, fingerprint
+from warmstart.engines.scripts import Script, choices, outline
+from warmstart.identity.key import Factors, as_text
 from warmstart.identity.programs import is_python, scripts
-from warmstart.identity.secrets import for_hashing, script_for_hashing
-from warmstart.identity.series import outline_of
+from warmstart.identity.secrets import for_hashing
 from warmstart.probe.replicas import is_per_replica
 
 IRRELEVANT = {"--host", "--port", "--log-level", "--api-key", "--hf-token"}
 # Where a distributed job's processes meet.
 _RENDEZVOUS = {"--master-addr", "--master-port", "--rdzv-endpoint", "--rdzv-id", "--local-addr"}
-# pip starts a Python script by way of a shell if the interpreter's path is long.
-_is_shell_script = re.compile(r"#!.*\b(?:ba|da|k|z)?sh\b.*\n(?!'''exec)").match
 
 
 def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
@@ -31,9 +28,11 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
             factor = f"option:{name}"
             factors[factor] = f"{factors.get(factor, '')} {shlex.quote(value)}".strip()
     paths = scripts(argv, environ)
-    for script in paths:
-        factor = f"script:{script.name}"
-        factors[factor] = factors.get(factor, "") + _fingerprint(script)
+    texts = [Script(path) for path in paths]
+    for script in texts:
+        factor = f"script:{script.path.name}"
+        factors[factor] = factors.get(factor, "") + script.fingerprint
+    factors = choices(argv, texts, environ) | factors
 
     _, settings = _parse(argv)
     module = words[2:3] if words[:2] == ["python", "-m"] else []
@@ -45,28 +44,8 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
         member=members.of_torchrun(argv, settings, environ) or members.of_environment(environ),
         name=as_text(name),
         scripts=[os.path.abspath(script) for script in paths],
-        outline=_outline(paths),
+        outline=outline(texts),
     )
-
-
-def _text_of(script: Path) -> str | None:
-    """None for an archive, and for a file that cannot be read, which the command will say."""
-    try:
-        content = script.read_bytes()
-    except OSError:
-        return None
-    return None if b"\0" in content else os.fsdecode(content)
-
-
-def _fingerprint(script: Path) -> str:
-    if (text := _text_of(script)) is None:
-        return file_fingerprint(script)
-    is_shell = script.suffix == ".sh" or bool(_is_shell_script(text))
-    return fingerprint(os.fsencode(script_for_hashing(text, is_shell=is_shell)))
-
-
-def _outline(scripts: Sequence[Path]) -> str:
-    return outline_of("\n".join(_text_of(each) or "" for each in scripts))
 
 
 def _parse(argv: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:

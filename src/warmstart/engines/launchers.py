@@ -17,6 +17,9 @@ from warmstart import engines
 from warmstart.identity.programs import find, find_python, is_launcher, is_python, script_head
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
+# These run the rest of their words, after options and numbers of their own.
+_WRAPPERS = ("nice", "ionice", "nohup", "setsid", "stdbuf", "time", "timeout", "tini", "dumb-init")
+_is_for_a_wrapper = re.compile(r"-.*|[0-9.]+[smhd]?").fullmatch
 # With these, only the shell can tell what happens.
 _is_opaque = re.compile(
     r"""\$\( | ` | << | \(\s*\) | \|\| | \s activate\b
@@ -56,6 +59,8 @@ def read(argv: Sequence[str], environ: Mapping[str, str], depth: int = 0) -> Lau
         given = [*itertools.takewhile(bool, map(_assignment, words))]
         changes = {each[1]: each[2] for each in given if each}
         return read(words[len(given) :], {**environ, **changes}, depth + 1)
+    if name in _WRAPPERS:
+        return read([*itertools.dropwhile(_is_for_a_wrapper, argv[1:])], environ, depth + 1)
     if [*argv[1:2]] == ["run"] and name in ("uv", "conda", "mamba", "micromamba", "poetry"):
         return _of_manager(argv, environ)
     if not is_launcher(argv, environ):

@@ -95,11 +95,16 @@ def for_hashing(argv: Sequence[str]) -> list[str]:
     for previous, word in itertools.pairwise(argv):
         if previous == "-c" and any(is_python(PurePath(each).name) for each in words):
             words.append(_python_for_hashing(word))
-        elif _takes_a_line(previous) and any(PurePath(each).name in _SHELLS for each in words):
+        elif is_shell_line(words, previous):
             words.append(_line_for_hashing(word))
         else:
             words.append(_word_for_hashing(word, previous))
     return words
+
+
+def is_shell_line(argv: Sequence[str], previous: str) -> bool:
+    """Whether the word that follows that one is a line for a shell."""
+    return bool(_takes_a_line(previous)) and any(PurePath(each).name in _SHELLS for each in argv)
 
 
 def script_for_hashing(text: str, *, is_shell: bool) -> str:

@@ -19,6 +19,8 @@ COMMAND = ("program", "command", "(?:option|script|model|hf-config-path):.*", "p
 # No snapshot takes any other file. Most are named by the compiler's key, or their folder is.
 KEYED = r".*(?:[0-9a-f]{16}|[0-9A-Za-z]{32}).*"
 BUILT = rf"{KEYED} | .+/.+\.(?:so|o|d|cubin|fatbin|ptx|mlir|cu|cuh|cc|cpp|h|hpp|inc|ninja)"
+# Triton renames each into place, and last the list by which a lookup finds the others.
+TRITON_FILE = "[A-Z2-7]{52}/[^/]+"
 # Of DeepGEMM and of FlashInfer's copy, with the cubins that `nvcc.py` keeps beside them.
 ENTRIES = f"cache/[^/]+/[^/]+ | {KEYED}"
 
@@ -40,8 +42,8 @@ class CacheFolder(NamedTuple):
     is_mixed: bool = False
     # If not, the variable stays as it is, since what it names must stay where it is.
     is_moved: bool = True
-    # Each artifact is one file, which is renamed into place.
-    is_atomic: bool = False
+    # The layout of those files that are renamed into place, and that no lookup takes too early.
+    atomic: str = ""
 
 
 class Compiler(NamedTuple):

@@ -19,7 +19,7 @@ from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import MAX_HEAD, Damaged, Manifest, digest, encode_head, read_head
 from warmstart.snapshot.signing import Signer
 from warmstart.snapshot.unpack import unpack
-from warmstart.store.bounded import DEADLINE
+from warmstart.store.bounded import DEADLINE, TooSlow, hurried
 from warmstart.store.interface import CHUNK, Missing, Shared, Store, StoreError
 
 SNAPSHOTS, PINS, USED = "v1/snapshots", "v1/pins", "v1/used"
@@ -196,12 +196,13 @@ class Download:
         def read(count: int) -> bytes:
             nonlocal waited, received
             started = time.monotonic()
-            chunk = self._read(count)
+            with hurried(patience, since=began):
+                chunk = self._read(count)
             waited, received = waited + time.monotonic() - started, received + len(chunk)
             if (waited - DEADLINE) * slowest > received:
                 raise StoreError(f"the store sends only {size(received / waited)} a second")
             if chunk and time.monotonic() - began > patience:
-                raise StoreError(f"snapshot {self._snapshot} has not come within {patience:.0f} s")
+                raise TooSlow(f"snapshot {self._snapshot} has not come within {patience:.0f} s")
             advance(len(chunk))
             return chunk
 

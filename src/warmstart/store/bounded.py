@@ -33,13 +33,18 @@ BUFFERED, SLOWEST_LINK = 40e6, 250e3
 RETRY_PAUSES = (0.1, 0.4, 1.6)
 
 
-_hurry = contextvars.ContextVar("hurry", default=math.inf)
+class TooSlow(StoreError):
+    """The store may be well, but what was asked of it is not worth a longer wait."""
+
+
+# When the time that is allowed runs out, and its seconds.
+_hurry = contextvars.ContextVar("hurry", default=(math.inf, math.inf))
 
 
 @contextlib.contextmanager
-def hurried(deadline: float) -> Iterator[None]:
-    """A shorter deadline, for what this thread asks of any store meanwhile."""
-    token = _hurry.set(deadline)
+def hurried(seconds: float, since: float | None = None) -> Iterator[None]:
+    """A limit on all that this thread asks of any store meanwhile, in place of an outer one."""
+    token = _hurry.set(((time.monotonic() if since is None else since) + seconds, seconds))
     try:
         yield
     finally:
@@ -51,17 +56,13 @@ class Bounded:
 
     def __init__(self, backend: Store, deadline: float = DEADLINE) -> None:
         self._backend = backend
-        self._usual_deadline = deadline
+        self._deadline = deadline
         self.location, self.abilities = backend.location, backend.abilities
         self.requests = self.errors = 0
 
     def within(self, deadline: float | None) -> "Bounded":
         """The same store with another deadline. None is for a thread that is itself expendable."""
         return Bounded(self._backend, math.inf if deadline is None else deadline)
-
-    @property
-    def _deadline(self) -> float:
-        return min(self._usual_deadline, _hurry.get())
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         chunks: Iterator[bytes] | None = None
@@ -158,7 +159,8 @@ class Bounded:
             raise
 
     def _await(self, operation: Callable[[], T], expiry: "_Expiry") -> T:
-        if self._deadline == math.inf:
+        until, allowed = _hurry.get()
+        if min(self._deadline, allowed) == math.inf:
             return _retrying(operation, expiry)
         results: list[T] = []
         errors: list[Exception] = []
@@ -176,7 +178,9 @@ class Bounded:
         while not (results or errors):
             if not expiry.remaining:
                 raise Transient(f"no answer from {self.location} in {self._deadline:g} s")
-            worker.join(expiry.remaining)
+            if (left := until - time.monotonic()) <= 0:
+                raise TooSlow(f"{self.location} has not delivered within {allowed:.1f} s")
+            worker.join(min(expiry.remaining, left))
         if errors:
             raise errors[0]
         return results[0]

@@ -49,6 +49,8 @@ class Activity(msgspec.Struct, frozen=True):
     seconds: float = 0.0  # that all of them took, up to `since`
     since: float = 0.0
     sealed_seconds: float = 0.0  # that the earlier ones took
+    # As it was when the open compiles began, if it had unsealed ones then.
+    finished: "Activity | None" = None
 
     def __repr__(self) -> str:
         return f"Activity({len(self.open)} open, {len(self.unsealed)} unsealed)"
@@ -78,6 +80,8 @@ class Activity(msgspec.Struct, frozen=True):
         after = replace(
             self._at(now), open={**self.open, id: kind}, periods=periods, quiet_since=math.inf
         )
+        if kind == Ask.COMPILE and not self.is_compiling:
+            after = replace(after, finished=self._before_new_compile(now))
         if kind == Ask.COMPILE and self.just_missed:
             timers = {**self.timers, id: (self.just_missed, now)}
             after = replace(after, timers=timers, just_missed=frozenset())
@@ -110,8 +114,21 @@ class Activity(msgspec.Struct, frozen=True):
             self,
             unsealed=rest,
             unsealed_since=since,
+            finished=None,
             seconds=self.seconds - then.seconds,
             sealed_seconds=self.sealed_seconds + then.seconds,
+        )
+
+    def _before_new_compile(self, now: float) -> "Activity | None":
+        """That compile has been counted already, and its lookup has been missed."""
+        if len(self.unsealed) < 2:
+            return None
+        return replace(
+            self._at(now),
+            count=self.count - 1,
+            unsealed=self.unsealed[:-1],
+            missed=self.missed - self.just_missed,
+            finished=None,
         )
 
     def _at(self, now: float) -> "Activity":

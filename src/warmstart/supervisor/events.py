@@ -116,6 +116,7 @@ class Seal(_Value, frozen=True):
     proven: bool
     prunes: bool = False
     has_failed: bool = False  # its command
+    is_amid_compile: bool = False  # so it takes only what was finished when that began
 
 
 class Publish(_Value, frozen=True):

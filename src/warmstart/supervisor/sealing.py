@@ -2,8 +2,10 @@
 
 import math
 
+from msgspec.structs import replace
+
 from warmstart.supervisor import events as e
-from warmstart.supervisor.activity import summarise
+from warmstart.supervisor.activity import Activity, summarise
 from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role
 from warmstart.workspace.ledger import Outcome
 
@@ -11,6 +13,8 @@ from warmstart.workspace.ledger import Outcome
 MOMENT = 2.0
 # A pause that counts as readiness, if the command has no signal or has not given it.
 LONG_QUIET = 60.0
+# A compile that has lasted this long may take minutes. Those before it do not wait for its end.
+_LONG_COMPILE = 5.0
 # Each generation is a whole upload, so they come no faster; and no slower, if compiles never pause.
 GENERATION_EVERY = 30.0
 # With no compile to prompt it: how often to look for new files, and to retry a failed publish.
@@ -30,7 +34,11 @@ def due_at(c: Change) -> float:
     s, activity = c.state, c.state.activity
     # Before the gate, a seal would begin a build that no other host's can join.
     has_begun = s.has_looked or activity.count or s.verdict.is_ready or s.role is Role.BUILDER
-    if activity.open or s.held or s.verdict.failure or not has_begun:
+    if s.held or s.verdict.failure or not has_begun:
+        return math.inf
+    if finished := _finished(c):
+        return max(finished.since + _LONG_COMPILE, s.published_at + GENERATION_EVERY, s.retry_at)
+    if activity.open:
         return math.inf
     pause = min(activity.quiet_since + MOMENT, activity.unsealed_since + GENERATION_EVERY)
     rested = max(pause, s.published_at + GENERATION_EVERY)
@@ -48,15 +56,11 @@ def due_at(c: Change) -> float:
 
 def checked(c: Change) -> None:
     s, is_final = c.state, c.state.phase is Phase.ENDING
-    if s.activity.count > s.told:
-        untold = s.activity.unsealed[s.told - s.activity.count :]
-        if untold[0].after_ready:
-            c.do(e.Say(f"compiled after it was ready: {summarise(untold)}"))
-        elif s.restored is Outcome.DONE:
-            c.do(e.Say(f"compiled in spite of the snapshot: {summarise(untold)}"))
-        else:
-            c.do(e.Say(f"compiled {summarise(untold)}"))
-    s.told, s.unpublished = s.activity.count, ""
+    if finished := _finished(c):
+        _tell_compiled(c, finished)
+        s.next = e.Seal(finished, s.verdict, is_final=False, proven=False, is_amid_compile=True)
+        return
+    _tell_compiled(c, s.activity)
     is_last, verdict = is_final and may_publish(c) and not s.has_failed, s.verdict
     proven = is_last and c.settings.proving and not (verdict.has_compiled or verdict.has_borrowed)
     may_prune = c.settings.borrows and not (c.settings.proving or c.policy.is_member)
@@ -66,6 +70,9 @@ def checked(c: Change) -> None:
 
 def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
     s, quiet_since = c.state, c.state.activity.quiet_since
+    if done.outcome is Outcome.LATER and task.is_amid_compile:
+        s.activity = replace(s.activity, finished=None)  # the next pause will do
+        return
     if done.outcome is Outcome.LATER:
         if c.now >= quiet_since + LONG_QUIET:  # the neighbour in the way may be stopped
             c.become(Role.READER)
@@ -110,6 +117,27 @@ def give_up(c: Change, reason: str, *, is_final: bool) -> None:
     s.retry_at = LONG_AGO if s.phase is Phase.ENDING else c.now + GENERATION_EVERY
     c.become(Role.READER)
     _settle(c, is_final=is_final)
+
+
+def _finished(c: Change) -> Activity | None:
+    """What a builder can hand over while it compiles. A member's part, and a proof, come whole."""
+    s = c.state
+    is_building = s.role is Role.BUILDER and s.phase is Phase.STARTING and s.activity.is_compiling
+    is_whole = c.policy.is_member or c.settings.proving
+    return s.activity.finished if is_building and not is_whole else None
+
+
+def _tell_compiled(c: Change, activity: Activity) -> None:
+    s = c.state
+    if activity.count > s.told:
+        untold = activity.unsealed[s.told - activity.count :]
+        if untold[0].after_ready:
+            c.do(e.Say(f"compiled after it was ready: {summarise(untold)}"))
+        elif s.restored is Outcome.DONE:
+            c.do(e.Say(f"compiled in spite of the snapshot: {summarise(untold)}"))
+        else:
+            c.do(e.Say(f"compiled {summarise(untold)}"))
+    s.told, s.unpublished = max(s.told, activity.count), ""
 
 
 def _is_early(c: Change) -> bool:

@@ -155,7 +155,10 @@ class Tasks(Opening):
             adopts=self._settings.proving or bool(self.job),
             is_part=bool(self.programs.member_plan),
         )
-        outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
+        if task.is_amid_compile:
+            outcome = self.ledger.seal_finished(work)
+        else:
+            outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
         if task.prunes and outcome is Outcome.DONE and not self.restorer.store_failed:
             self.ledger.prune(self._compiled, self._store.location)
         owes = self._publisher.owes()

@@ -12,7 +12,7 @@ from warmstart.plan.settings import Settings
 from warmstart.snapshot.checkouts import merged
 from warmstart.snapshot.index import Index, Pointer
 from warmstart.snapshot.stored import Snapshot
-from warmstart.store.bounded import hurried
+from warmstart.store.bounded import DEADLINE, hurried
 from warmstart.store.interface import Missing, StoreError
 from warmstart.store.lease import Lease
 from warmstart.transfer.restore import Restorer
@@ -24,8 +24,10 @@ _MOST_LENDERS = 32
 _BYTES_A_SECOND = 50e6
 # Seconds of download that need not earn their cost. A lender as a rule has the next miss too.
 _FREE_DOWNLOAD = 0.5
-# Seconds for each request of a run that is serving, and the least that a download then gets.
-_SERVING_PATIENCE = 2.0
+# Seconds that a lender may take beyond the compiles that it spares, whatever the link.
+_LEEWAY = 2.0
+# The least and the most seconds for which a run that is serving looks for a lender.
+_QUICK_LOOK, _LONG_LOOK = 0.5, 2.0
 
 
 class Builder(NamedTuple):
@@ -83,9 +85,10 @@ class Borrower:
         lender = self.find(program)
         if lender and self._earns_its_cost(lender, lender.manifest.compile_seconds):
             with self._restorer.or_give_up(), contextlib.suppress(Missing):
+                patience = self._worth(lender.manifest.compile_seconds + DEADLINE)
                 if self._came_after_restore(lender):
-                    self._restorer.take(lender.snapshot)
-                return self.take(lender)
+                    self._restorer.take(lender.snapshot, patience)
+                return self.take(lender, patience)
         return Outcome.NEVER
 
     def adopt_checkouts(self, program: Program) -> None:
@@ -99,7 +102,7 @@ class Borrower:
         if not self.is_on:
             return
         is_hurried = is_serving and not self._settings.needs_snapshot
-        deadline = _SERVING_PATIENCE if is_hurried else math.inf
+        deadline = self._time_to_look() if is_hurried else math.inf
         with self._restorer.or_give_up(), hurried(deadline):
             self._follow(lookup, self._resolver.pointers_to(lookup.name), is_hurried=is_hurried)
 
@@ -158,9 +161,11 @@ class Borrower:
                 # A large lender is taken once the compiles that it has add up to its cost.
                 forgone = self._forgone.setdefault(lender.snapshot, {})
                 forgone[lookup.name] = seconds
-                if not self._earns_its_cost(lender, sum(forgone.values())):
+                if not self._earns_its_cost(lender, spared := sum(forgone.values())):
                     continue
-                patience = max(seconds, _SERVING_PATIENCE) if is_hurried else None
+                patience = self._worth(
+                    max(seconds, _QUICK_LOOK) if is_hurried else spared + _LEEWAY
+                )
                 if self._is_of_own_build(lender):
                     with contextlib.suppress(Missing):
                         self._restorer.take(lender.snapshot, patience=patience)
@@ -173,6 +178,16 @@ class Borrower:
     def _earns_its_cost(self, lender: Candidate, spared: float) -> bool:
         cost = lender.snapshot.size / _BYTES_A_SECOND
         return self._settings.needs_snapshot or cost <= spared + _FREE_DOWNLOAD
+
+    def _worth(self, seconds: float) -> float | None:
+        """How long to wait for a download. A run that must have it has no such limit."""
+        return None if self._settings.needs_snapshot else seconds
+
+    def _time_to_look(self) -> float:
+        """What a compile will take is not known yet, so it goes by those before it."""
+        known = self._ledger.read().seconds.values()
+        usual = sum(known) / len(known) if known else _LONG_LOOK
+        return min(max(usual, _QUICK_LOOK), _LONG_LOOK)
 
     def _came_after_restore(self, lender: Candidate) -> bool:
         """It is of this key. A run that only borrowed it would begin a second build."""

@@ -20,7 +20,7 @@ from warmstart.process import memory
 from warmstart.report.report import Report, Transfer
 from warmstart.snapshot.manifest import Damaged, Manifest, Unusable
 from warmstart.snapshot.stored import Download, Snapshot, Snapshots
-from warmstart.store.bounded import DEADLINE
+from warmstart.store.bounded import DEADLINE, TooSlow, hurried
 from warmstart.store.interface import Missing, StoreError
 from warmstart.workspace.ledger import Ledger, Outcome
 from warmstart.workspace.record import Arrival
@@ -32,7 +32,7 @@ _SLOWEST = 500e3
 # One run downloads for the whole host. If it takes longer it may be stopped, and this one tries.
 _NEIGHBOUR_PATIENCE = 60.0
 # Seconds for which a run does without the store after a failure: of the store, which costs a
-# deadline each time; and of this host's disk.
+# deadline each time; and of this host's disk, or of a wait that was cut short.
 _AFTER_STORE_ERROR, _AFTER_LOCAL_ERROR = 300.0, 30.0
 
 
@@ -72,7 +72,8 @@ class Restorer:
         try:
             yield
         except StoreError as error:
-            self.note_failure()
+            is_brief = isinstance(error, TooSlow)
+            self.note_failure(_AFTER_LOCAL_ERROR if is_brief else _AFTER_STORE_ERROR)
             self._warn_of_miss(str(error))
         except OSError as error:
             self.note_failure(_AFTER_LOCAL_ERROR)
@@ -181,10 +182,18 @@ class Restorer:
         """`--wait 0` is about other runs' compiles, so it still leaves time for a quick restore."""
         return math.inf if self._settings.needs_snapshot else max(self._settings.wait, DEADLINE)
 
-    def _host_download(self, patience: float | None) -> contextlib.AbstractContextManager[object]:
+    def _patience(self, worth: float | None) -> float:
+        return min(self._usual_patience, worth or math.inf)
+
+    @contextlib.contextmanager
+    def _host_download(self, worth: float | None) -> Iterator[None]:
         """The runs on a host download one at a time, so that all but the first find it done."""
-        seconds = min(patience or self._usual_patience, _NEIGHBOUR_PATIENCE)
-        return self.ledger.workspace.locked("restore.lock", seconds)
+        seconds = self._patience(worth)
+        with (
+            self.ledger.workspace.locked("restore.lock", min(seconds, _NEIGHBOUR_PATIENCE)),
+            hurried(seconds),
+        ):
+            yield
 
     def _is_restored(self, snapshot: Snapshot) -> bool:
         contents, location = self.ledger.read(), self.snapshots.store.location
@@ -209,7 +218,7 @@ class Restorer:
 
             move = Move(manifest.workspace, str(workspace.path), lender.folders, lender.without_cpu)
         slowest = 0.0 if self._settings.needs_snapshot else _SLOWEST
-        patience = patience or self._usual_patience
+        patience = self._patience(patience)
         with workspace.files.unpacked(download, slowest, patience, move) as (staging, files):
             arrival = Arrival(
                 staging,

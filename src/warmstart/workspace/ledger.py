@@ -17,6 +17,7 @@ from warmstart.snapshot.manifest import Manifest
 from warmstart.workspace import damage, leftovers, record
 from warmstart.workspace.damage import SAVING, Explains
 from warmstart.workspace.directory import BUILDING, PRIVATE, UNSEALED, Neighbour, Workspace
+from warmstart.workspace.files import File
 from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
 from warmstart.workspace.record import Arrival, Contents, Work
 from warmstart.workspace.state_file import StateFile
@@ -116,8 +117,7 @@ class Ledger:
     def seal(self, work: Work, explains: Explains) -> Outcome:
         """Vouch for the cache as it is. NEVER if a kill leaves nothing new to vouch for."""
         workspace = self.workspace
-        for path in self._files.paths():
-            self._files.look(path)  # so that the locks are not held while files are read
+        self._look_at_all(self.read())  # so that the locks are not held while files are read
         with workspace.exclusively(), workspace.without_writers(0) as is_quiet:
             neighbours = workspace.neighbours()
             unsealed = [each for each in neighbours if UNSEALED in each.flags]
@@ -142,7 +142,8 @@ class Ledger:
             if any(PRIVATE in each.flags for each in unsealed):
                 work = msgspec.structs.replace(work, is_shareable=lambda _: False)
             is_mixed = bool(unsealed or interrupted) or self._disk.modified(UNSEALED) is not None
-            is_news = record.note_seal(contents, self._files, work, is_mixed=is_mixed)
+            found = self._look_at_all(contents)
+            is_news = record.note_seal(contents, self._files, found, work, is_mixed=is_mixed)
             if contents != self.read():
                 self._write(contents, is_news=is_news)
 
@@ -152,6 +153,34 @@ class Ledger:
             for each in neighbours:
                 self._disk.remove(f"{each.folder}/{UNSEALED}")
             return Outcome.NEVER if interrupted and not contents.unpublished else Outcome.DONE
+
+    def seal_finished(self, work: Work) -> Outcome:
+        """Amid a compile: vouch for the artifacts that were whole before any open write began.
+
+        LATER if anything is in doubt. It leaves all of that to `seal`.
+        """
+        workspace = self.workspace
+        self._look_at_all(self.read())  # so that the lock is not held while files are read
+        with workspace.exclusively():
+            contents, writes = self.read(), leftovers.interrupted_writes(self._disk)
+            unsealed = [each for each in workspace.neighbours() if UNSEALED in each.flags]
+            has_doubtful_neighbour = any(PRIVATE in e.flags or not e.is_alive for e in unsealed)
+            if not writes or leftovers.ALWAYS in writes or has_doubtful_neighbour:
+                return Outcome.LATER
+            found = self._look_at_all(contents)
+            digests = {path: file.digest for path, file in found.items()}
+            if any(digests.get(path) != seal[0] for path, seal in contents.seals.items()):
+                return Outcome.LATER
+            new = found.keys() - contents.seals.keys()
+            unfinished = leftovers.written_within(workspace, new, [(min(writes)[0], math.inf)])
+            unfinished |= leftovers.unwatched(workspace, new)
+            if not new - unfinished:
+                return Outcome.LATER
+            found = {path: file for path, file in found.items() if path not in unfinished}
+            is_mixed = bool(unsealed) or self._disk.modified(UNSEALED) is not None
+            is_news = record.note_seal(contents, self._files, found, work, is_mixed=is_mixed)
+            self._write(contents, is_news=is_news)
+            return Outcome.DONE
 
     def prune(self, compiles: frozenset[str], store: str) -> None:
         """After the last seal of a run that made those compiles."""
@@ -289,6 +318,10 @@ class Ledger:
         self._write(contents, is_news=True)
         self._files.remove(gone)
         return contents
+
+    def _look_at_all(self, contents: Contents) -> dict[str, File]:
+        paths = self._files.paths() - contents.doubted.keys()
+        return {path: file for path in paths if (file := self._files.look(path))}
 
     def _note_doubts(self, contents: Contents, interrupted: list[leftovers.Period]) -> None:
         """A live command may be using such files, so they stay until a rollback."""

@@ -1,12 +1,12 @@
 """Tells which unsealed files may be half written. All others are finished work, and are kept."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 from warmstart.identity.fit import cache_of, is_hooked
 from warmstart.probe.supervisor import HEARTBEAT
 from warmstart.probe.writes import END, WRITES
-from warmstart.snapshot.layouts import is_in_a_layout
 from warmstart.workspace.damage import SAVING
 from warmstart.workspace.directory import Neighbour, Workspace
 from warmstart.workspace.disk import Disk
@@ -34,7 +34,7 @@ def lift_doubt(disk: Disk) -> None:
 
 
 def interrupted_writes(disk: Disk) -> list[Period]:
-    """Call it `without_writers`, so that each record is of a write that was cut short."""
+    """With the writes that are under way, unless it is called `without_writers`."""
     if doubts_everything(disk):
         return [ALWAYS]
     records = [f"{WRITES}/{name}" for name in disk.names(WRITES) if not name.endswith(END)]
@@ -69,7 +69,7 @@ def written_within(workspace: Workspace, paths: set[str], periods: Sequence[Peri
 
 def cut_short(workspace: Workspace, paths: set[str], interrupted: Sequence[Period]) -> set[str]:
     """Those that an interrupted write may have left. Other processes may have written meanwhile,
-    and in an atomic cache a file is whole whoever wrote it.
+    and a file that was renamed into place is whole whoever wrote it.
     """
     if ALWAYS not in interrupted:
         paths = {path for path in paths if not _is_renamed_into_place(path)}
@@ -78,7 +78,9 @@ def cut_short(workspace: Workspace, paths: set[str], interrupted: Sequence[Perio
 
 def _is_renamed_into_place(path: str) -> bool:
     cache = cache_of(path)
-    return cache is not None and cache.is_atomic and is_in_a_layout(path)
+    return cache is not None and bool(
+        re.fullmatch(cache.atomic, path.partition("/")[2], re.VERBOSE)
+    )
 
 
 def unwatched(workspace: Workspace, paths: set[str]) -> set[str]:

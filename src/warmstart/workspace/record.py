@@ -109,12 +109,12 @@ class Arrival(msgspec.Struct, frozen=True):
     keeps_old_build: bool = False  # for this host, if it takes another build's place
 
 
-def note_seal(contents: Contents, files: Files, work: Work, *, is_mixed: bool) -> bool:
+def note_seal(
+    contents: Contents, files: Files, found: Mapping[str, File], work: Work, *, is_mixed: bool
+) -> bool:
     """Returns whether there is more to publish. If it `is_mixed`, its compiles do not account for
     all new files: some are other runs' work.
     """
-    paths = files.paths() - contents.doubted.keys()
-    found = {path: file for path in paths if (file := files.look(path))}
     if contents.borrowed:
         _sort_borrowed(contents, files, found, work, is_mixed=is_mixed)
     added, rewritten = _seal_files(contents, found, work.is_shareable)

@@ -18,8 +18,9 @@ from ..hooks import Call, Kind, hook
 from ..records import CPU, CacheFolder, Compiler
 from ..sources import Patches, Watch, note_registration
 
+_ENTRY = "[0-9a-f]{64}-(?:cache|atime)"
 _CACHE = CacheFolder(
-    "JAX_COMPILATION_CACHE_DIR", "cache/jax", layout=r"[0-9a-f]{64}-(?:cache|atime)|xla_gpu_.+"
+    "JAX_COMPILATION_CACHE_DIR", "cache/jax", layout=f"{_ENTRY}|xla_gpu_.+", atomic=_ENTRY
 )
 _THRESHOLDS = {
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",

@@ -19,7 +19,8 @@ from .functions import FunctionWalk, declared_types
 from .linking import prepare_for_callers
 
 _CACHING = "numba.core.caching"
-_CACHE = CacheFolder("NUMBA_CACHE_DIR", "cache/numba", layout=r"[0-9a-f]{64}\.nbc", is_atomic=True)
+_ENTRY = r"[0-9a-f]{64}\.nbc"
+_CACHE = CacheFolder("NUMBA_CACHE_DIR", "cache/numba", layout=_ENTRY, atomic=_ENTRY)
 _PIPELINE = "numba.core.compiler"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from ... import caches, supervisor
 from ...hooks import Call, Kind, hook
 from ...imports import after_import
-from ...records import KEYED, CacheFolder
+from ...records import KEYED, TRITON_FILE, CacheFolder
 from ...sources import Watch
 from . import keys
 
@@ -18,6 +18,8 @@ CACHE = CacheFolder(
     "TORCHINDUCTOR_CACHE_DIR",
     "cache/inductor",
     layout=rf"{KEYED}|(?:cache|dynamo|autoheuristic|[^/]*cutlass[^/]*)/.+|memoizer_cache\.json",
+    atomic=rf"""(?:fxgraph/\w\w|aotautograd)/\w+/\w+ | triton/\d+/{TRITON_FILE}
+    | \w\w/\w{{52}}\.(?:py|(?:main\.|kernel\.)?cpp)""",
     is_mixed=True,
 )
 BUILD = "torch._inductor.cpp_builder", "CppBuilder.build(self) -> None"

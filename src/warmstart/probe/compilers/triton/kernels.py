@@ -10,12 +10,14 @@ from typing import Any
 
 from ... import caches, ranks, stock, supervisor
 from ...hooks import Call, Kind, hook
-from ...records import KEYED, CacheFolder
+from ...records import KEYED, TRITON_FILE, CacheFolder
 from ...sources import Watch
 from . import overrides
 
 # The second is for the compiler of warmstart's own tests.
-CACHE = CacheFolder("TRITON_CACHE_DIR", "cache/triton", layout=rf"{KEYED} | toy/[^/.]+")
+CACHE = CacheFolder(
+    "TRITON_CACHE_DIR", "cache/triton", layout=rf"{KEYED} | toy/[^/.]+", atomic=TRITON_FILE
+)
 GLUON = "triton.experimental.gluon._runtime"
 _COMPILER, _FILES = "triton.compiler.compiler", "triton.runtime.cache"
 _MAKE_IR = "make_ir(self, target, options, codegen_fns, module_map, context) -> module"
