@@ -1,4 +1,4 @@
-"""One run: the real `step` and tasks, and a command that uses the probe's protocol."""
+"""One run: the real coordinator and tasks, and a command that uses the probe's protocol."""
 
 import itertools
 
@@ -13,10 +13,10 @@ from warmstart.plan.plan import Introduction
 from warmstart.probe.writes import WRITERS, WRITES
 from warmstart.report.report import Compile, Report
 from warmstart.supervisor import events as e
-from warmstart.supervisor import step as machine
 from warmstart.supervisor.activity import Ask
+from warmstart.supervisor.coordinator import Coordinator
 from warmstart.supervisor.policy import Policy, ProbeLoaded
-from warmstart.supervisor.state import Phase, State
+from warmstart.supervisor.state import Phase
 from warmstart.supervisor.tasks import Tasks
 from warmstart.workspace.directory import SOCKET, Workspace
 
@@ -47,14 +47,15 @@ class _Tasks(Tasks):
     snapshots_type = MemorySnapshots
 
 
-class Run(Owner):
+class Run(Owner, Coordinator):
     def __init__(self, fleet, name, host, plan, script):
-        super().__init__()
+        Owner.__init__(self)
         self._fleet, self._clock, self._random = fleet, fleet.clock, fleet.random
         self.name, self.host, self.plan, self.script = name, host, plan, script
         policy = Policy(plan.settings, "", plan.health is not None, plan.member.has_peers)
-        self.state, self.report = State(policy), Report(store="")
-        self.tasks = _Tasks(plan, policy, fleet.store, self.report, self._enter, self._clock)
+        report = Report(store="")
+        tasks = _Tasks(plan, policy, fleet.store, report, self._enter, self._clock)
+        Coordinator.__init__(self, policy, tasks, report, self._clock)
         self.command, self.began_at, self.was_alone = None, 0.0, True
         self.fails_next = None  # a kind of task, for a bug of our own
         self.has_succeeded, self.compiled, self.first_look = False, [], None
@@ -78,24 +79,12 @@ class Run(Owner):
                 self._send(e.Closed(id))
             self._send(e.Exited(succeeded=self.has_succeeded))
 
-    # The coordinator.
+    # The supervisor.
 
     def post(self, event):
         if self.is_over:
             return
-        self.state, actions = machine.step(self.state, event, self._clock.now)
-        if self._fleet.trace:
-            state = self.state
-            print(
-                f"{self._clock.now:8.3f}",
-                self.name,
-                event,
-                state.phase.name,
-                state.role.name,
-                *actions,
-            )
-        for action in actions:
-            self._perform(action)
+        self.take(event)
         if self.state.phase is Phase.ENDED:
             self._clock.spawn(self, self._leave)
         elif self._wake_at is None or self.state.wake_at < self._wake_at:
@@ -107,26 +96,28 @@ class Run(Owner):
             self._wake_at = None
             self.post(e.Tick())
 
-    def _perform(self, action):
-        kind = type(action)
-        if kind is e.Flag or kind is e.Beat:
-            workspace = self.tasks.workspace
-            try:
-                workspace.beat() if kind is e.Beat else workspace.flag(action.name, action.is_set)
-            except OSError:
-                return
-        elif kind is e.Reply:
-            self.tasks.ledger.in_use |= self.state.has_looked
-            if waiter := self._waiting.pop(action.id, None):
-                self._clock.at(self._clock.now, self.command, waiter.switch, action.answer)
-        elif kind is e.StartCommand:
-            self.command = Owner()
-            self._perform(e.Flag(SOCKET))
-            self._clock.spawn(self.command, self._main)
-        elif kind is e.Kill:
-            self.kill_command()
-        elif isinstance(action, e.Task):
-            self._clock.spawn(self, self._work, action)
+    def _decided(self, before, event, actions):
+        if self._fleet.trace:
+            names = self.state.phase.name, self.state.role.name
+            print(f"{self._clock.now:8.3f}", self.name, event, *names, *actions)
+
+    def _reply(self, id, answer):
+        if waiter := self._waiting.pop(id, None):
+            self._clock.at(self._clock.now, self.command, waiter.switch, answer)
+
+    def _inform(self, action):
+        pass
+
+    def _start_command(self):
+        self.command = Owner()
+        self._perform(e.Flag(SOCKET))
+        self._clock.spawn(self.command, self._main)
+
+    def _kill_command(self, failure):
+        self.kill_command()
+
+    def _start_task(self, task):
+        self._clock.spawn(self, self._work, task)
 
     def _work(self, task):
         if type(task) is self.fails_next:

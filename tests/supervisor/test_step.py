@@ -64,7 +64,8 @@ def test_a_check_knows_of_a_write_that_is_let_through_as_it_begins():
 
 def test_a_lookup_waits_for_the_first_repair_only():
     for is_first, replies in ((True, []), (False, [e.Reply(1, "1")])):
-        (server := Server()).finish(repair=e.Repair(is_first))
+        (server := Server()).state.repair_at = -math.inf if is_first else 0.0
+        server.finish(has_lost=True)
 
         assert server.take(e.Request(1, Ask.GATE)) == replies
 
@@ -101,7 +102,7 @@ def test_small_compiles_do_not_each_wait_for_the_store_but_one_after_a_pause_doe
     server.state.checked_at = math.inf  # so that no check comes between
 
     asked = [miss(server, number) for number in range(100)]
-    server.now += 1
+    server.now += 2
 
     assert 2 < sum(asked) < 10
     assert miss(server, 100)

@@ -26,7 +26,7 @@ from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store.bounded import Bounded
 from warmstart.store.interface import SCRATCH, Store, StoreError, require_lasting
-from warmstart.supervisor.coordinator import Coordinator
+from warmstart.supervisor.live import Supervisor
 from warmstart.supervisor.programs import Programs
 
 # For a server to finish its shutdown, as long as Kubernetes allows by default.
@@ -120,13 +120,13 @@ def _one_pass(
 
     None if no member compiled or borrowed. Then the snapshot is published as proven.
     """
-    earlier, coordinator = (
+    earlier, supervisor = (
         len(report.compiles),
-        Coordinator(plan, store, report, _Pass(plan, requests)),
+        Supervisor(plan, store, report, _Pass(plan, requests)),
     )
-    if status := coordinator.run():
+    if status := supervisor.run():
         raise WarmstartError(f"the command ended with status {shell_status(status)}")
-    state, job, use = coordinator.state, coordinator.tasks.job, coordinator.tasks.model_use
+    state, job, use = supervisor.state, supervisor.tasks.job, supervisor.tasks.model_use
     if requests and not state.policy.is_server:
         raise WarmstartError(_NO_SERVER)
     if state.unpublished:
@@ -138,7 +138,7 @@ def _one_pass(
         job.await_parts()  # or the next pass would start cold
     return (
         compiles if is_new else None,
-        coordinator.tasks.programs,
+        supervisor.tasks.programs,
         merged(plan.checkouts, use.checkouts()),
     )
 

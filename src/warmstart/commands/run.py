@@ -12,7 +12,7 @@ from warmstart.process.child import Child, shell_status
 from warmstart.report.outputs import reporting
 from warmstart.report.report import Report
 from warmstart.store.bounded import Bounded
-from warmstart.supervisor.coordinator import Coordinator, Supervised
+from warmstart.supervisor.live import Supervised, Supervisor
 
 
 class Spawned:
@@ -52,11 +52,11 @@ def run(plan: Plan, child: Child) -> int:
 
 def supervise(plan: Plan, store: Bounded, report: Report, command: Supervised) -> int:
     """If there can be no workspace, a command that is not strict does without."""
-    coordinator = Coordinator(plan, store, report, command)
+    supervisor = Supervisor(plan, store, report, command)
     try:
-        return coordinator.run()
+        return supervisor.run()
     except Exception as error:
-        if coordinator.has_started or (plan.settings.strict and isinstance(error, WarmstartError)):
+        if supervisor.has_started or (plan.settings.strict and isinstance(error, WarmstartError)):
             raise
         if plan.settings.strict:
             raise WarmstartError(debug.describe(error)) from error

@@ -25,6 +25,7 @@ class EntryPolicy(msgspec.Struct, frozen=True, kw_only=True):
     key: Mapping[str, str] = {}  # of `--key`: entries that differ in it are kept apart
     read_only: bool = False
     local: bool = False
+    only_if_suited: bool = False  # so it is local with a store that is slowed by small objects
     sign: str | None = None  # a path
     trusted: frozenset[str] = frozenset()  # with the signer's own key
 

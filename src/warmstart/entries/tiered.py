@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from blake3 import blake3
+from msgspec.structs import replace
 
 from warmstart.entries.entry import HEADER, Entry, decode, encode_header, entry_id
 from warmstart.entries.keys import encode_key
@@ -66,6 +67,8 @@ class Entries:
             shows_strangers=bool(policy.trusted),
             deadline=LOOKUP_DEADLINE,
         )
+        if policy.only_if_suited and not for_lookups.abilities.suits_small_objects:
+            self._policy = policy = replace(policy, local=True)
         self._reader = StoredEntries(for_lookups, self._name, self._size_limit)
         self._eraser = StoredEntries(for_lookups.within(DEADLINE), self._name, self._size_limit)
         self._writer = StoredEntries(for_lookups.within(None), self._name, self._size_limit)

@@ -7,7 +7,7 @@ from warmstart import options
 from warmstart.engines.command import Member
 from warmstart.entries.policy import EntryPolicy
 from warmstart.snapshot.signing import Signer
-from warmstart.store import absolute, is_registry, open_store
+from warmstart.store import absolute, open_store
 from warmstart.store.bounded import Bounded
 
 DEFAULT_WORK_DIR = Path(options.DEFAULT_WORK_DIR)
@@ -56,8 +56,8 @@ class Settings(options.Values, frozen=True, kw_only=True):
             work_dir=str(self.work_dir),
             key=self.key,
             read_only=self.read_only,
-            # In a registry each would be a tag, and slow every listing.
-            local=self.local_entries or is_registry(self.store),
+            local=self.local_entries,
+            only_if_suited=True,
             sign=self.sign.path if self.sign else None,
             trusted=self.trusted,
         )

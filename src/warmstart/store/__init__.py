@@ -1,7 +1,6 @@
 """Shared storage: five operations on named, whole objects, and the leases built on them."""
 
 import os
-import re
 from pathlib import Path
 
 from warmstart.store.bounded import DEADLINE, Bounded
@@ -35,11 +34,6 @@ def open_store(
 
         return Bounded(Delegate(directory), deadline)
     return Bounded(directory, deadline)
-
-
-def is_registry(location: str | None) -> bool:
-    """`oci://BUCKET@NAMESPACE` is none, but fsspec's name for Oracle's object storage."""
-    return bool(re.match(r"(?i)oci(?:\+http)?://(?![^/:@]+@[\w-]+(?:/|$))", location or ""))
 
 
 def absolute(location: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from urllib.parse import parse_qsl, unquote
 
 from warmstart.errors import WarmstartError
-from warmstart.store import is_registry
 from warmstart.store.interface import Store
 
 _USER = re.compile(r"(?<=://)[^/]*@")
@@ -36,7 +35,7 @@ def _open_bucket(url: str) -> Store:
 
 
 def _open_registry(url: str) -> Store:
-    if not is_registry(url):
+    if re.match(r"[^/]+//[^/:@]+@[\w-]+(?:/|$)", url):  # fsspec's name for Oracle's object storage
         return _open_with_fsspec(url)
     from warmstart.store.oci import Registry
 

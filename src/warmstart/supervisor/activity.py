@@ -59,6 +59,12 @@ class Activity(msgspec.Struct, frozen=True):
     def is_compiling(self) -> bool:
         return Ask.COMPILE in self.open.values()
 
+    @property
+    def unsealed_names(self) -> frozenset[str]:
+        """For a manifest: those compiles' digests, and the lookups that led to any."""
+        digests = frozenset(each.digest for each in self.unsealed)
+        return digests | self.missed if digests else digests
+
     def was_busy(self, when: float) -> bool:
         return any(began - _SLACK <= when <= ended for began, ended in reversed(self.periods))
 

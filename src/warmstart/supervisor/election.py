@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from warmstart.identity.fit import Lookup
 from warmstart.store.lease import Claim
 from warmstart.supervisor import events as e
-from warmstart.supervisor.state import LONG_AGO, Change, Role, Wait
+from warmstart.supervisor.state import LIST_EVERY, LONG_AGO, Change, Role, Wait
+from warmstart.workspace.ledger import Outcome
 
 # Seconds that some ranks wait while the others go on. Those may be in a collective, for which
 # NCCL allows 600, and the compile has yet to come.
@@ -36,6 +37,12 @@ def step_done(c: Change, task: e.Contend, done: e.Done) -> None:
     s, attempt = c.state, task.attempt
     s.needs_miss |= done.claim is Claim.IDLE
     s.is_flagged |= isinstance(task, e.BeginBuild) and done.claim.may_build  # by the task itself
+    if done.has_listed:
+        s.list_at = c.now + LIST_EVERY
+    elif done.outcome is Outcome.LATER:  # a snapshot is there, and could not come in yet
+        s.list_at = LONG_AGO
+    if done.builder and not isinstance(task, e.TakeTurn):
+        s.looks += 1
     if isinstance(task, e.Seek) and attempt.lookup:
         s.sought = attempt.lookup.name
 
@@ -46,7 +53,7 @@ def step_done(c: Change, task: e.Contend, done: e.Done) -> None:
     elif isinstance(task, e.Seek):
         s.next = e.TakeTurn(attempt)
     elif isinstance(task, e.TakeTurn) and not c.settings.plain:
-        s.next = e.ClaimLease(attempt)
+        s.next = e.ClaimLease(attempt, must_list=c.now >= s.list_at)
     elif isinstance(task, e.TakeTurn | e.ClaimLease):
         s.next = _among_other_keys(c, replace(attempt, claim=done.claim))
     elif isinstance(task, e.ClaimLookup):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from warmstart.errors import WarmstartError
-from warmstart.identity.fit import Lookup
+from warmstart.identity.fit import Lookup, Program
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim, Ending
 from warmstart.supervisor.activity import Activity, Ask
@@ -29,6 +29,10 @@ class Restore(_Value, frozen=True):
     """Bring the store's best snapshot into the workspace, and borrow for each new program."""
 
     takes_own: bool = True  # False if it is only to borrow for a program that has just been met
+    known: tuple[Program, ...] = ()  # those that need no lender any more
+
+    def __repr__(self) -> str:
+        return f"Restore(takes_own={self.takes_own})"
 
 
 class Meet(_Value, frozen=True):
@@ -79,6 +83,7 @@ class Attempt(_Value, frozen=True):
     may_wait: bool
     lookup: Lookup | None = None  # which another key may have, or be building
     claim: Claim = Claim.FREE  # what came of the claim to the lease
+    looks: int = 0  # at a builder's lease, so far
 
 
 class Contend(_Value, frozen=True):
@@ -98,6 +103,8 @@ class TakeTurn(Contend, frozen=True):
 class ClaimLease(Contend, frozen=True):
     """Among the runs of this key. It restores what their builder has published."""
 
+    must_list: bool = True  # even if the lease tells of nothing new
+
 
 class ClaimLookup(Contend, frozen=True):
     """Among the runs of all keys. It takes what their builder has published."""
@@ -115,6 +122,7 @@ class Seal(_Value, frozen=True):
     is_final: bool
     proven: bool
     prunes: bool = False
+    compiled: frozenset[str] = frozenset()  # with `prunes`: all of the run's compiles
     has_failed: bool = False  # its command
     is_amid_compile: bool = False  # so it takes only what was finished when that began
 
@@ -208,8 +216,11 @@ class Done(_Value, frozen=True):
     took: float = 0.0
     key: str = ""  # of the workspace that it has opened
     owes: bool = False  # the workspace has what the store lacks
-    repair: Repair | None = None  # that a check calls for
-    follow_up: Open | Restore | None = None  # that a new program calls for
+    is_damaged: bool = False  # a check has only now found files to be lost
+    has_lost: bool = False  # some have yet to be restored again
+    has_listed: bool = False  # the key's snapshots
+    programs: tuple[Program, ...] = ()  # that it has met, or looked for a lender for
+    must_move: bool = False  # to the workspace of a job's member
     is_server: bool = False  # with that program
     is_member: bool = False
     findings: tuple[Finding, ...] = ()

@@ -19,7 +19,7 @@ _CHECK_SHARE = 0.02
 # The share of its time that a builder waits for the store to say that it has no such code; and the
 # seconds that it may spend on that at once. So small compiles do not each pay for a round trip,
 # while a large one, which takes a while to trace, still asks.
-_SEEK_SHARE, _SEEK_BURST = 0.04, 0.1
+_SEEK_SHARE, _SEEK_BURST = 0.02, 0.1
 
 
 class _UnderWay:
@@ -160,7 +160,7 @@ def _need_to_build(c: Change, request: e.Request) -> Need:
         return e.Borrow(lookup, is_serving) if lookup and can_afford else None
     is_alone = c.settings.strict or c.settings.force or c.policy.is_member or c.now < s.alone_until
     may_wait = not is_alone and request.attempt < MOST_WAITS
-    return election.first_step(c, e.Attempt(s.version, may_wait, lookup))
+    return election.first_step(c, e.Attempt(s.version, may_wait, lookup, looks=s.looks))
 
 
 def _lookup_to_seek(c: Change, request: e.Request) -> Lookup | None:

@@ -44,10 +44,9 @@ class Opening:
     ) -> None:
         self._plan, self._policy, self._settings = plan, policy, plan.settings
         self._store, self._report, self._enter, self._clock = store, report, enter, clock
-        self.programs, self._prefetched_for = Programs(plan, report.warn), list[Program]()
+        self.programs = Programs(plan, report.warn)
         self.commits, self.model_use = ModelCommits(plan), ModelUse(plan)
         self._left: list[Workspace] = []  # which the command's first processes may still name
-        self._is_joining = False
         self.workspace: Workspace | None = None
         self.job: Job | None = None
 
@@ -62,6 +61,10 @@ class Opening:
     def is_open(self) -> bool:
         """It may have a workspace, and yet have failed to open that."""
         return hasattr(self, "borrower")
+
+    @property
+    def _has_joined(self) -> bool:
+        return bool(self.job) or self.programs.is_joining
 
     @property
     def _uses_store(self) -> bool:
@@ -84,12 +87,10 @@ class Opening:
 
     def _meet(self, task: e.Meet) -> e.Done:
         programs, plan = self.programs, self.programs.meet(task.id)
-        follow_up: e.Open | e.Restore | None
-        follow_up = None if plan.program in self._prefetched_for else e.Restore(takes_own=False)
-        has_joined = self.job or self._is_joining
-        if plan.member.has_peers and not has_joined and self._may_join(plan, task):
-            programs.member_plan, self._is_joining = plan, plan.member.rank is not None
-            follow_up = e.Open() if self._is_joining else None
+        met, must_move = [plan.program], False
+        if plan.member.has_peers and not self._has_joined and self._may_join(plan, task):
+            programs.member_plan, programs.is_joining = plan, plan.member.rank is not None
+            met, must_move = [], programs.is_joining
         elif not programs.member_plan:
             programs.stay_alone(task.id)
         is_due = self._plan.is_launcher and self._settings.offline and not self._settings.strict
@@ -97,7 +98,8 @@ class Opening:
         is_server, is_member = bool(programs.server), bool(programs.member_plan)
         return e.Done(
             task,
-            follow_up=follow_up,
+            programs=(*met,),
+            must_move=must_move,
             is_server=is_server,
             is_member=is_member,
             findings=(*findings,),
@@ -114,14 +116,15 @@ class Opening:
                 outcome = Outcome.LATER
             if self.ledger.read().build and not (findings or self._plan.is_launcher):
                 findings += self._require_models(self._plan)
+        new: list[Program] = []
         for plan in () if is_waiting else programs.introduced:
-            if plan.program not in self._prefetched_for:
-                self._prefetched_for.append(plan.program)
+            if plan.program not in (*task.known, *new):
+                new.append(plan.program)
                 if self._uses_store:
                     self.borrower.prefetch(plan.program)
                 findings += admission.of_program(plan) if self._settings.strict else []
                 findings += self._require_models(plan)
-        return e.Done(task, self.ledger.version, outcome, findings=tuple(findings))
+        return e.Done(task, self.ledger.version, outcome, programs=(*new,), findings=(*findings,))
 
     def _require_models(self, plan: Plan) -> list[Fatal]:
         """At the commits of what it has restored or borrowed."""

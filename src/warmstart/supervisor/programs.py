@@ -32,6 +32,7 @@ class Programs:
         self._at_work: frozenset[int] = frozenset()
         self.server = plan if plan.health else None
         self.member_plan = plan if plan.member.has_peers else None
+        self.is_joining = False  # as that member, whose rank a program has shown
         self.secrets = plan.secrets
         self.timesheet = Timesheet()
 

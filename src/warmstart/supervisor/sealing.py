@@ -56,6 +56,7 @@ def due_at(c: Change) -> float:
 
 def checked(c: Change) -> None:
     s, is_final = c.state, c.state.phase is Phase.ENDING
+    s.compiled |= (_finished(c) or s.activity).unsealed_names
     if finished := _finished(c):
         _tell_compiled(c, finished)
         s.next = e.Seal(finished, s.verdict, is_final=False, proven=False, is_amid_compile=True)
@@ -65,7 +66,8 @@ def checked(c: Change) -> None:
     proven = is_last and c.settings.proving and not (verdict.has_compiled or verdict.has_borrowed)
     may_prune = c.settings.borrows and not (c.settings.proving or c.policy.is_member)
     prunes = is_last and may_prune and verdict.may_share and s.activity.has_seen_unexempt
-    s.next = e.Seal(s.activity, verdict, is_final, proven, prunes, s.has_failed)
+    compiled = s.compiled if prunes else frozenset()
+    s.next = e.Seal(s.activity, verdict, is_final, proven, prunes, compiled, s.has_failed)
 
 
 def sealed(c: Change, task: e.Seal, done: e.Done) -> None:

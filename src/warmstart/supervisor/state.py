@@ -6,6 +6,7 @@ import math
 import msgspec
 from msgspec.structs import replace
 
+from warmstart.identity.fit import Program
 from warmstart.report.report import Compile
 from warmstart.supervisor import events as e
 from warmstart.supervisor.activity import Activity
@@ -14,6 +15,8 @@ from warmstart.workspace.directory import UNSEALED
 from warmstart.workspace.ledger import Outcome
 
 LONG_AGO = -math.inf
+# How often the store is asked for what no lease announces.
+LIST_EVERY = 30.0
 
 
 class Phase(enum.IntEnum):
@@ -64,11 +67,15 @@ class State(msgspec.Struct):
     checked_at: float = LONG_AGO  # when the last check began
     check_took: float = 0.0
     checks_fail_since: float = math.inf  # checks have been failing
+    repair_at: float = LONG_AGO  # until then, what a repair could not bring back stays lost
 
     # The gate.
     has_looked: bool = False
     wait: Wait | None = None
     waited: float = 0.0
+    looks: int = 0  # at another run's lease, since the last release; the pauses grow with them
+    list_at: float = LONG_AGO  # until then, a waiter lists snapshots only if the lease has news
+    programs: tuple[Program, ...] = ()  # those for which it has looked for a lender
     alone_until: float = LONG_AGO  # it neither waits for others nor makes them wait
     seek_at: float = LONG_AGO  # until then a builder does not ask the store for what it misses
     sought: str = ""  # the lookup that this election began by seeking
@@ -84,6 +91,7 @@ class State(msgspec.Struct):
     # Publishing.
     sealed_at: float = LONG_AGO
     published_at: float = LONG_AGO
+    compiled: frozenset[str] = frozenset()  # all that it has sealed, as a manifest names them
     told: int = 0  # how many compiles have been put in a line
     has_part: bool = False  # as a member, it has published since it was ready
     has_failed: bool = False  # the command has, before it was ready

@@ -14,7 +14,7 @@ from warmstart.store import lease
 from warmstart.supervisor import election, gate, sealing
 from warmstart.supervisor import events as e
 from warmstart.supervisor.policy import CannotCheck, Fatal, Finding, ProbeDue
-from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role, State
+from warmstart.supervisor.state import LIST_EVERY, LONG_AGO, Change, Phase, Role, State
 from warmstart.workspace.directory import ACTIVE, BUILDING
 from warmstart.workspace.ledger import Outcome
 
@@ -79,6 +79,7 @@ def _done(c: Change, done: e.Done) -> None:
                 _start_command(c)
         case e.Restore():
             s.restored = done.outcome if task.takes_own else s.restored
+            s.programs += done.programs
             if s.phase is Phase.OPENING:
                 _start_command(c)
         case e.Meet():
@@ -87,10 +88,15 @@ def _done(c: Change, done: e.Done) -> None:
             gate.borrowed(c, task, done)
         case e.Check():
             s.check_took, s.checks_fail_since = done.took, math.inf
-            if done.repair and s.phase < Phase.ENDING:
-                s.next = done.repair  # a seal that is due will still be so
+            if done.is_damaged:
+                s.repair_at = LONG_AGO
+            if done.has_lost and c.now >= s.repair_at and s.phase < Phase.ENDING:
+                # A seal that is due will still be so.
+                s.next = e.Repair(is_first=s.repair_at == LONG_AGO)
             elif task.is_final or (task.then_seal and s.phase < Phase.ENDING):
                 sealing.checked(c)
+        case e.Repair():
+            s.repair_at = c.now + LIST_EVERY
         case e.Contend():
             election.step_done(c, task, done)
         case e.Seal():
@@ -117,6 +123,8 @@ def _failed(c: Change, failed: e.Failed) -> None:
             s.restored = s.restored or Outcome.NEVER
         case e.Meet():
             s.met |= {task.id}
+        case e.Repair():
+            s.repair_at = c.now + LIST_EVERY
         case e.Borrow():
             election.note_sought(c, task.lookup)
         case e.Contend():
@@ -148,8 +156,10 @@ def _start_command(c: Change) -> None:
 def _meet(c: Change, task: e.Meet, done: e.Done) -> None:
     s = c.state
     s.met |= {task.id}
-    if done.follow_up and not isinstance(s.follow_up, e.Open):
-        s.follow_up = done.follow_up
+    if done.must_move:
+        s.follow_up = e.Open()
+    elif not s.follow_up and any(each not in s.programs for each in done.programs):
+        s.follow_up = e.Restore(takes_own=False)
     if done.is_server and not c.policy.is_server and s.phase is Phase.SERVING:
         s.phase = Phase.STARTING  # that was an earlier step of its launcher
     s.policy = c.policy = replace(c.policy, is_server=done.is_server, is_member=done.is_member)
@@ -265,7 +275,7 @@ def _ending(c: Change) -> lease.Ending:
 
 def _run(c: Change, task: e.Task) -> None:
     s = c.state
-    c.start(task)
+    c.start(replace(task, known=s.programs) if isinstance(task, e.Restore) else task)
     match task:
         case e.Check():
             s.checked_at = c.now
@@ -273,6 +283,6 @@ def _run(c: Change, task: e.Task) -> None:
             s.may_hold = True
         case e.Release():
             s.may_hold = s.owes_waiters = s.has_missed = s.has_given_up_on_other_script = False
-            s.sought = ""
+            s.sought, s.looks, s.list_at = "", 0, LONG_AGO
         case e.Confirm():
             s.confirmed = task

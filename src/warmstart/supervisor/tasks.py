@@ -1,7 +1,6 @@
 """Carries out the tasks that `step.py` asks for. Each ends in one event, a failure too."""
 
 import contextlib
-import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -16,9 +15,8 @@ from warmstart.report.report import Report
 from warmstart.snapshot.layouts import is_in_a_layout
 from warmstart.store.interface import Store, StoreError
 from warmstart.supervisor import events as e
-from warmstart.supervisor.contender import LIST_EVERY
 from warmstart.supervisor.opening import Opening
-from warmstart.supervisor.policy import AlwaysRedone, Near, Policy
+from warmstart.supervisor.policy import AlwaysRedone, Finding, Near, Policy
 from warmstart.workspace.directory import Workspace
 from warmstart.workspace.ledger import Outcome
 from warmstart.workspace.record import Work
@@ -35,9 +33,6 @@ class Tasks(Opening):
         clock: Callable[[], float],
     ) -> None:
         super().__init__(plan, policy, store, report, enter, clock)
-        self._compiled: frozenset[str] = frozenset()
-        self._told_redone: frozenset[str] = frozenset()
-        self._repair_at = -math.inf
         self.is_ready: Callable[[], bool] = bool
 
     def perform(self, task: e.Task) -> e.Done | e.Failed:
@@ -85,15 +80,14 @@ class Tasks(Opening):
 
     def _with_news(self, done: e.Done) -> e.Done:
         """Of what a restore or a lender has brought."""
-        may_borrow = isinstance(done.task, e.Open | e.Restore | e.Contend | e.Borrow | e.Confirm)
-        if may_borrow and (new := self._redone() - self._told_redone):
-            self._told_redone |= new
-            done = replace(done, findings=(AlwaysRedone(new), *done.findings))
-        if not (may_borrow and (lenders := self.borrower.taken)):
+        if not isinstance(done.task, e.Open | e.Restore | e.Contend | e.Borrow | e.Confirm):
             return done
-        first = next(iter(lenders.values()))
-        near = Near(first.snapshot.digest[:12], brief(first.differences), is_lender=True)
-        return replace(done, findings=(near, *done.findings))
+        news: list[Finding] = []
+        if first := next(iter(self.borrower.taken.values()), None):
+            news.append(Near(first.snapshot.digest[:12], brief(first.differences), is_lender=True))
+        if redone := self._redone():
+            news.append(AlwaysRedone(redone))
+        return replace(done, findings=(*news, *done.findings))
 
     def _redone(self) -> frozenset[str]:
         recorded = self.ledger.read().redone.values()
@@ -110,28 +104,26 @@ class Tasks(Opening):
         began, is_compiling = self._clock(), task.activity.is_compiling
         insists = self._settings.strict and not is_compiling  # or its next miss would end it
         explains = self._evidence.explains(task.activity)
-        if self.ledger.check(explains, is_compiling=is_compiling, insists=insists):
-            self._repair_at = -math.inf
+        is_damaged = self.ledger.check(explains, is_compiling=is_compiling, insists=insists)
+        if is_damaged:
             self._report.warn(f"files in {self.ledger.workspace.path} were removed or damaged")
         gains = (*self._evidence.gains(task.activity),) if task.seeks_evidence else ()
-        is_due = began >= self._repair_at and (self.ledger.read().lost or self.borrower.has_lost)
-        repair = e.Repair(is_first=self._repair_at == -math.inf) if is_due else None
-        took = self._clock() - began
-        return e.Done(task, self.ledger.version, took=took, repair=repair, findings=gains)
+        return e.Done(
+            task,
+            self.ledger.version,
+            took=self._clock() - began,
+            is_damaged=is_damaged,
+            has_lost=bool(self.ledger.read().lost) or self.borrower.has_lost,
+            findings=gains,
+        )
 
     def _repair(self, task: e.Repair) -> e.Done:
-        try:
-            with self.restorer.or_give_up():
-                self.restorer.catch_up(only_lost=True)
-                self.borrower.take_again()
-        finally:
-            self._repair_at = self._clock() + LIST_EVERY
+        with self.restorer.or_give_up():
+            self.restorer.catch_up(only_lost=True)
+            self.borrower.take_again()
         return e.Done(task, self.ledger.version)
 
     def _seal(self, task: e.Seal) -> e.Done:
-        compiles = frozenset(each.digest for each in task.activity.unsealed)
-        compiles |= task.activity.missed if compiles else frozenset()
-        self._compiled |= compiles
         proven = task.proven and not self.model_use.has_moved
 
         def is_shareable(path: str) -> bool:
@@ -142,7 +134,7 @@ class Tasks(Opening):
             return not is_in_doubt and path not in self._evidence.unexplained
 
         work = Work(
-            compiles=compiles,
+            compiles=task.activity.unsealed_names,
             seconds=task.activity.seconds,
             seconds_by_lookup=task.activity.timed,
             checkouts=self.model_use.checkouts(proven=proven),
@@ -160,7 +152,7 @@ class Tasks(Opening):
         else:
             outcome = self.ledger.seal(work, self._evidence.explains(task.activity))
         if task.prunes and outcome is Outcome.DONE and not self.restorer.store_failed:
-            self.ledger.prune(self._compiled, self._store.location)
+            self.ledger.prune(task.compiled, self._store.location)
         owes = self._publisher.owes()
         if self._settings.publishes and self._uses_store and not owes:
             self._publisher.remove_damaged()
