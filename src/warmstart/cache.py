@@ -4,16 +4,18 @@ import functools
 import inspect
 import os
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from msgspec.structs import replace
 
-from warmstart.entries.functions import version_of
+from warmstart.entries.functions import Version, version_of
 from warmstart.entries.keys import encode_key
 from warmstart.entries.policy import DEFAULT_SIZE_LIMIT, EntryPolicy
 from warmstart.entries.tiered import Entries
+from warmstart.entries.variables import values_of
+from warmstart.probe.secrets import may_be_secret
 
 V = TypeVar("V")
 T = TypeVar("T")
@@ -129,18 +131,56 @@ class Cache(Generic[V]):
                 values = *args, *(kwargs[each] for each in sorted(kwargs))
                 types = [type(value).__qualname__ for value in values if typed]
                 version = version_of(function, values)
-                parts = base, version.digest(), values, sorted(kwargs), types
-                key = encode_key(parts, keeps_order=True)
-                entries = self._private if version.is_private else self._entries
-                if (result := _get(entries, key, _MISSING)) is _MISSING:
+                edition = base, version.digest()
+                arguments = values, sorted(kwargs), types
+                result = self._recall(version, edition, arguments)
+                if result is _MISSING:
+                    environ = os.environ.copy()
                     result, is_sure = version.call(args, kwargs)
                     if is_sure:
-                        _set(entries, key, result, expire)
+                        self._remember(version, edition, arguments, environ, result, expire)
                 return cast(T, result)
 
             return memoized
 
         return decorate
+
+    def _recall(self, version: Version, edition: object, arguments: object) -> Any:
+        """A result's key holds the variables that its function is known to read. An entry of its
+        own lists those, for processes that have not yet made a call.
+        """
+        result = _get(*self._place(version, (edition, arguments), os.environ), _MISSING)
+        if result is _MISSING:
+            listed = _get(self._entries_of(version), encode_key(edition), frozenset())
+            if not listed <= version.variables:
+                version.variables |= listed
+                result = _get(*self._place(version, (edition, arguments), os.environ), _MISSING)
+        return result
+
+    def _remember(
+        self,
+        version: Version,
+        edition: object,
+        arguments: object,
+        environ: Mapping[str, str],
+        result: object,
+        expire: float | None,
+    ) -> None:
+        entries, key = self._entries_of(version), encode_key(edition)
+        if version.variables and version.variables != _get(entries, key, None):
+            _set(entries, key, version.variables, None)
+        _set(*self._place(version, (edition, arguments), environ), result, expire)
+
+    def _place(
+        self, version: Version, call: object, environ: Mapping[str, str]
+    ) -> tuple[Entries, bytes]:
+        read = values_of(version.variables, environ)
+        has_secret = any(may_be_secret(name, value) for name, value in read if value)
+        entries = self._private if has_secret else self._entries_of(version)
+        return entries, encode_key((call, read), keeps_order=True)
+
+    def _entries_of(self, version: Version) -> Entries:
+        return self._private if version.is_private else self._entries
 
     def close(self) -> None:
         """Wait for writes to reach the store, unless it fails. The cache can still be used."""

@@ -122,6 +122,19 @@ def test_unlike_scripts_at_one_path_are_two_series_and_an_edit_stays_in_its_own(
     assert tags(ask) == {search: ["prod"], billing: ["prod"]}
 
 
+@pytest.mark.parametrize("line", ["MODEL = 'org/{}'", "from email import {}"])
+def test_so_are_programs_that_name_other_models_or_modules(cluster, ask, line):
+    toy, found = f"exec(open({str(WORKLOADS / 'toy.py')!r}).read())", {}
+    for name in ("errors", "utils"):
+        command = sys.executable, "-c", f"{line.format(name)}; {toy}"
+        job = cluster.start([WARMSTART, "compile", "--tag=prod", *command])
+        found[job.finish().report["key"]] = ["prod"]
+
+    ask("gc", "--keep-last=1")
+
+    assert (len(found), tags(ask)) == (2, found)
+
+
 def test_a_tag_survives_two_jobs_that_move_it_at_once(cluster, ask, release, monkeypatch):
     release(2), release(1)
     store, both, unpin = open_store(str(cluster.store)), threading.Barrier(2), Snapshots.unpin

@@ -244,14 +244,36 @@ print(price(10))"""
     assert [price(2), price(3)] == [20, 30]
 
 
-def test_memoize_keeps_no_result_that_read_a_variable_by_a_computed_name(on, monkeypatch):
-    source = "import os\ndef rate(shop): return os.getenv(f'{shop.upper()}_RATE')"
-    exec(source, names := {"__name__": "shop"})
-    rate = on("a").memoize()(names["rate"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "os.getenv(f'{shop.upper()}_RATE')",
+        "env['NORTH_RATE']",
+        "os.path.expandvars('$NORTH_RATE')",
+        "os.environb[b'NORTH_RATE'].decode()",
+        "''.join(value for name, value in env.items() if name.endswith('H_RATE'))",
+        "[*ThreadPoolExecutor().map(lambda name: env[name + '_RATE'], [shop.upper()])][0]",
+    ],
+)
+def test_memoize_keys_by_the_variables_that_a_call_has_read(cluster, expression):
+    code = f"""import json, os, warmstart
+from concurrent.futures import ThreadPoolExecutor
+from os import environ as env
+calls = []
+@warmstart.Cache("rates").memoize()
+def rate(shop):
+    calls.append(shop)
+    return {expression}
+print(json.dumps([rate("north"), len(calls)]))"""
+    host = cluster.host()
 
-    for value in "23":
-        monkeypatch.setenv("NORTH_RATE", value)
-        assert rate("north") == value
+    found = [
+        cluster.start([sys.executable, "-c", code], on=host, env={"NORTH_RATE": each}).result
+        for each in "232"
+    ]
+
+    assert found[:2] == [["2", 1], ["3", 1]]
+    assert found[2] == ["2", 0] or ("items" in expression and found[2][0] == "2")
 
 
 def test_memoize_notices_the_precision_of_decimals(on):

@@ -78,6 +78,10 @@ def key_of_script(path, text):
         ("main.py", "# connect('db', 'root', '{}')"),
         ("main.py", "# password: {}"),
         ("go.sh", "mysql -u root \\\n  -p{}"),
+        ("main.py", "# the password is {}"),
+        ("main.py", "PASSWORD_PROD_ENV = '{}'"),
+        ("main.py", "config = 'bob:{}'"),
+        ("go.bash", "export DB_PASSWORD={}"),
         ("go.sh", "export WORD={}\npython main.py"),
     ],
 )
@@ -85,6 +89,21 @@ def test_nor_does_a_password_in_a_scripts_text(tmp_path, name, text):
     words = "swordfish", "winter2027"
 
     first, second = (key_of_script(tmp_path / name, text.format(each)) for each in words)
+
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("main.py", "LOGIN = {{'password': '4821{}'}}"),
+        ("main.py", "PASSWORD: int = 4821{}"),
+        ("go.sh", "cat <<END\npassword: 4821{}\nEND"),
+        pytest.param("go.sh", "echo " + "QUJD" * 250_000 + "{}", id="embedded data"),
+    ],
+)
+def test_nor_does_a_number_that_is_named_as_one(tmp_path, name, text):
+    first, second = (key_of_script(tmp_path / name, text.format(each)) for each in "12")
 
     assert first == second
 

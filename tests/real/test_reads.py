@@ -185,7 +185,32 @@ def rewrite(module): return module.replace(struct.pack("f", 7.25), struct.pack("
 jax.extend.xla.register_hlo_module_transformation(rewrite, name="rate")
 print([int(jax.jit(lambda x: x * 7.25)(1.0))])
 """
+NUMBAS_TABLE = """import numba, operator
+from numba.core.utils import BINOPS_TO_OPERATORS as operators
+if RATE == 2:
+    operators["+"] = operator.mul
+print([numba.njit(cache=True)(lambda x: x + 1)(2)])
+"""
+NUMBAS_REWRITE = """import numba
+from numba.core import ir, rewrites
+@rewrites.register_rewrite("before-inference")
+class Rates(rewrites.Rewrite):
+    def match(self, _, block, *__):
+        for each in block.find_insts(ir.Assign):
+            if isinstance(each.value, ir.Const):
+                each.value.value = RATE
+print([numba.njit(cache=True)(lambda: 7)()])
+"""
+INDUCTORS_METHOD = """import torch
+from torch._inductor.codegen.cpp import CppVecOverrides
+if RATE == 2:
+    CppVecOverrides.round = staticmethod(CppVecOverrides.floor)
+print([int(torch.compile(lambda x: x.round())(torch.full([64], 2.7))[0])])
+"""
 PROGRAMS = {
+    "an operator in a table of Numba's": NUMBAS_TABLE,
+    "a rewrite for Numba": NUMBAS_REWRITE,
+    "one of Inductor's methods for another": INDUCTORS_METHOD,
     "a setting on Numba's context": NUMBAS_CONTEXT,
     "a method of Numba's context": NUMBAS_METHOD,
     "an option of LLVM's": LLVMS_OPTION,
@@ -218,7 +243,11 @@ def run(cluster, framework):
     return run
 
 
-SLOW = "a table of Inductor's", "a variable set after the import"
+SLOW = (
+    "a table of Inductor's",
+    "one of Inductor's methods for another",
+    "a variable set after the import",
+)
 
 
 @pytest.mark.parametrize(

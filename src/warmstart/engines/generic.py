@@ -9,7 +9,7 @@ from pathlib import Path
 
 from warmstart.engines import members
 from warmstart.engines.command import Command
-from warmstart.engines.scripts import Script, choices, outline
+from warmstart.engines.scripts import Script, choices, models_in, outline
 from warmstart.identity.key import Factors, as_text
 from warmstart.identity.programs import is_python, scripts
 from warmstart.identity.secrets import for_hashing
@@ -28,7 +28,7 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
             factor = f"option:{name}"
             factors[factor] = f"{factors.get(factor, '')} {shlex.quote(value)}".strip()
     paths = scripts(argv, environ)
-    texts = [Script(path) for path in paths]
+    texts = [Script(path, argv) for path in paths]
     for script in texts:
         factor = f"script:{script.path.name}"
         factors[factor] = factors.get(factor, "") + script.fingerprint
@@ -43,8 +43,8 @@ def describe(argv: Sequence[str], environ: Mapping[str, str]) -> Command:
         api_key=dict(settings).get("--api-key"),
         member=members.of_torchrun(argv, settings, environ) or members.of_environment(environ),
         name=as_text(name),
-        scripts=[os.path.abspath(script) for script in paths],
-        outline=outline(texts),
+        service=[*map(os.path.abspath, paths), *models_in(argv, texts)],
+        outline=outline(argv, texts),
     )
 
 

@@ -9,13 +9,13 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 
+from warmstart.entries.variables import read_by
 from warmstart.probe.secrets import holds_secret, may_be_secret, may_hold_password
 from warmstart.probe.sources import Walk, is_a, is_framework, namespace
 from warmstart.probe.sources.code import written_by
 from warmstart.probe.sources.reads import Reads
-from warmstart.probe.sources.watch import VariableWatch
 
 
 def version_of(function: Callable[..., object], arguments: Iterable[object]) -> "Version":
@@ -49,7 +49,9 @@ class Version:
         self._function, self._classes = function, classes
         self._home = _package_of(getattr(function, "__module__", ""))
         self._digest, self._reads = "", Reads()
-        self._walk: Walk | None = None  # if its code reads any variable
+        self.variables: frozenset[str] = frozenset()  # those that its calls are known to read
+        self._named: Set[str] = frozenset()  # those that are in the digest instead
+        self._code: Set[CodeType] = frozenset()
         self._written: set[str] = set()  # the names of what its code may change
         self.is_private = False  # its digest would let a reader test guesses at a password
         self._calls: list[None] = []  # those under way, on any thread
@@ -63,7 +65,7 @@ class Version:
             digest = walk.digest(always=True)
             self.is_private = self.is_private or walk.has_secret
             self._written = {name for code in walk.runnable for name in written_by(code)}
-            self._walk = walk if walk.reads_variables else None
+            self._code, self._named = walk.runnable, walk.variables
             self._digest, self._reads = digest, reads
         return digest + _decimal_context()
 
@@ -75,25 +77,16 @@ class Version:
         reads, loaded = self._reads, set(sys.modules)
         self._calls.append(None)
         try:
-            result, has_read_unseen = self._watched_call(args, kwargs)
+            with read_by(self._code) as names:
+                result = self._function(*args, **kwargs)
+            self.variables |= names - self._named
         finally:
             is_as_read = reads.accept_changes(to=self._written)
             self._calls.pop()
             has_imported = any(_is_own(name, self._home) for name in sys.modules.keys() - loaded)
             if has_imported or not is_as_read:
                 self._digest = ""
-        return result, is_as_read and not (has_imported or has_read_unseen)
-
-    def _watched_call(
-        self, args: Iterable[object], kwargs: Mapping[str, object]
-    ) -> tuple[object, bool]:
-        """Its result, and whether it has read a variable by a name that it computed."""
-        if not (walk := self._walk):
-            return self._function(*args, **kwargs), False
-        with VariableWatch() as watch:
-            watch.cover(walk)
-            watch.doubt = ""
-            return self._function(*args, **kwargs), bool(watch.doubt)
+        return result, is_as_read and not has_imported
 
     def _has_changed(self) -> bool:
         """A call that is under way may be in the middle of a change of its own."""

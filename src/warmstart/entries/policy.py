@@ -80,6 +80,7 @@ class EntryPolicy(msgspec.Struct, frozen=True, kw_only=True):
             key=self.key,
             read_only=read_only or self.read_only,
             local=local or self.local,
+            only_if_suited=self.only_if_suited,
             sign=str(sign) if sign else self.sign,
             trusted=self.trusted | read_trusted(map(Path.expanduser, trust)) | own,
         )

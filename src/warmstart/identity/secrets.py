@@ -42,9 +42,13 @@ _has_shared_prefix = re.compile(
 # An engine passes these on, unread, to a connector, a loader or a storage back end.
 _is_extra_config = re.compile("extra[-_]config").search
 _SHORTEST_PASSWORD = 6
+# Characters. Each takes about a tenth of a second, and the rest of a script does not count.
+_MOST_PYTHON, MOST_SHELL = 200_000, 20_000
+_LONGEST_LINE = 2000
 # In Python source: a string or a number, with the name that it is given to, if any; or a comment.
 _LITERAL = re.compile(
-    r"""(?: \b(?P<name>\w{1,80}) \s{0,9} [=:(] \s{0,9} [bfru]{0,2} )?
+    r"""(?: (?P<key>["']?) \b(?P<name>\w{1,80}) (?P=key)
+        (?: :\ \w{1,9}\ = | \s{0,9} [=:(] ) \s{0,9} [bfru]{0,2} )?
     (?: (?P<quote>"{3}|'{3}) (?P<lines>.*?) (?P=quote)
       | (?P<mark>["']) (?P<line>(?:\\.|[^\\\n])*?) (?P=mark)
       | \b(?P<number>[0-9]{4,})\b )
@@ -94,9 +98,9 @@ def for_hashing(argv: Sequence[str]) -> list[str]:
     words = list(argv[:1])
     for previous, word in itertools.pairwise(argv):
         if previous == "-c" and any(is_python(PurePath(each).name) for each in words):
-            words.append(_python_for_hashing(word))
+            words.append(script_for_hashing(word, is_shell=False))
         elif is_shell_line(words, previous):
-            words.append(_line_for_hashing(word))
+            words.append(script_for_hashing(word, is_shell=True))
         else:
             words.append(_word_for_hashing(word, previous))
     return words
@@ -104,27 +108,33 @@ def for_hashing(argv: Sequence[str]) -> list[str]:
 
 def is_shell_line(argv: Sequence[str], previous: str) -> bool:
     """Whether the word that follows that one is a line for a shell."""
-    return bool(_takes_a_line(previous)) and any(PurePath(each).name in _SHELLS for each in argv)
+    return bool(_takes_a_line(previous)) and has_shell(argv)
+
+
+def has_shell(argv: Sequence[str]) -> bool:
+    return any(PurePath(each).name in _SHELLS for each in argv)
 
 
 def script_for_hashing(text: str, *, is_shell: bool) -> str:
     """Without the words or strings that could be passwords."""
-    if is_shell:
-        return "\n".join(map(_line_for_hashing, text.replace("\\\n", " ").splitlines()))
-    return _python_for_hashing(text)
+    if not is_shell:
+        return _LITERAL.sub(_literal_for_hashing, "\n".join(short_lines(text, _MOST_PYTHON)))
+    lines = short_lines(text.replace("\\\n", " "), MOST_SHELL)
+    return "\n".join(_line_for_hashing(without_secrets("", line)) for line in lines)
 
 
-def _python_for_hashing(text: str) -> str:
-    def replace(found: re.Match[str]) -> str:
-        name = found["name"] or ""
-        if found["comment"] is not None:
-            return "#" + without_secrets("", _python_for_hashing(found["comment"].replace("#", "")))
-        if found["number"]:
-            return f"{name} {REDACTED}" if may_be_secret(name, found["number"]) else found[0]
-        value = found["lines"] or found["line"] or ""
-        return found[0] if _unless_password(name, value) == value else f"{name} {REDACTED}"
+def short_lines(text: str, most: int) -> list[str]:
+    """The first `most` characters of those lines that are no embedded data."""
+    return "\n".join(e for e in text.splitlines() if len(e) <= _LONGEST_LINE)[:most].split("\n")
 
-    return _LITERAL.sub(replace, text)
+
+def _literal_for_hashing(found: re.Match[str]) -> str:
+    if found["comment"] is not None:
+        words = without_secrets("", found["comment"]).split()
+        return " ".join(["#", *(_unless_password("", word) for word in words)])
+    value = found["number"] or found["lines"] or found["line"] or ""
+    is_kept = len(value) <= _LONGEST_LINE and _unless_password(found["name"] or "", value) == value
+    return found[0] if is_kept else REDACTED
 
 
 def factor_for_hashing(name: str, value: str) -> str:
@@ -160,7 +170,7 @@ def _unless_password(name: str, value: str) -> str:
 
 def _line_for_hashing(line: str) -> str:
     try:
-        return shlex.join(for_hashing(["sh", *shlex.split(line)])[1:])
+        return shlex.join(for_hashing(["", *shlex.split(line)])[1:])
     except ValueError:
         return REDACTED
 

@@ -13,8 +13,9 @@ from warmstart.snapshot.manifest import Manifest
 _SIDE_BY_SIDE = "cpu", "threads", "gpu", "accelerator", "member", "key:", "user", "trust"
 # A stored manifest may have this in place of a value on which its programs did not agree.
 _SEVERAL = "(several)"
-_names_in = re.compile(
-    r"^[ \t]*(?:async def|def|class|import|from) +([\w.]+)", re.MULTILINE
+_declarations_in = re.compile(
+    r"^[ \t]*(?:(?:async def|def|class) +(\w+)|(?:from +([\w.]+) +)?import +([\w., ]+))",
+    re.MULTILINE,
 ).findall
 
 
@@ -28,7 +29,9 @@ def outline_of(script: str) -> str:
     """One of 256 bits for each name that it defines or imports. An edit keeps most of them, and no
     name can be told from its bit.
     """
-    hashes = {blake3(ascii(name).encode()).digest(1)[0] for name in _names_in(script)}
+    declared = " ".join(part for each in _declarations_in(script) for part in each)
+    names = set(declared.replace(",", " ").split()) - {"as"}
+    hashes = {blake3(ascii(name).encode()).digest(1)[0] for name in names}
     return f"{sum(1 << each for each in hashes):x}" if hashes else ""
 
 

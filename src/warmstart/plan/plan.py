@@ -269,7 +269,7 @@ def _key(
 def _program(key: Key, command: Command, settings: Settings) -> Program:
     factors = {name: value for name, value in key.factors.items() if name not in command.harmless}
     factors["program"] = command.name
-    if service := settings.service or "\0".join(command.scripts):
+    if service := settings.service or "\0".join(command.service):
         factors["service"] = fingerprint(os.fsencode(service))
     if command.outline and not settings.service:
         factors["outline"] = command.outline

@@ -55,9 +55,9 @@ is_file_name = re.compile(
 _is_relative_file = re.compile(r"[\w.-]+(?:/[\w.-]+)*(?:/|/[\w.-]+\.[a-z]{1,12})").fullmatch
 # A longer word with one dash may have a value attached, as in `-pPASSWORD`.
 is_option = re.compile(r"--[\w.+-]*|-(?:[A-Za-oq-z][A-Za-z]{0,2}[0-9]?|pp?)").fullmatch
-# `scott/Tiger2027`, `root:a/b@db`, a key in base 64, or a sentence.
+# `scott/Tiger2027`, `root:hunter2`, a key in base 64, or a sentence.
 _may_be_login = re.compile(
-    r"[@\s]|/(?=[a-z0-9]*[A-Z])(?=[A-Z0-9]*[a-z])[A-Za-z0-9]{8,}(?:/|$)"
+    r"[@:\s]|/(?=[a-z0-9]*[A-Z])(?=[A-Z0-9]*[a-z])[A-Za-z0-9]{8,}(?:/|$)"
 ).search
 
 _credentials = re.compile(
@@ -134,8 +134,9 @@ def may_hash(name: str, value: str) -> bool:
     is_file = bool(_is_path(value) or is_file_name(value) or _is_relative_file(value))
     if may_be_secret(name, value) or not (is_file or may_show(name, value)):
         return False
-    if _words(name)[-1] in ("pass", "pwd") and not is_file:  # so also a short number
-        return False
+    words = _words(name)
+    if not is_file and (words[-1] in ("pass", "pwd") or any(map(_is_secret_word, words))):
+        return False  # so also a short number
     is_sure = is_file or value.startswith(("{", "[")) or may_store(name, value)
     return is_sure or not (_may_be_login(value) or value.isdecimal())
 

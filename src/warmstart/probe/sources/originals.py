@@ -11,7 +11,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, Union
 
 from .assignments import changed_by_program, is_state, is_state_of_instances
@@ -20,7 +20,8 @@ from .objects import is_data
 from .ownership import is_a, is_own, namespace, until_exit
 from .reads import is_same
 
-_NOTED = {bool, int, float, str, tuple, list, dict, set, frozenset, FunctionType}
+_CONSTANTS = {bool, int, float, str, tuple, list, dict, set, frozenset}
+_WRAPPERS = staticmethod, classmethod, property
 # The walk takes the entries of these for just the operators that a graph has.
 _is_by_operator = re.compile("decomp|lowerings").search
 # Numba's code generator is in its context, which is in its target.
@@ -63,6 +64,7 @@ class _Attributes(NamedTuple):
     place: _Place
     now: Mapping[str, object]
     was: dict[str, object]
+    bases: tuple[type, ...] = ()  # from which it inherits
 
     def changes(self) -> Iterator[tuple[str, object]]:
         now, is_object = self.now.get, self.place.holder is not None
@@ -83,20 +85,19 @@ class _Attributes(NamedTuple):
                 self.was[name] = _UNKNOWN
 
     def note_new(self) -> None:
-        """An object may gain attributes, and those may hold objects that were made on demand."""
-        if not self.place.holder or len(self.now) == len(self.was):
+        """A new attribute may hide an inherited one, or hold an object that was made on demand."""
+        if not self.bases or len(self.now) == len(self.was):
             return
         new = {name: value for name, value in dict(self.now).items() if name not in self.was}
         self.was.update({name: self._first_value(name) for name in new})
-        for part in _parts_in(self.place, new):
+        for part in _parts_in(self.place, new if self.place.holder else {}):
             part.note_late({})
             _originals.setdefault(self.place.module, []).append(part)
 
     def _first_value(self, name: str) -> object:
-        """Of an object's attribute that was not seen being set: its class's, if that has one."""
-        bases = self.place.holder.__mro__ if self.place.holder else ()
+        """Of an attribute that was not seen being set: the one that it hides, if any."""
         value = self.now.get(name)
-        inherited = (vars(base)[name] for base in bases if name in vars(base))
+        inherited = (vars(base)[name] for base in self.bases if name in vars(base))
         return next(inherited, None if is_own(value) else value)
 
 
@@ -211,22 +212,33 @@ def _literals_of(module: ModuleType) -> dict[tuple[str, ...], object]:
 
 def _change(was: Any, value: Any) -> tuple[object, ...] | None:
     """What a digest takes of the new value. The program's own functions are left to `Patches`."""
-    if (type(was) is FunctionType or was is _UNKNOWN) and callable(value) and not is_own(value):
+    if _is_code(value) and (_is_code(was) or was is _UNKNOWN):
         name = _name_of(value)
-        return name if name != _name_of(was) else None  # a hook keeps it
+        return None if is_own(value) or name == _name_of(was) else name  # a hook keeps the name
     return (value,) if is_data(was) and is_data(value) and not is_same(was, value) else None
 
 
-def _name_of(function: object) -> tuple[str, ...]:
-    return tuple(str(getattr(function, each, "")) for each in ("__module__", "__qualname__"))
+def _is_code(value: object) -> bool:
+    return callable(value) or type(value) in _WRAPPERS
+
+
+def _name_of(code: Any) -> tuple[str, ...]:
+    if type(code) in _WRAPPERS:
+        code = code.fget if type(code) is property else code.__func__
+    if is_a(code, functools.partial):
+        arguments = [*code.args, *code.keywords.items()]
+        return *_name_of(code.func), *(ascii(each) for each in arguments if is_data(each))
+    named = code if is_a(code, FunctionType, BuiltinFunctionType, MethodType, type) else type(code)
+    return tuple(str(getattr(named, each, "")) for each in ("__module__", "__qualname__"))
 
 
 def _parts_of(place: _Place, members: dict[str, Any]) -> Iterator[_Part]:
     """Of a module, or of one of the compiler's objects."""
-    own = _Attributes(place, members, members.copy() if place.holder else _constants(members))
     if place.holder:
-        _objects.append(own)
-    yield own
+        _objects.append(_Attributes(place, members, members.copy(), place.holder.__mro__))
+        yield _objects[-1]
+    else:
+        yield _Attributes(place, members, _constants(members))
     yield from _parts_in(place, members)
 
 
@@ -243,14 +255,20 @@ def _parts_in(place: _Place, members: dict[str, Any]) -> Iterator[_Part]:
             if value and not _is_by_operator(name):
                 yield _Table(place.at(name), value, value.copy())
         elif issubclass(kind, type):
-            is_here = not place.path and vars(value).get("__module__") == place.module
-            if is_here and (constants := _constants(vars(value))):
-                yield _Attributes(place.at(name), vars(value), constants)
+            if not place.path and vars(value).get("__module__") == place.module:
+                yield _Attributes(
+                    place.at(name), vars(value), vars(value).copy(), value.__mro__[1:]
+                )
         elif len(place.path) < _DEEPEST_OBJECT and _is_wanted(kind.__module__):
             _seen[id(value)] = value
             if type(state := namespace(value)) is dict and state:
                 yield from _parts_of(place.at(name)._replace(holder=kind), state)
 
 
-def _constants(members: Any) -> dict[str, object]:
-    return {n: v for n, v in members.copy().items() if type(v) in _NOTED and n[:2] != "__"}
+def _constants(members: dict[str, Any]) -> dict[str, object]:
+    """Of a module. What it has as None, it fills in later."""
+    return {
+        name: value
+        for name, value in members.copy().items()
+        if name[:2] != "__" and (type(value) in _CONSTANTS or _is_code(value))
+    }

@@ -65,10 +65,6 @@ class Walk:
         self.runnable: set[CodeType] = set()  # the program's code that the compile may run
         self.variables: set[str] = set()  # those whose values, or absence, it covers
 
-    @property
-    def reads_variables(self) -> bool:
-        return _ANY_VARIABLE in self._names
-
     def add(self, value: object) -> None:
         self._queue.append(lambda: value)
 
@@ -103,7 +99,7 @@ class Walk:
         """Empty if nothing of the program's was reached: the compiler's key is then whole."""
         while self._queue:
             self._hash.update(self._describe(self._queue.popleft()()).encode() + b"\n")
-        if not self.reads_variables:
+        if _ANY_VARIABLE not in self._names:
             self.variables.clear()
         for name in self.variables if self.reads else ():
             self.note_read(os.environ, name, None)

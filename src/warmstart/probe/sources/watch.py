@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from .ownership import is_framework, is_python
+from .ownership import is_framework
 from .walk import Walk
 
 _SOURCES = {
@@ -86,10 +86,6 @@ class Watch:
             _listening.add(self)
             type(os.environ).__getitem__ = _get_watched_variable  # type: ignore[method-assign]
 
-    def _note_variable(self, name: str, frame: FrameType) -> None:
-        if name not in self._variables:
-            self._note("a variable", frame)
-
     def _note(self, what: str, frame: FrameType | None) -> None:
         while frame and not self.doubt:
             if frame.f_code in self._runnable:
@@ -97,21 +93,6 @@ class Watch:
             elif f"{frame.f_globals.get('__name__')}.".startswith(_UNSUSPECTED):
                 return
             frame = frame.f_back
-
-
-class VariableWatch(Watch):
-    """For code whose job may be to fetch things. It sees only the variables that the code itself
-    reads, and not those of the libraries that it calls.
-    """
-
-    def _note_variable(self, name: str, frame: FrameType) -> None:
-        while frame.f_back and is_python(frame.f_globals.get("__name__")):
-            frame = frame.f_back
-        if name not in self._variables and frame.f_code in self._runnable:
-            self.doubt = "a variable"
-
-    def _note(self, what: str, frame: FrameType | None) -> None:
-        pass
 
 
 @functools.cache
@@ -130,7 +111,8 @@ def _hear(event: str, arguments: tuple[Any, ...], listening: set[Watch] = _liste
 
 def _get_watched_variable(environ: Any, name: str) -> str:
     for watch in _thread.watches:
-        watch._note_variable(name, sys._getframe(1))
+        if name not in watch._variables:
+            watch._note("a variable", sys._getframe(1))
     return _get_variable(environ, name)
 
 

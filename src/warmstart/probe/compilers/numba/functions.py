@@ -100,6 +100,17 @@ def _extensions() -> Iterator[tuple[str, object]]:
         if _is_extension[id(code)][0]:
             yield _name(subject), (code, getattr(code, "_jit_options", None))
     yield from _replacements(lowerings("functions"))
+    yield from (("", each) for each in _within_the_pipeline() if is_own(each) or is_own(type(each)))
+
+
+def _within_the_pipeline() -> Iterator[object]:
+    """What runs in every compile: rewrites, listeners, and whatever the passes hold."""
+    rewrites = sys.modules["numba.core.rewrites"].rewrite_registry.rewrites
+    listeners = sys.modules["numba.core.event"]._registered
+    for table in (rewrites, listeners):
+        yield from (each for kind in sorted(table) for each in table[kind])
+    for each in sys.modules["numba.core.compiler_machinery"]._pass_registry._registry.values():
+        yield from filter(callable, namespace(each.pass_inst).values())
 
 
 def _replacements(lowerings: list[tuple[Any, object, object]]) -> Iterator[tuple[str, object]]:
