@@ -249,6 +249,7 @@ print(price(10))"""
     [
         "os.getenv(f'{shop.upper()}_RATE')",
         "env['NORTH_RATE']",
+        "early('north')",
         "os.path.expandvars('$NORTH_RATE')",
         "os.environb[b'NORTH_RATE'].decode()",
         "''.join(value for name, value in env.items() if name.endswith('H_RATE'))",
@@ -256,9 +257,11 @@ print(price(10))"""
     ],
 )
 def test_memoize_keys_by_the_variables_that_a_call_has_read(cluster, expression):
-    code = f"""import json, os, warmstart
+    code = f"""import functools, json, os, warmstart
 from concurrent.futures import ThreadPoolExecutor
 from os import environ as env
+early = functools.cache(lambda shop: os.getenv(shop.upper() + "_RATE"))
+early("north")
 calls = []
 @warmstart.Cache("rates").memoize()
 def rate(shop):

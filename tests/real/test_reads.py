@@ -207,7 +207,17 @@ if RATE == 2:
     CppVecOverrides.round = staticmethod(CppVecOverrides.floor)
 print([int(torch.compile(lambda x: x.round())(torch.full([64], 2.7))[0])])
 """
+NUMBAS_TABLE_BY_AN_ALIAS = """import numba
+from numba.core.callconv import NumpyErrorModel, error_models as models
+if RATE == 2:
+    models["python"] = NumpyErrorModel
+try:
+    print([numba.njit(cache=True)(lambda x: 1 / x)(0.0) and 2])
+except ZeroDivisionError:
+    print([3])
+"""
 PROGRAMS = {
+    "a class in a table of Numba's": NUMBAS_TABLE_BY_AN_ALIAS,
     "an operator in a table of Numba's": NUMBAS_TABLE,
     "a rewrite for Numba": NUMBAS_REWRITE,
     "one of Inductor's methods for another": INDUCTORS_METHOD,

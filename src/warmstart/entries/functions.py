@@ -142,13 +142,20 @@ class _MemoWalk(Walk):
             return named if is_foreign else None
         kind = type(value)
         wrapped = namespace(value).get("__wrapped__")
-        if wrapped and not _is_own(kind.__module__, self._home):
+        if wrapped and not (_is_own(kind.__module__, self._home) or _remembers_variables(value)):
             return (wrapped,)
         is_stateful = self._is_foreign(kind.__module__) and not hasattr(kind, "__array__")
         return (kind,) if is_stateful else None
 
     def _is_foreign(self, module: object) -> bool:
         return _is_foreign(module, self._home)
+
+
+def _remembers_variables(wrapper: object) -> bool:
+    """A helper under `functools.cache` may have read them before any call was watched."""
+    code = getattr(namespace(wrapper)["__wrapped__"], "__code__", None)
+    is_cache = type(wrapper) is functools._lru_cache_wrapper
+    return bool(is_cache and code and {"environ", "getenv"} & {*code.co_names})
 
 
 def _is_own(module: str, home: str) -> bool:

@@ -17,6 +17,8 @@ _changes_in = re.compile(
 ).findall
 # Code that has one of these may change any name that it mentions, in a string too.
 _is_reflective = re.compile(r"\b(?:setattr|vars|__dict__|patch\.(?:object|dict))\b").search
+_imported_as = re.compile(r"\b(\w+) as (\w+)").findall
+_kept_as = re.compile(r"\b(\w+) = (?:\w+\.)*(\w+)\b").findall
 _words_in = re.compile(r"\w+").findall
 
 
@@ -79,5 +81,7 @@ def _text_of(module: str) -> _Text | None:
 
 def _read(source: str) -> _Text:
     words = frozenset(_words_in(source))
-    changed = frozenset(map("".join, _changes_in(source)))
-    return _Text(words, words if _is_reflective(source) else changed)
+    changed = {"".join(each) for each in _changes_in(source)}
+    changed |= {name for name, alias in _imported_as(source) if alias in changed}
+    changed |= {name for alias, name in _kept_as(source) if alias in changed}
+    return _Text(words, words if _is_reflective(source) else frozenset(changed))
