@@ -363,8 +363,9 @@ class Fleet:
         alike = [each.script for each in self.runs if _program(each) == _program(run)]
         longest = own.long_compile + max(each.takes_alone - each.long_compile for each in alike)
         if run.start_took > 2 * longest + _LEEWAY:
-            alone = run.script.takes_alone
-            raise Violation(f"{run.name} is late: {run.start_took:.0f} s, and {alone:.0f} s alone")
+            among = "its own program's runs" if len(alike) == len(self.runs) else "other programs"
+            times = f"{run.start_took:.0f} s, and {own.takes_alone:.0f} s alone"
+            raise Violation(f"{run.name} is late among {among}: {times}")
 
     def _check_compiled_once(self):
         """A run that has begun to compile waits for no one. Nor does a program wait long for

@@ -124,7 +124,12 @@ def forget_which_variant_a_folder_is_for(patch):
     patch.setattr(record, "_note_needs", note_needs)
 
 
+def hand_over_only_at_a_pause(patch):
+    patch.setattr(sealing, "_finished", lambda _: None)
+
+
 def wait_out_another_programs_build(patch):
+    hand_over_only_at_a_pause(patch)  # which would end the wait too
     patch.setattr(lease.Lease, "seconds_for", lambda *_: math.inf)
 
 
@@ -142,7 +147,8 @@ def wait_for_no_other_key(patch):
 
 # To save time, for those that few fleets show.
 FIRST_SEEDS = {
-    let_why_choose_for_itself: 1140,
+    let_why_choose_for_itself: 1870,
+    hand_over_only_at_a_pause: 100,
     forget_which_variant_a_folder_is_for: 1080,
     split_the_ranks: 230,
 }
@@ -161,7 +167,8 @@ FIRST_SEEDS = {
         (wait_for_no_other_key, "each compiled"),
         (share_one_folder_between_variants, "another variant's"),
         (forget_which_variant_a_folder_is_for, "each compiled"),
-        (wait_out_another_programs_build, "is late"),
+        (hand_over_only_at_a_pause, "is late among its own program's runs"),
+        (wait_out_another_programs_build, "is late among other programs"),
         (let_why_choose_for_itself, "`why` named"),
     ],
 )
