@@ -18,6 +18,7 @@ def read(line):
         ("exec PY a.py --lr $LR", "a.py --lr 3"),
         ("set -e # it's fine\nN=2\nPY a.py \\\n $N ${M:-4} >log 2>&1", "a.py 2 4"),
         ("echo hello; env A=1 PY a.py", "a.py"),
+        ("nice -n 5 timeout -k 1 2.5m stdbuf -oL PY a.py 7", "a.py 7"),
         (
             "PY fetch.py && PY -m vllm.entrypoints.cli.main serve m",
             "-m vllm.entrypoints.cli.main serve m",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from typing import Any
@@ -11,6 +12,8 @@ from ..encryption import decrypt, encrypt, public_name
 from ..hooks import Call, Kind, hook
 
 _MODULE = "jax._src.lru_cache"
+# The files of one entry: the time of its last use, and its code.
+_SUFFIXES = "-atime", "-cache"
 
 
 @hook(Kind.KEY, _MODULE, "LRUCache.get(self, key) -> bytes | None", replaces=True)
@@ -30,8 +33,9 @@ def _write(call: Call, self: Any, key: str) -> Any:
     content = {name: encrypt(key, value) for name, value in call.arguments.items() if "val" in name}
     with supervisor.writing():
         result = call(key=draft, **content)
-        for path in list(folder.glob(f"{draft}*")):
-            os.replace(path, folder / path.name.replace(draft, public_name(key)))
+        for suffix in _SUFFIXES:
+            with contextlib.suppress(FileNotFoundError):  # it was too large, or needs no time
+                os.replace(f"{folder}/{draft}{suffix}", f"{folder}/{public_name(key)}{suffix}")
         return result
 
 
