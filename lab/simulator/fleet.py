@@ -313,7 +313,7 @@ class Fleet:
         """As a run enters an empty workspace."""
         if self.faults or self.jobs:
             return
-        plan = run.plan.inside(run.introduction()) if run.plan.is_launcher else run.plan
+        plan = run.plan.for_introduction(run.introduction()) if run.plan.is_launcher else run.plan
         resolver = Resolver(MemorySnapshots(self.store, key.digest), key)
         self.store.is_instant = True
         verdict = why.judge(resolver, plan.program, borrows=self.borrows)

@@ -20,7 +20,7 @@ WEIGHTS = "model.safetensors"
 
 
 def version(weights):
-    others = {"consolidated.safetensors": "unused", "samples.parquet": bytes(2 << 20)}
+    others = {"head.safetensors": "unused", "samples.parquet": bytes(2 << 20)}
     return {".gitattributes": "", "config.json": "{}", WEIGHTS: weights} | others
 
 

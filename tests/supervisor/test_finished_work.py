@@ -52,6 +52,21 @@ def test_an_interrupted_compile_costs_only_itself(cluster, signal):
         assert {*result["code"].values()} == {"plain code"}
 
 
+def test_half_of_a_file_that_was_once_borrowed_is_not_published(cluster):
+    cluster.env["SIGNALS"], host = SIGNALS, cluster.host()
+    script = with_an_interruption(9)
+    cluster.run("sh", "-c", f"TOY_KERNELS='before after cut' {TOY}").finish()
+    borrower = cluster.run("sh", "-c", script, on=host, env={"MORE": "cut"})
+    assert borrower.result["compiled"] == []
+    for snapshot in cluster.snapshots():
+        snapshot.unlink()
+
+    cluster.run("--no-borrow", "sh", "-c", script, on=host, env={"HOLD": "1"}).finish()
+
+    result = cluster.run("sh", "-c", script, env={"MORE": "cut"}).result
+    assert {*result["code"].values()} == {"plain code"}
+
+
 def test_a_killed_runs_host_keeps_all_but_its_last_moments(cluster, go):
     script = f'TOY_KERNELS=early {TOY}; TOY_KERNELS=late TOY_HOLD="$GO" {TOY}'
     host = cluster.host()

@@ -97,7 +97,7 @@ def let_a_generation_lose_files(patch):
 
 
 def borrow_across_gpus(patch):
-    patch.setattr(fit, "_needed", lambda *_: {})
+    patch.setattr(fit, "_must_match", lambda *_: {})
 
 
 def publish_what_was_only_borrowed(patch):

@@ -38,7 +38,7 @@ def foresee(plan: Plan, store: Store) -> Plan | None:
         if launch := launchers.read(plan.argv, plan.environ):
             os.chdir(launch.directory)
             if told := _ask(plan, launch.python, launch.environ):
-                return plan.inside(replace(told, argv=[*launch.argv]))
+                return plan.for_introduction(replace(told, argv=[*launch.argv]))
     with contextlib.suppress(StoreError):
         return _as_seen(plan, Snapshots(store, plan.key.digest, plan.settings.trusted))
     return None
@@ -54,7 +54,7 @@ def _as_seen(plan: Plan, snapshots: Snapshots) -> Plan | None:
             found = {}
             for seen in manifest.programs.values():
                 if told := _ask(plan, [f"{seen.get('python-prefix')}/bin/python3"], plan.environ):
-                    now = plan.inside(replace(told, argv=["python"]))
+                    now = plan.for_introduction(replace(told, argv=["python"]))
                     factors = now.program.factors
                     kept = {name: factors[name] for name in factors.keys() - launch(factors).keys()}
                     program = replace(now.program, factors=kept | launch(seen))

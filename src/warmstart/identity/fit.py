@@ -77,11 +77,11 @@ class Program(msgspec.Struct, frozen=True):
 
     def needs(self, cache: str) -> Factors:
         """All that tells this program's code in that cache from another program's."""
-        return _all_needs(self.factors, cache)
+        return _folder_needs(self.factors, cache)
 
     def folder(self, cache: str) -> str:
         """Programs share a folder only if they have the same needs of it."""
-        if (needs := self.needs(cache)) == _all_needs(self.key_factors, cache):
+        if (needs := self.needs(cache)) == _folder_needs(self.key_factors, cache):
             return cache
         return f"{cache}-{name_of(needs)[:12]}"
 
@@ -96,7 +96,7 @@ class Program(msgspec.Struct, frozen=True):
     def fits(self, cache: str, other: Mapping[str, str]) -> bool:
         """Whether it can use what a program with the `other` needs has left in that cache."""
         own = self.factors
-        if cache not in _CACHES or _needed(own, cache) != _needed(other, cache):
+        if cache not in _CACHES or _must_match(own, cache) != _must_match(other, cache):
             return False
         shared = _frameworks(own, cache).keys() & other.keys()
         return all(own[name] == other[name] for name in shared)
@@ -132,7 +132,9 @@ class Program(msgspec.Struct, frozen=True):
         cache = split_folder(folder)[0]
         if cache not in _CACHES:
             return None
-        return Lookup(name_of(cache, rest, _needed(self.factors, cache)), self)
+        return Lookup(name_of(cache, rest, _must_match(self.factors, cache)), self)
+
+    # Each of these names is a hash of some factors, shared by all programs that agree in those.
 
     @property
     def program_name(self) -> str:
@@ -159,13 +161,13 @@ class Program(msgspec.Struct, frozen=True):
         return name_of(self.program_name, self.factors.get("service"))[:12]
 
     @property
-    def kind(self) -> str:
+    def prefetch_name(self) -> str:
         """The same for programs that would take the same lender. Only an engine's options count."""
         options = self.command_name if self.model_cache else ""
         return name_of(self.program_name, options, _among(self.factors, ("(?:env|package):.*",)))
 
     @property
-    def key_name(self) -> str:
+    def user_key_name(self) -> str:
         """For the index: of all programs with its `--key`."""
         return name_of("key", _among(self.factors, ("key:.*",)))
 
@@ -202,25 +204,26 @@ def is_hooked(path: str) -> bool:
     return cache is not None and cache.is_hooked
 
 
-def _all_needs(factors: Mapping[str, str], cache: str) -> Factors:
-    """With those that do not always keep two programs from lending to each other."""
+def _folder_needs(factors: Mapping[str, str], cache: str) -> Factors:
+    """All that tell its folders apart. Code can be lent across some of them: see `fits`."""
     cpu = _among(factors, INDUCTOR_CPU) if _CACHES[cache][1].is_mixed else {}
-    return _needed(factors, cache) | _frameworks(factors, cache) | cpu
+    return _must_match(factors, cache) | _frameworks(factors, cache) | cpu
 
 
 def _frameworks(factors: Mapping[str, str], cache: str) -> Factors:
     return {} if COMPILERS[_CACHES[cache][0]].has_whole_key else _among(factors, _FRAMEWORKS)
 
 
-def _needed(factors: Mapping[str, str], cache: str) -> Factors:
+def _must_match(factors: Mapping[str, str], cache: str) -> Factors:
+    """Those without which no code of that cache is lent."""
     compiler, record = _CACHES[cache]
     cpu = INDUCTOR_CPU if record.is_mixed and not _has_gpu(factors) else ()
-    return _among(factors, (*_OF_ALL_CODE, *_needs_of(compiler), *record.needs, *cpu))
+    return _among(factors, (*_OF_ALL_CODE, *_patterns_of(compiler), *record.needs, *cpu))
 
 
-def _needs_of(name: str) -> list[str]:
+def _patterns_of(name: str) -> list[str]:
     compiler = COMPILERS[name]
-    inherited = [need for other in compiler.uses for need in _needs_of(other)]
+    inherited = [need for other in compiler.uses for need in _patterns_of(other)]
     variables = () if compiler.has_whole_key else compiler.factors
     return [*compiler.needs, *(f"env:(?:{each})" for each in variables), *inherited]
 

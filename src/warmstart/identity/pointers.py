@@ -27,7 +27,7 @@ def names_of_programs(manifest: Manifest) -> list[str]:
     names: list[str] = []
     for program in map(Program, manifest.programs.values()):
         closest = program.command_name, program.program_name
-        names += [*closest, program.key_name, program.subject_name]
+        names += [*closest, program.user_key_name, program.subject_name]
         if manifest.proven:
             names += map(proven_name, closest)
         if manifest.members:

@@ -65,7 +65,7 @@ class Resolver:
 
     def has_any_for(self, program: Program) -> bool:
         """For a launcher's program, of which only `--key` is known so far."""
-        for found in self._pointed_to(program.key_name), recent(self.snapshots):
+        for found in self._pointed_to(program.user_key_name), recent(self.snapshots):
             for _, manifest in found:
                 if any(map(program.has_key_of, manifest.programs.values())):
                     return True

@@ -54,9 +54,9 @@ class Part:
                 return False
             self.build, self.is_proven = None, False
             self._borrower.taken = {}
-            if snapshot and self._restorer.take(snapshot) is not Outcome.DONE:
+            if snapshot and self._restorer.restore(snapshot) is not Outcome.DONE:
                 return False
-            if lender and self._borrower.take(lender) is not Outcome.DONE:
+            if lender and self._borrower.borrow_from(lender) is not Outcome.DONE:
                 return False
             self.use.acquire(shared=True)
         self.build = build

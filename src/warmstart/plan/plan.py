@@ -76,8 +76,12 @@ class Plan(msgspec.Struct, frozen=True):
         may_join = not is_placed and (members.deals_ranks(argv) or members.has_siblings(environ))
         return replace(plan, is_launcher=may_join or is_launcher(argv, environ), host=host)
 
-    def inside(self, told: Introduction) -> "Plan":
-        """The plan of one of the command's processes. Behind a launcher, its arguments count."""
+    def for_introduction(self, told: Introduction) -> "Plan":
+        """The plan of one of the command's processes.
+
+        A plain script goes by `of_child`, and as a rule keeps this plan. The rest is for jobs, and
+        for launchers, behind which the process's own arguments count.
+        """
         argv, command, member = self.argv, self.command, self.member
         has_own_rank = member.rank is None and "GROUP_RANK" in told.environ
         if not (self.is_launcher or has_own_rank or self.member_by(told).has_peers):

@@ -40,7 +40,7 @@ class Contender:
             return done
         self._workspace.name_builder(done.builder)
         is_local = isinstance(task, e.TakeTurn)
-        pause = _LOCAL_PAUSE if is_local else self._lease.pause(task.attempt.looks)
+        pause = _LOCAL_PAUSE if is_local else self._lease.pause(task.attempt.lease_polls)
         return replace(done, claim=Claim.BUSY, pause=pause)
 
     def _step(self, task: e.Contend) -> e.Done:
@@ -57,7 +57,7 @@ class Contender:
             case e.ClaimLookup(within_sweep=within_sweep) if attempt.lookup and attempt.may_wait:
                 builder, seconds_saved = self._borrower.seek_or_claim(attempt.lookup, within_sweep)
                 return e.Done(task, builder=builder, seconds_saved=seconds_saved)
-            case e.Seek() | e.ClaimLookup() if attempt.lookup:
+            case e.BorrowFirst() | e.ClaimLookup() if attempt.lookup:
                 self._borrower.seek(attempt.lookup)
             case e.BeginBuild():
                 self._workspace.name_builder(this_run())

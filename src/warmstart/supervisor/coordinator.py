@@ -34,7 +34,7 @@ class Coordinator(abc.ABC):
     def _perform(self, action: e.Action) -> None:
         match action:
             case e.Reply(id, answer):
-                self.tasks.ledger.in_use |= self.state.has_looked
+                self.tasks.ledger.in_use |= self.state.has_passed_gate
                 self._reply(id, answer)
             case e.Flag(name, is_set):
                 with contextlib.suppress(OSError):  # the next check finds out why

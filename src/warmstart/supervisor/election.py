@@ -29,7 +29,7 @@ def first_step(c: Change, attempt: e.Attempt) -> e.Contend:
         return _among_other_keys(c, attempt)
     # Before the elections, or a herd would borrow one after another.
     if attempt.lookup and attempt.lookup.name != c.state.sought:
-        return e.Seek(attempt)
+        return e.BorrowFirst(attempt)
     return e.TakeTurn(attempt)
 
 
@@ -42,15 +42,15 @@ def step_done(c: Change, task: e.Contend, done: e.Done) -> None:
     elif done.outcome is Outcome.LATER:  # a snapshot is there, and could not come in yet
         s.list_at = LONG_AGO
     if done.builder and not isinstance(task, e.TakeTurn):
-        s.looks += 1
-    if isinstance(task, e.Seek) and attempt.lookup:
+        s.lease_polls += 1
+    if isinstance(task, e.BorrowFirst) and attempt.lookup:
         s.sought = attempt.lookup.name
 
     if s.version != attempt.version or not s.held or done.claim is Claim.IDLE:
         c.become(Role.READER)  # its compilers look again, if they are still there
     elif done.claim is Claim.BUSY:
         _wait(c, done)
-    elif isinstance(task, e.Seek):
+    elif isinstance(task, e.BorrowFirst):
         s.next = e.TakeTurn(attempt)
     elif isinstance(task, e.TakeTurn) and not c.settings.plain:
         s.next = e.ClaimLease(attempt, must_list=c.now >= s.list_at)
@@ -84,7 +84,7 @@ def _build(c: Change, attempt: e.Attempt) -> None:
     elif is_first_build and not s.has_told_election:
         s.has_told_election = True
         c.do(e.Say(f"no snapshot for key {s.key}; this run builds it", "elected"))
-    if is_first_build and not s.has_looked:
+    if is_first_build and not s.has_passed_gate:
         c.do(e.ExplainMiss())
     note_sought(c, attempt.lookup)
     c.become(Role.BUILDER)

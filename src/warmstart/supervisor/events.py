@@ -39,7 +39,7 @@ class Meet(_Value, frozen=True):
     """Work out the plan of the process that has introduced itself in that request."""
 
     id: int
-    has_looked: bool
+    has_passed_gate: bool
 
 
 class Borrow(_Value, frozen=True):
@@ -49,7 +49,7 @@ class Borrow(_Value, frozen=True):
     is_serving: bool = False
 
 
-class NoteCompiling(_Value, frozen=True):
+class ClaimInBackground(_Value, frozen=True):
     """Tell the index that this run is compiling it. No one waits for that."""
 
     lookup: Lookup
@@ -83,7 +83,7 @@ class Attempt(_Value, frozen=True):
     may_wait: bool
     lookup: Lookup | None = None  # which another key may have, or be building
     claim: Claim = Claim.FREE  # what came of the claim to the lease
-    looks: int = 0  # at a builder's lease, so far
+    lease_polls: int = 0  # of a builder's, so far
 
 
 class Contend(_Value, frozen=True):
@@ -92,7 +92,7 @@ class Contend(_Value, frozen=True):
     attempt: Attempt
 
 
-class Seek(Contend, frozen=True):
+class BorrowFirst(Contend, frozen=True):
     """Take the code from another key, if the index leads to it."""
 
 
@@ -130,7 +130,7 @@ class Seal(_Value, frozen=True):
 class Publish(_Value, frozen=True):
     is_final: bool
     proven: bool
-    has_compiled: bool
+    has_new_code: bool  # it has compiled, or as a pass of `compile` has borrowed
 
 
 class Renew(_Value, frozen=True):
@@ -152,7 +152,7 @@ Task = (
     | Restore
     | Meet
     | Borrow
-    | NoteCompiling
+    | ClaimInBackground
     | Confirm
     | Check
     | Repair
@@ -164,7 +164,7 @@ Task = (
     | AskReady
 )
 # These may run beside any other. The rest take turns.
-BESIDE = Renew, AskReady, Meet, Borrow, NoteCompiling
+BESIDE = Renew, AskReady, Meet, Borrow, ClaimInBackground
 
 
 # Events.

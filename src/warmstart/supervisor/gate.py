@@ -81,7 +81,7 @@ def borrowed(c: Change, task: e.Borrow, done: e.Done) -> None:
     election.note_sought(c, task.lookup)
     s.seek_at = max(s.seek_at, c.now - _SEEK_BURST / _SEEK_SHARE) + done.took / _SEEK_SHARE
     if s.may_hold and s.phase < Phase.ENDING:
-        c.start_once(e.NoteCompiling(task.lookup))
+        c.start_once(e.ClaimInBackground(task.lookup))
 
 
 def _need(c: Change, request: e.Request, since: float) -> Need:
@@ -112,7 +112,7 @@ def _need_to_begin(c: Change, request: e.Request) -> Need:
     """A member joins its job first, and a strict run finds out whether any snapshot fits."""
     s = c.state
     if request.id not in s.met:
-        return e.Meet(request.id, s.has_looked)
+        return e.Meet(request.id, s.has_passed_gate)
     is_moving = isinstance(s.follow_up, e.Open) or s.is_running(e.Open)
     return UNDER_WAY if is_moving or (c.settings.strict and s.is_restoring) else None
 
@@ -136,17 +136,18 @@ def _need_to_look(c: Change, request: e.Request, since: float) -> Need:
         return e.Check(s.activity)
 
     # A miss stands unless the cache has changed since. At the gate, an empty cache counts as one,
-    # as not every compiler reports its misses.
-    is_missing = request.version == s.version if is_miss else not (s.version or s.needs_miss)
+    # as not every compiler reports its misses. So a fresh host is elected before any lookup is
+    # known. Its first real miss may still find a lender, and then it is a reader again.
+    needs_code = request.version == s.version if is_miss else not (s.version or s.needs_miss)
     match s.task or s.next:  # some may change the cache
         case e.Check() | e.Repair(is_first=True):
             return UNDER_WAY
-        case e.Contend() if is_miss or is_missing:
+        case e.Contend() if is_miss or needs_code:
             return UNDER_WAY
     if is_miss and s.is_running(e.Borrow):
         return UNDER_WAY
     # All of a run's ranks pass together: they deadlock if only some of them are warm.
-    return _need_to_build(c, request) if is_missing and not s.activity.is_compiling else None
+    return _need_to_build(c, request) if needs_code and not s.activity.is_compiling else None
 
 
 def _need_to_build(c: Change, request: e.Request) -> Need:
@@ -160,7 +161,7 @@ def _need_to_build(c: Change, request: e.Request) -> Need:
         return e.Borrow(lookup, is_serving) if lookup and can_afford else None
     is_alone = c.settings.strict or c.settings.force or c.policy.is_member or c.now < s.alone_until
     may_wait = not is_alone and request.attempt < MOST_WAITS
-    return election.first_step(c, e.Attempt(s.version, may_wait, lookup, looks=s.looks))
+    return election.first_step(c, e.Attempt(s.version, may_wait, lookup, lease_polls=s.lease_polls))
 
 
 def _lookup_to_seek(c: Change, request: e.Request) -> Lookup | None:
@@ -199,14 +200,14 @@ def _answer(c: Change, request: e.Request) -> str | bool | None:
         return s.version
     if request.uncached in s.verdict.redone:
         kind, request = Ask.WRITE, replace(request, compile=None)  # it adds nothing to any cache
-        s.has_looked, s.activity = True, replace(s.activity, has_redone=True)
+        s.has_passed_gate, s.activity = True, replace(s.activity, has_redone=True)
     s.has_missed |= kind is Ask.COMPILE
     if kind is Ask.STANDBY:  # in a herd they would slow the builder
         return bool(s.version) and not c.settings.no_standby
     if request.compile and not _admit(c, request.compile):
         return False
-    if kind is Ask.GATE and not s.has_looked:
-        s.has_looked = True
+    if kind is Ask.GATE and not s.has_passed_gate:
+        s.has_passed_gate = True
         c.do(e.Say(moment="passed the gate"))
     s.activity = s.activity.opened(request.id, kind, c.now)
     _flag(c, kind)

@@ -254,7 +254,7 @@ class Supervisor(Coordinator):
         report.waited_seconds = round(self._waited_before + state.waited, 3)
         redone = self.tasks.programs.timesheet.of(state.verdict.redone)
         report.redone = {name: each.seconds for name, each in redone.items()}
-        report.outcome = "warm" if state.has_looked else "idle"
+        report.outcome = "warm" if state.has_passed_gate else "idle"
         report.outcome = "compiled" if state.activity.count else report.outcome
 
     def _write_report(self) -> None:

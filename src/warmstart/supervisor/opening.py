@@ -31,6 +31,8 @@ from warmstart.workspace.ledger import Ledger, Outcome
 
 
 class Opening:
+    """`_move_to` makes the ledger, the restorer and the rest, anew for each workspace."""
+
     snapshots_type = Snapshots
 
     def __init__(
@@ -181,7 +183,7 @@ class Opening:
     def _may_join(self, plan: Plan, task: e.Meet) -> bool:
         if self.programs.member_plan:
             return True
-        if task.has_looked:
+        if task.has_passed_gate:
             self._report.warn("an earlier step has used the caches, so this run joins no job")
             return False
         if self._settings.strict:
@@ -230,7 +232,7 @@ class Opening:
         if self.borrower.is_on:
             self._move_to(self.ledger.workspace.key.plus("beside", lender.snapshot.digest))
             with self.restorer.or_give_up():
-                self.borrower.take(lender)
+                self.borrower.borrow_from(lender)
 
     def _recognise_store(self, *, has_snapshot: bool) -> None:
         """What was published while the store's mount was missing is not in the real store."""

@@ -65,9 +65,9 @@ class Prefetching:
 
     def follow(self, before: State, state: State, root: int) -> None:
         """A script may be gone before its start is over, so its libraries are noted at the gate."""
-        is_at_gate = state.has_looked and not before.has_looked
+        is_at_gate = state.has_passed_gate and not before.has_passed_gate
         is_end = state.phase >= Phase.SERVING and not self._is_over
-        if self._footprint and state.has_looked and (is_at_gate or is_end):
+        if self._footprint and state.has_passed_gate and (is_at_gate or is_end):
             self._background.start(self._note, self._footprint, root, state, is_end)
         elif is_end and self._modules:
             self._background.start(self._modules.unlink)

@@ -95,7 +95,7 @@ class Programs:
             if dealer.member.has_peers or not shows_job:
                 self.stay_alone(id)
                 return self.if_alone[id]
-        plan = (self._torchrun if "GROUP_RANK" in told.environ else outer).inside(told)
+        plan = (self._torchrun if "GROUP_RANK" in told.environ else outer).for_introduction(told)
         self._torchrun = plan if plan.member.rank is None else self._torchrun
         self._plans = {**self._plans, id: plan}
         self.environs = {**self.environs, id: told.environ}

@@ -33,7 +33,7 @@ def may_publish(c: Change) -> bool:
 def due_at(c: Change) -> float:
     s, activity = c.state, c.state.activity
     # Before the gate, a seal would begin a build that no other host's can join.
-    has_begun = s.has_looked or activity.count or s.verdict.is_ready or s.role is Role.BUILDER
+    has_begun = s.has_passed_gate or activity.count or s.verdict.is_ready or s.role is Role.BUILDER
     if s.held or s.verdict.failure or not has_begun:
         return math.inf
     if finished := _finished(c):
@@ -67,7 +67,15 @@ def checked(c: Change) -> None:
     may_prune = c.settings.borrows and not (c.settings.proving or c.policy.is_member)
     prunes = is_last and may_prune and verdict.may_share and s.activity.has_seen_unexempt
     compiled = s.compiled if prunes else frozenset()
-    s.next = e.Seal(s.activity, verdict, is_final, proven, prunes, compiled, s.has_failed)
+    s.next = e.Seal(
+        s.activity,
+        verdict,
+        is_final=is_final,
+        proven=proven,
+        prunes=prunes,
+        compiled=compiled,
+        has_failed=s.has_failed,
+    )
 
 
 def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
@@ -97,7 +105,7 @@ def sealed(c: Change, task: e.Seal, done: e.Done) -> None:
     s.has_part = s.phase is Phase.SERVING
     if may_publish(c) and (lacks_part if c.policy.is_member else done.owes):
         is_new = s.activity.has_seen_unexempt or (c.settings.proving and s.verdict.has_borrowed)
-        s.next = e.Publish(task.is_final, task.proven, is_new)
+        s.next = e.Publish(is_final=task.is_final, proven=task.proven, has_new_code=is_new)
     else:
         _settle(c, is_final=task.is_final)
 
@@ -135,7 +143,7 @@ def _tell_compiled(c: Change, activity: Activity) -> None:
         untold = activity.unsealed[s.told - activity.count :]
         if untold[0].after_ready:
             c.do(e.Say(f"compiled after it was ready: {summarise(untold)}"))
-        elif s.restored is Outcome.DONE:
+        elif s.own_restore is Outcome.DONE:
             c.do(e.Say(f"compiled in spite of the snapshot: {summarise(untold)}"))
         else:
             c.do(e.Say(f"compiled {summarise(untold)}"))

@@ -59,8 +59,10 @@ class State(msgspec.Struct):
 
     # The workspace.
     key: str = ""
-    version: str = ""
-    restored: Outcome | None = None  # by the first restore; NEVER if there was no snapshot
+    is_open: bool = False
+    version: str = ""  # a random token that changes as the cache gains code; empty if it has none
+    # How the restore of its own key went. None while one is due; NEVER if there was no snapshot.
+    own_restore: Outcome | None = None
     met: frozenset[int] = frozenset()  # the introductions that have been judged
     follow_up: e.Open | e.Restore | None = None  # for one of those
     is_flagged: bool = False  # as BUILDING
@@ -70,10 +72,10 @@ class State(msgspec.Struct):
     repair_at: float = LONG_AGO  # until then, what a repair could not bring back stays lost
 
     # The gate.
-    has_looked: bool = False
+    has_passed_gate: bool = False
     wait: Wait | None = None
     waited: float = 0.0
-    looks: int = 0  # at another run's lease, since the last release; the pauses grow with them
+    lease_polls: int = 0  # of another run's, since the last release; the pauses grow with them
     list_at: float = LONG_AGO  # until then, a waiter lists snapshots only if the lease has news
     programs: tuple[Program, ...] = ()  # those for which it has looked for a lender
     alone_until: float = LONG_AGO  # it neither waits for others nor makes them wait
@@ -107,7 +109,8 @@ class State(msgspec.Struct):
 
     @property
     def is_restoring(self) -> bool:
-        return self.restored is None or bool(self.follow_up) or self.is_running(e.Open, e.Restore)
+        is_due = self.own_restore is None or self.follow_up is not None
+        return is_due or self.is_running(e.Open, e.Restore)
 
     def is_running(self, *kinds: type) -> bool:
         return any(isinstance(task, kinds) for task in self.running)

@@ -72,13 +72,13 @@ def _done(c: Change, done: e.Done) -> None:
         c.judge(finding)
     match task:
         case e.Open() if s.phase > Phase.OPENING:
-            s.restored = None
+            s.own_restore = None
         case e.Open():
-            s.give_up_at, s.checked_at = c.now + c.settings.wait, c.now
+            s.is_open, s.give_up_at, s.checked_at = True, c.now + c.settings.wait, c.now
             if not c.settings.strict:  # so its restore runs beside the command's imports
                 _start_command(c)
         case e.Restore():
-            s.restored = done.outcome if task.takes_own else s.restored
+            s.own_restore = done.outcome if task.takes_own else s.own_restore
             s.programs += done.programs
             if s.phase is Phase.OPENING:
                 _start_command(c)
@@ -120,7 +120,7 @@ def _failed(c: Change, failed: e.Failed) -> None:
         c.warn(f"not published: {reason}" if isinstance(task, e.Publish) else reason)
     match task:
         case e.Restore():
-            s.restored = s.restored or Outcome.NEVER
+            s.own_restore = s.own_restore or Outcome.NEVER
         case e.Meet():
             s.met |= {task.id}
         case e.Repair():
@@ -177,7 +177,7 @@ def _advance(c: Change) -> None:
     s = c.state
     if s.phase is Phase.OPENING:
         if not s.running and c.now >= s.retry_at:
-            _run(c, e.Open() if s.checked_at == LONG_AGO else e.Restore())
+            _run(c, e.Restore() if s.is_open else e.Open())
         return
     has_no_signal = s.phase is Phase.STARTING and not c.policy.is_server
     if has_no_signal and c.now >= s.activity.quiet_since + sealing.LONG_QUIET:
@@ -211,7 +211,7 @@ def _start_next(c: Change, need: e.Task | None) -> None:
         s.next = None
         _run(c, task)
     elif s.may_hold and (s.role is Role.READER or s.phase is Phase.LEAVING):
-        if not s.is_running(e.Renew, e.NoteCompiling):
+        if not s.is_running(e.Renew, e.ClaimInBackground):
             _run(c, e.Release(_ending(c)))
     elif s.phase is Phase.LEAVING:
         s.phase = Phase.ENDED
@@ -221,7 +221,7 @@ def _start_next(c: Change, need: e.Task | None) -> None:
             _run(c, e.Check(s.activity, seeks_evidence=True, then_seal=True, is_final=True))
     elif s.is_restoring:
         follow_up, s.follow_up = s.follow_up, None
-        if s.restored is None and not isinstance(follow_up, e.Open):
+        if s.own_restore is None and not isinstance(follow_up, e.Open):
             _run(c, e.Restore())
         elif follow_up:
             _run(c, follow_up)
@@ -283,6 +283,6 @@ def _run(c: Change, task: e.Task) -> None:
             s.may_hold = True
         case e.Release():
             s.may_hold = s.owes_waiters = s.has_missed = s.has_given_up_on_other_script = False
-            s.sought, s.looks, s.list_at = "", 0, LONG_AGO
+            s.sought, s.lease_polls, s.list_at = "", 0, LONG_AGO
         case e.Confirm():
             s.confirmed = task

@@ -46,7 +46,7 @@ class Tally:
         if state.activity.count and not self._plan.settings.proving:
             report.cause = self._cause(state, nearest)
         with contextlib.suppress(OSError, WarmstartError):
-            report.saved_seconds = round(self._saved(state), 1) if state.has_looked else 0.0
+            report.saved_seconds = round(self._saved(state), 1) if state.has_passed_gate else 0.0
 
     def _cause(self, state: State, nearest: Nearest | None) -> str:
         restorer, lenders = self._tasks.restorer, [*self._tasks.borrower.taken.values()]

@@ -69,7 +69,7 @@ class Tasks(Opening):
                 return self._publish(task)
             case e.AskReady():
                 return e.Done(task, outcome=Outcome.DONE if self.is_ready() else Outcome.NEVER)
-            case e.NoteCompiling(lookup):
+            case e.ClaimInBackground(lookup):
                 self.borrower.claim(lookup)
             case e.Renew(seconds):
                 self._lease.note_compiles(seconds)
@@ -160,7 +160,7 @@ class Tasks(Opening):
 
     def _publish(self, task: e.Publish) -> e.Done:
         if self.job:
-            if task.has_compiled:
+            if task.has_new_code:
                 self.job.confirm(has_compiled=True)
             proven = task.proven and not self.model_use.has_moved
             outcome = self.job.publish(self._publisher, is_final=task.is_final, proven=proven)

@@ -52,7 +52,7 @@ class Borrower:
         self.index = Index(self._snapshots.store, settings.trusted, signer)
         self.taken: Mapping[str, Candidate] = {}  # never changed in place: other threads read it
         self.claimed: set[str] = set()  # lookups whose pointers lead to this key
-        self._prefetched: set[str] = set()  # kinds of program
+        self._prefetched: set[str] = set()  # by the programs' `prefetch_name`
         # By lookup, the seconds of the compiles that each large lender could have spared.
         self._forgone: dict[Snapshot, dict[str, float]] = {}
         self._outbid: set[tuple[str, tuple[Pointer, ...]]] = set()
@@ -77,18 +77,17 @@ class Borrower:
 
     def prefetch(self, program: Program) -> Outcome:
         """While it imports its framework. A script that a launcher repeats is looked up once."""
-        kind = program.kind
         is_needed = self._settings.needs_snapshot and not self.taken
-        if kind in self._prefetched and not is_needed:
+        if program.prefetch_name in self._prefetched and not is_needed:
             return Outcome.NEVER
-        self._prefetched.add(kind)
+        self._prefetched.add(program.prefetch_name)
         lender = self.find(program)
         if lender and self._earns_its_cost(lender, lender.manifest.compile_seconds):
             with self._restorer.or_give_up(), contextlib.suppress(Missing):
                 patience = self._worth(lender.manifest.compile_seconds + DEADLINE)
                 if self._came_after_restore(lender):
-                    self._restorer.take(lender.snapshot, patience)
-                return self.take(lender, patience)
+                    self._restorer.restore(lender.snapshot, patience)
+                return self.borrow_from(lender, patience)
         return Outcome.NEVER
 
     def adopt_checkouts(self, program: Program) -> None:
@@ -131,7 +130,7 @@ class Borrower:
             with contextlib.suppress(StoreError):
                 self._claim(lookup.name, lookup.program, self._resolver.pointers_to(lookup.name))
 
-    def take(self, lender: Candidate, patience: float | None = None) -> Outcome:
+    def borrow_from(self, lender: Candidate, patience: float | None = None) -> Outcome:
         """LATER if a neighbour is building."""
         if lender.snapshot.name == self._ledger.read().snapshot and lender.keeps_names:
             return Outcome.DONE
@@ -144,7 +143,9 @@ class Borrower:
 
     def take_again(self) -> None:
         """What a cleaner or a crash has taken."""
-        gone = [id for id, lender in self.taken.items() if self.take(lender) is Outcome.NEVER]
+        gone = [
+            id for id, lender in self.taken.items() if self.borrow_from(lender) is Outcome.NEVER
+        ]
         self.taken = {id: lender for id, lender in self.taken.items() if id not in gone}
 
     def note_use(self, lender: Candidate) -> None:
@@ -168,9 +169,9 @@ class Borrower:
                 )
                 if self._is_of_own_build(lender):
                     with contextlib.suppress(Missing):
-                        self._restorer.take(lender.snapshot, patience=patience)
+                        self._restorer.restore(lender.snapshot, patience=patience)
                 if self._ledger.version == before and len(self.taken) < _MOST_LENDERS:
-                    self.take(lender, patience)
+                    self.borrow_from(lender, patience)
                 if self._ledger.version != before:
                     return True
         return False

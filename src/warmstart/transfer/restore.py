@@ -93,7 +93,7 @@ class Restorer:
         for _ in range(_LISTINGS):
             with contextlib.suppress(Missing):
                 for snapshot in self.resolver.own(prefers_proof=self._settings.needs_snapshot):
-                    if outcome := self.take(snapshot):
+                    if outcome := self.restore(snapshot):
                         return outcome if outcome is Outcome.LATER else Outcome.DONE
                 break
         return Outcome.NEVER
@@ -111,12 +111,13 @@ class Restorer:
                     has_more = snapshot == listed[0] or {*manifest.compiles} - contents.compiles
                     if manifest.build != contents.build or not (has_more or contents.lost):
                         continue
-                if self.take(snapshot) is Outcome.LATER:
+                if self.restore(snapshot) is Outcome.LATER:
                     return False
         return True
 
-    def take(self, snapshot: Snapshot, patience: float | None = None) -> Outcome | None:
-        """Restore one of this key's own. None if it is damaged, or not to be trusted.
+    def restore(self, snapshot: Snapshot, patience: float | None = None) -> Outcome | None:
+        """Take one of this key's own. None if it is damaged, or not to be trusted; LATER while a
+        run on this host is building; NEVER if another build is in use here.
 
         It gives up with a StoreError after `patience` seconds, by default those of `--wait`.
         """

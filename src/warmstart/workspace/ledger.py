@@ -194,9 +194,9 @@ class Ledger:
         """Remove what earlier runs have borrowed, unless a command is using the workspace."""
         with self.workspace.exclusively():
             contents = self.read()
-            if (paths := contents.borrowed) and is_idle(self.workspace):
-                contents.borrowed, contents.lenders = set(), {}
-                contents.unshared -= paths
+            if (paths := set(contents.borrowed)) and is_idle(self.workspace):
+                contents.forget(paths)
+                contents.lenders = {}
                 self._files.remove(paths)
                 self._write(contents, is_news=True)
 

@@ -21,6 +21,8 @@ _MOST_PROGRAMS = 8
 
 
 class Contents(msgspec.Struct, kw_only=True):
+    """A sealed file is either among the build's `files`, which are published, or `unshared`."""
+
     build: str | None = None
     snapshot: str | None = None  # the last that was restored or published
     store: str | None = None  # and where it was
@@ -45,7 +47,7 @@ class Contents(msgspec.Struct, kw_only=True):
     needs: dict[str, dict[str, str]] = {}
     seconds: dict[str, float] = {}
     redone: dict[str, Redone] = {}
-    seals: dict[str, tuple[str, float]] = {}  # for both kinds: a digest, and as of when
+    seals: dict[str, tuple[str, float]] = {}  # of every sealed file: a digest, and as of when
     lost: set[str] = set()
     secrets: dict[str, set[str]] = {}  # sealed files that hold any, and the settings' names
 
