@@ -1,5 +1,6 @@
 """A compile that was finished is kept, whatever becomes of the command afterwards."""
 
+import contextlib
 import math
 import sys
 from pathlib import Path
@@ -8,9 +9,12 @@ import pytest
 
 from cluster import WORKLOADS, until
 from warmstart.identity.key import Key
+from warmstart.probe import writes
 from warmstart.workspace import leftovers
 from warmstart.workspace.directory import Workspace
 from warmstart.workspace.disk import Disk
+from warmstart.workspace.ledger import Ledger
+from warmstart.workspace.record import Work
 
 TOY = f"{sys.executable} {WORKLOADS}/toy.py"
 
@@ -133,3 +137,20 @@ def test_beside_a_killed_worker_only_what_is_written_in_place_is_in_doubt(tmp_pa
 
     workspace.close()
     assert doubted == (set() if is_kept else {path})
+
+
+def test_a_hosts_own_file_that_was_being_written_anew_is_not_kept(tmp_path):
+    ledger = Ledger(workspace := Workspace.open(tmp_path, Key.of({}), frozenset()))
+    (file := workspace.cache / f"flashinfer/{'0' * 64}/kernel.o").parent.mkdir(parents=True)
+    file.write_text("whole code")
+    private = Work(is_shareable=lambda _: False)
+    ledger.seal(private, lambda *_: True)
+
+    with contextlib.suppress(KeyboardInterrupt), writes.recorded(str(workspace.path)):
+        file.write_text("half")
+        raise KeyboardInterrupt
+    ledger.seal(private, lambda *_: True)
+    ledger.roll_back()
+
+    workspace.close()
+    assert not file.exists()

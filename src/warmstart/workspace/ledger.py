@@ -327,7 +327,9 @@ class Ledger:
         """A live command may be using such files, so they stay until a rollback."""
         if not (interrupted or contents.doubted):
             return
-        unsealed = self._files.paths() - contents.seals.keys()
+        # Damage to the others has been dropped already.
+        rewritten = damage.changed(self.workspace, contents, contents.unshared - contents.borrowed)
+        unsealed = self._files.paths() - (contents.seals.keys() - rewritten.keys())
         times = {path: file.changed for path in unsealed if (file := self._files.look(path))}
         earlier = [path for path, when in contents.doubted.items() if times.get(path) == when]
         doubted = whole_artifacts(earlier, unsealed)
