@@ -136,7 +136,7 @@ class Run(Owner, Coordinator):
         return workspace
 
     def _leave(self):
-        self.tasks.close(may_share=True)
+        self.tasks.close(is_orderly=True)
         self.left_at = self._clock.now
         _end(self)
 

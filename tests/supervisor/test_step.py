@@ -6,13 +6,15 @@ import pytest
 
 from warmstart.identity.fit import Lookup, Program
 from warmstart.plan.settings import Settings
+from warmstart.probe.hooks import Kind
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim
 from warmstart.supervisor import events as e
 from warmstart.supervisor.activity import Ask
-from warmstart.supervisor.policy import Policy
+from warmstart.supervisor.policy import HoldsData, Policy, Unhooked, Unprobed
 from warmstart.supervisor.state import State
 from warmstart.supervisor.step import step
+from warmstart.workspace.directory import PRIVATE
 from warmstart.workspace.ledger import Outcome
 
 
@@ -106,3 +108,23 @@ def test_small_compiles_do_not_each_wait_for_the_store_but_one_after_a_pause_doe
 
     assert 2 < sum(asked) < 10
     assert miss(server, 100)
+
+
+@pytest.mark.parametrize(
+    "finding", [HoldsData("f holds data"), Unprobed("python ran"), Unhooked("f", Kind.KEY, "gone")]
+)
+def test_neighbours_are_told_of_each_reason_not_to_share(finding):
+    server = Server()
+
+    _, actions = step(server.state, finding, server.now)
+
+    assert e.Flag(PRIVATE) in actions
+
+
+def test_the_last_seal_knows_of_a_server_that_was_killed_after_it_was_ready():
+    (server := Server()).take(e.Exited(succeeded=False))
+    server.finish()
+
+    [seal] = server.finish()
+
+    assert (seal.is_final, seal.has_failed) == (True, True)

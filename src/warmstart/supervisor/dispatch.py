@@ -14,7 +14,6 @@ from warmstart.supervisor.channel import Channel
 from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import State
 from warmstart.supervisor.tasks import Tasks
-from warmstart.workspace.directory import PRIVATE
 
 
 class Dispatcher:
@@ -53,7 +52,6 @@ class Dispatcher:
             case messages.CacheOutside(compiler, place, variable):
                 return [findings.Outside(compiler, unless_secret(place), variable)]
             case messages.DataInCode(what) if not state.policy.settings.share_data:
-                self._tasks.ledger.workspace.flag(PRIVATE)
                 return [findings.HoldsData(what)]
         return []
 

@@ -123,7 +123,7 @@ class Seal(_Value, frozen=True):
     proven: bool
     prunes: bool = False
     compiled: frozenset[str] = frozenset()  # with `prunes`: all of the run's compiles
-    has_failed: bool = False  # its command
+    has_failed: bool = False  # its command, even if it was ready first
     is_amid_compile: bool = False  # so it takes only what was finished when that began
 
 

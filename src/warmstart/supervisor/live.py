@@ -101,9 +101,7 @@ class Supervisor(Coordinator):
             self._update_report()
             self._writing.acquire(timeout=5)  # so that no earlier report lands on the last
             self._tally.update(self.state, self._background.nearest)
-            self.tasks.close(
-                may_share=self.state.verdict.may_share and self.state.phase is Phase.ENDED
-            )
+            self.tasks.close(is_orderly=self.state.phase is Phase.ENDED)
         status = self._command.wait() if self.has_started else 0
         if failure := self.state.verdict.failure or failure:
             raise failure

@@ -26,7 +26,7 @@ from warmstart.supervisor.programs import Programs
 from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.publish import Publisher
 from warmstart.transfer.restore import Restorer
-from warmstart.workspace.directory import Workspace
+from warmstart.workspace.directory import HAS_SECRETS, PRIVATE, Workspace
 from warmstart.workspace.ledger import Ledger, Outcome
 
 
@@ -52,12 +52,18 @@ class Opening:
         self.workspace: Workspace | None = None
         self.job: Job | None = None
 
-    def close(self, *, may_share: bool) -> None:
+    def close(self, *, is_orderly: bool) -> None:
+        """Unless it `is_orderly`, neighbours take this run for one that was killed."""
         self.model_use.close()
         if self.job:
             self.job.part.use.release()
+        if self.workspace and is_orderly:
+            with contextlib.suppress(OSError):
+                if self._evidence.unexplained:
+                    self.workspace.flag(PRIVATE)
+                self.ledger.leave(self.programs.secrets)
         for workspace in filter(None, (*self._left, self.workspace)):
-            workspace.close(may_share=may_share and not self._evidence.unexplained)
+            workspace.close()
 
     @property
     def is_open(self) -> bool:
@@ -90,6 +96,7 @@ class Opening:
     def _meet(self, task: e.Meet) -> e.Done:
         programs, plan = self.programs, self.programs.meet(task.id)
         met, must_move = [plan.program], False
+        self._flag_secrets()
         if plan.member.has_peers and not self._has_joined and self._may_join(plan, task):
             programs.member_plan, programs.is_joining = plan, plan.member.rank is not None
             met, must_move = [], programs.is_joining
@@ -157,6 +164,7 @@ class Opening:
         self.workspace = workspace
         self._report.key, self._report.factors = key.digest, dict(key.factors)
         self._report.workspace = str(workspace.path)
+        self._flag_secrets()
         if settings.plain:
             workspace.disk.touch("plain")
         if settings.proving:
@@ -172,6 +180,10 @@ class Opening:
         self.borrower = borrower = Borrower(restorer, lease, settings, clock)
         self._publisher = Publisher(restorer, lease, settings, self._plan.secrets, borrower, clock)
         self._contender = Contender(restorer, borrower, lease, report, clock)
+
+    def _flag_secrets(self) -> None:
+        if self.programs.secrets:
+            self.ledger.workspace.flag(HAS_SECRETS)
 
     def _awaits_program(self) -> bool:
         """A member with no part of its own borrows one, but must know for what."""

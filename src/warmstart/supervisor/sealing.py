@@ -74,7 +74,7 @@ def checked(c: Change) -> None:
         proven=proven,
         prunes=prunes,
         compiled=compiled,
-        has_failed=s.has_failed,
+        has_failed=is_final and not s.has_succeeded,
     )
 
 

@@ -11,7 +11,7 @@ from warmstart.report.report import Compile
 from warmstart.supervisor import events as e
 from warmstart.supervisor.activity import Activity
 from warmstart.supervisor.policy import Finding, Gained, Policy, Verdict
-from warmstart.workspace.directory import UNSEALED
+from warmstart.workspace.directory import PRIVATE, UNSEALED
 from warmstart.workspace.ledger import Outcome
 
 LONG_AGO = -math.inf
@@ -96,7 +96,8 @@ class State(msgspec.Struct):
     compiled: frozenset[str] = frozenset()  # all that it has sealed, as a manifest names them
     told: int = 0  # how many compiles have been put in a line
     has_part: bool = False  # as a member, it has published since it was ready
-    has_failed: bool = False  # the command has, before it was ready
+    has_succeeded: bool = False  # the command has exited with 0
+    has_failed: bool = False  # it has exited otherwise, and before it was ready
     unpublished: str = ""  # why the last try published nothing
 
     @property
@@ -163,6 +164,6 @@ class Change:
         if warning:
             self.warn(warning)
         if before.may_share and not s.verdict.may_share:
-            self.do(e.Flag(UNSEALED))
+            self.do(e.Flag(PRIVATE), e.Flag(UNSEALED))
         if s.verdict.failure and not before.failure and Phase.OPENING < s.phase < Phase.ENDING:
             self.do(e.Kill(s.verdict.failure))

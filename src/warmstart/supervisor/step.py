@@ -51,6 +51,7 @@ def _take(c: Change, event: e.Event) -> None:
         case e.Ready():
             _become_ready(c)
         case e.Exited(succeeded):
+            s.has_succeeded = succeeded
             s.has_failed = not succeeded and (s.phase is not Phase.SERVING or c.settings.proving)
             must_publish = c.settings.proving and succeeded
             s.give_up_at = c.now + (PROVING_PATIENCE if must_publish else EXIT_PATIENCE)

@@ -32,6 +32,7 @@ def drop(
     explains: Explains | None,
     *,
     is_amid_write: bool = False,
+    is_cut_short: Callable[[float], bool] = lambda _when: False,
 ) -> bool:
     """Remove what is damaged. Returns whether any of it is to be restored again.
 
@@ -48,7 +49,7 @@ def drop(
         sealed_at = contents.seals.get(path, ("", 0.0))[1]
         if not (explains and file and file.stamp[0]):
             return is_amid_write  # its time says nothing: truncation sets that after the size
-        if file.changed <= sealed_at:
+        if file.changed <= sealed_at or is_cut_short(file.changed):
             return False
         return explains(path, file.changed) or any(file.changed <= at + SAVING for at in active)
 

@@ -5,6 +5,7 @@ local/      caches that stay on this host
 runs/<id>/  one run's socket, flags and scratch files; it locks this directory while it lives
 writes/     a record of each write that a compiler has begun and not finished
 unsealed    a run has ended, and left its compiles for a neighbour to seal
+private     and none of those may be shared
 trusted     the keys whose signatures let a snapshot in; if there are none, any snapshot
 """
 
@@ -26,7 +27,10 @@ from warmstart.workspace.files import Files
 UNSEALED = "unsealed"  # it has compiled since the last seal
 BUILDING = "building"  # one of its ranks has missed, so no restore may let the next one hit
 ACTIVE = "active"  # its time is when a compiler was last at work
-PRIVATE = "private"  # what it compiles holds its data, so no run may share the new files
+PRIVATE = (
+    "private"  # its files may hold its data or be keyed too loosely, so no run shares new ones
+)
+HAS_SECRETS = "has-secrets"  # only it can search its files for them
 SOCKET = "socket"  # there once its command has started
 # Five missed heartbeats, as for a lease. It is also the longest wait for a neighbour's lock.
 STOPPED_AFTER = 10.0
@@ -48,6 +52,7 @@ class Workspace:
         self.cache, self.scratch = self.path / "cache", self.path / self._own
         self.files = Files(self.cache, self.scratch)
         self._alive = disk.lock(self._own)
+        self._lasting_flags: set[str] = set()
         self.turn = disk.lock(_TURN)  # to contend for the lease, so that a host makes one claim
 
     @classmethod
@@ -88,6 +93,8 @@ class Workspace:
                         return False
                     for folder in ("cache", WRITES, "runs", self._own):
                         self.disk.make(folder)
+                    for name in sorted(self._lasting_flags):
+                        self.flag(name)
                     return self._alive.acquire()
         raise OSError(errno.ENOENT, "It keeps being removed")
 
@@ -96,13 +103,11 @@ class Workspace:
         has_record = not self._trusted or bool(self.disk.read("trusted"))
         return self._alive.is_held and has_record and self.disk.modified("cache") is not None
 
-    def close(self, *, may_share: bool = True) -> None:
-        """If it `may_share` what it has not sealed, a neighbour may seal that."""
+    def close(self) -> None:
+        """If it has neither sealed its files nor handed them over, it will count as killed."""
         self.turn.release()
         with contextlib.suppress(OSError), self.exclusively():
-            if may_share and self.has_flag(UNSEALED):
-                self.disk.touch(UNSEALED)
-            if may_share or not self.has_flag(UNSEALED):
+            if not (self.has_flag(UNSEALED) or self.has_flag(PRIVATE)):
                 self.disk.remove(self._own)
             is_needed = self.disk.names("runs") or self.disk.modified("state.json")
             if not (is_needed or self.disk.has_files("cache") or self.disk.has_files("local")):
@@ -146,6 +151,8 @@ class Workspace:
         return not any(each.is_alive for each in self.neighbours())
 
     def flag(self, name: str, is_set: bool = True) -> None:
+        if name in (PRIVATE, HAS_SECRETS):
+            (self._lasting_flags.add if is_set else self._lasting_flags.discard)(name)
         (self.disk.touch if is_set else self.disk.remove)(f"{self._own}/{name}")
 
     def has_flag(self, name: str) -> bool:
@@ -167,7 +174,7 @@ class Workspace:
 
     def empty(self) -> None:
         """As on a fresh host. Call it `exclusively`, and alone."""
-        for name in ("version", "state.json", "cache", "local", WRITES, UNSEALED):
+        for name in ("version", "state.json", "cache", "local", WRITES, UNSEALED, PRIVATE):
             self.disk.remove(name)
         for folder in ("cache", WRITES):
             self.disk.make(folder)

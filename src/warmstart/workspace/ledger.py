@@ -8,6 +8,7 @@ is *lost*: it is removed, and nothing is published until it is back.
 import enum
 import math
 import os
+from collections.abc import Mapping
 
 import msgspec
 
@@ -18,7 +19,13 @@ from warmstart.workspace import damage, leftovers, record
 from warmstart.workspace.damage import SAVING, Explains
 from warmstart.workspace.directory import BUILDING, PRIVATE, UNSEALED, Neighbour, Workspace
 from warmstart.workspace.files import File
-from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
+from warmstart.workspace.occupancy import (
+    flags_of,
+    has_builder,
+    has_private_work,
+    has_unsearched_work,
+    is_idle,
+)
 from warmstart.workspace.record import Arrival, Contents, Work
 from warmstart.workspace.state_file import StateFile
 from warmstart.workspace.usage import whole_artifacts
@@ -112,6 +119,8 @@ class Ledger:
                     self._clear_leftovers(contents, neighbours)
             for each in neighbours:
                 if not each.is_alive:
+                    if PRIVATE in each.flags and self._unsealed_paths():
+                        self._disk.touch(PRIVATE)
                     self._disk.remove(each.folder)
 
     def seal(self, work: Work, explains: Explains) -> Outcome:
@@ -130,16 +139,21 @@ class Ledger:
             # After a cleaner, neighbours that are compiling take a moment to show it again.
             if not is_quiet or self._disk.now() < self._reentered_at + SAVING:
                 return Outcome.LATER
-
-            def is_rewrite(path: str, when: float) -> bool:
-                return explains(path, when) and not leftovers.is_within(when, interrupted)
+            if has_unsearched_work(neighbours):
+                self._hand_over(work.secrets)  # so that two such runs do not wait for each other
+                return Outcome.LATER
 
             contents = self.read()
-            damage.drop(workspace, contents, is_rewrite)
+            damage.drop(
+                workspace,
+                contents,
+                explains,
+                is_cut_short=lambda when: leftovers.is_within(when, interrupted),
+            )
             self._note_doubts(contents, interrupted)
             if interrupted:  # it cannot tell which of its compiles were finished
                 work = msgspec.structs.replace(work, compiles=frozenset())
-            if any(PRIVATE in each.flags for each in unsealed):
+            if has_private_work(workspace, neighbours):
                 work = msgspec.structs.replace(work, is_shareable=lambda _: False)
             is_mixed = bool(unsealed or interrupted) or self._disk.modified(UNSEALED) is not None
             found = self._look_at_all(contents)
@@ -150,8 +164,9 @@ class Ledger:
             leftovers.forget_writes(self._disk)
             workspace.flag(UNSEALED, False)
             self._disk.remove(UNSEALED)
+            self._disk.remove(PRIVATE)
             for each in neighbours:
-                self._disk.remove(f"{each.folder}/{UNSEALED}")
+                self._disk.remove(f"{each.folder}/{UNSEALED if each.is_alive else PRIVATE}")
             return Outcome.NEVER if interrupted and not contents.unpublished else Outcome.DONE
 
     def seal_finished(self, work: Work) -> Outcome:
@@ -163,8 +178,13 @@ class Ledger:
         self._look_at_all(self.read())  # so that the lock is not held while files are read
         with workspace.exclusively():
             contents, writes = self.read(), leftovers.interrupted_writes(self._disk)
-            unsealed = [each for each in workspace.neighbours() if UNSEALED in each.flags]
-            has_doubtful_neighbour = any(PRIVATE in e.flags or not e.is_alive for e in unsealed)
+            neighbours = workspace.neighbours()
+            unsealed = [each for each in neighbours if UNSEALED in each.flags]
+            has_doubtful_neighbour = (
+                any(not each.is_alive for each in unsealed)
+                or has_private_work(workspace, neighbours)
+                or has_unsearched_work(neighbours)
+            )
             if not writes or leftovers.ALWAYS in writes or has_doubtful_neighbour:
                 return Outcome.LATER
             found = self._look_at_all(contents)
@@ -181,6 +201,14 @@ class Ledger:
             is_news = record.note_seal(contents, self._files, found, work, is_mixed=is_mixed)
             self._write(contents, is_news=is_news)
             return Outcome.DONE
+
+    def leave(self, secrets: Mapping[str, str]) -> None:
+        """As a run ends. What it could not seal is left to a neighbour."""
+        workspace = self.workspace
+        if workspace.has_flag(UNSEALED) or workspace.has_flag(PRIVATE):
+            with workspace.exclusively():
+                self._hand_over(secrets)
+                workspace.flag(PRIVATE, False)
 
     def prune(self, compiles: frozenset[str], store: str) -> None:
         """After the last seal of a run that made those compiles."""
@@ -323,6 +351,19 @@ class Ledger:
         paths = self._files.paths() - contents.doubted.keys()
         return {path: file for path in paths if (file := self._files.look(path))}
 
+    def _unsealed_paths(self) -> set[str]:
+        contents = self.read()
+        return contents.unsealed(self._look_at_all(contents))
+
+    def _hand_over(self, secrets: Mapping[str, str]) -> None:
+        """Let whichever run seals next vouch for this run's files."""
+        workspace, paths = self.workspace, self._unsealed_paths()
+        if paths and (workspace.has_flag(PRIVATE) or self._files.search(paths, secrets)):
+            self._disk.touch(PRIVATE)
+        if workspace.has_flag(UNSEALED):
+            self._disk.touch(UNSEALED)
+            workspace.flag(UNSEALED, False)
+
     def _note_doubts(self, contents: Contents, interrupted: list[leftovers.Period]) -> None:
         """A live command may be using such files, so they stay until a rollback."""
         if not (interrupted or contents.doubted):
@@ -356,6 +397,7 @@ class Ledger:
         if contents != before:
             self._write(contents)
         leftovers.forget_writes(self._disk)
+        self._disk.remove(PRIVATE)
 
     def _write(self, contents: Contents, *, is_news: bool = False) -> None:
         self._state.write(contents)

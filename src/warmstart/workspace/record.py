@@ -12,6 +12,7 @@ from warmstart.snapshot.checkouts import Checkout, merged
 from warmstart.snapshot.contents import Stamp
 from warmstart.snapshot.manifest import Manifest, Redone
 from warmstart.workspace.files import File, Files
+from warmstart.workspace.usage import whole_artifacts
 
 # A build is pruned once it holds this many unused bytes for each that is used. So a host fetches
 # less than three times what it needs, and a short run does not set off a new upload.
@@ -65,6 +66,19 @@ class Contents(msgspec.Struct, kw_only=True):
         """What a strict start from these files should get."""
         return merged(self.lent_checkouts if self.lenders else (), self.checkouts)
 
+    def unsealed(self, found: Mapping[str, File]) -> set[str]:
+        """Those that are new, or have been rewritten."""
+        sealed = {path: digest for path, (digest, _) in self.seals.items()}
+        return {path for path, file in found.items() if file.digest != sealed.get(path)}
+
+    def withhold(self, paths: set[str]) -> None:
+        """Keep files to this host for good, with what is sealed of their artifacts."""
+        paths = paths | whole_artifacts(paths & self.guarded, self.guarded)
+        self.unshared |= paths
+        self.borrowed -= paths
+        for path in paths:
+            self.files.pop(path, None)
+
     def forget(self, paths: set[str]) -> None:
         self.unshared -= paths
         self.borrowed -= paths
@@ -117,6 +131,7 @@ def note_seal(
     """Returns whether there is more to publish. If it `is_mixed`, its compiles do not account for
     all new files: some are other runs' work.
     """
+    contents.withhold({path for path in contents.unsealed(found) if not work.is_shareable(path)})
     if contents.borrowed:
         _sort_borrowed(contents, files, found, work, is_mixed=is_mixed)
     added, rewritten = _seal_files(contents, found, work.is_shareable)
@@ -205,8 +220,7 @@ def _sort_borrowed(
     """A snapshot stands alone, so it takes the borrowed files that were used. But a run with no
     code of its own publishes nothing: what its hits have left counts as borrowed too.
     """
-    written = {p for p, file in found.items() if file.digest != contents.seals.get(p, ("",))[0]}
-    has_own = (work.has_compiled or is_mixed) and (written or contents.build)
+    has_own = (work.has_compiled or is_mixed) and (contents.unsealed(found) or contents.build)
     contents.borrowed &= found.keys()
     if work.adopts or has_own:
         adopted = contents.borrowed - files.usage.unused(found)

@@ -1,0 +1,183 @@
+"""A run may seal its neighbour's files. It shares none that the neighbour would have kept."""
+
+import contextlib
+import time
+
+import pytest
+
+from warmstart.identity.key import Key
+from warmstart.probe import writes
+from warmstart.workspace.directory import ACTIVE, HAS_SECRETS, PRIVATE, UNSEALED, Workspace
+from warmstart.workspace.ledger import Ledger, Outcome
+from warmstart.workspace.record import Work
+
+SECRETS = {"hunter2-hunter2": "DB_PASSWORD"}
+COMPILED = Work(compiles=frozenset({"compile"}), has_compiled=True)
+KEPT_HERE = Work(is_shareable=lambda _: False)
+
+
+@pytest.fixture
+def runs(tmp_path):
+    ledgers = [Ledger(Workspace.open(tmp_path, Key.of({}), frozenset())) for _ in range(2)]
+    yield ledgers
+    for ledger in ledgers:
+        ledger.workspace.close()
+
+
+def path_of(name):
+    return f"flashinfer/{name * 64}/kernel.o"
+
+
+def write(run, name, text="code"):
+    time.sleep(0.02)  # files are stamped by a coarse clock
+    (file := run.workspace.cache / path_of(name)).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+
+
+def compile(run, name, text="code"):
+    run.workspace.flag(UNSEALED)
+    write(run, name, text)
+
+
+def seal(run, work=COMPILED):
+    return run.seal(work, lambda *_: True)
+
+
+def shared(run):
+    return {path.split("/")[1][0] for path in run.read().files}
+
+
+def leave(run, secrets=None):
+    run.leave(secrets or {})
+    run.workspace.close()
+
+
+def test_a_private_runs_files_are_withheld_at_each_seal(runs):
+    private, other = runs
+    private.workspace.flag(PRIVATE)
+    compile(private, "a")
+    seal(other)
+
+    write(private, "b")
+    seal(other)
+
+    assert other.read().unshared == {path_of("a"), path_of("b")}
+    assert shared(other) == set()
+
+
+def test_a_private_run_that_leaves_costs_its_neighbour_no_finished_work(runs):
+    private, other = runs
+    private.workspace.flag(PRIVATE)
+    compile(private, "a")
+    compile(other, "b")
+    leave(private)
+
+    assert seal(other) is Outcome.DONE
+    assert other.read().unshared == {path_of("a"), path_of("b")}
+
+    compile(other, "c")
+    seal(other)
+    assert shared(other) == {"c"}
+
+
+def test_a_private_run_that_has_sealed_its_files_leaves_others_free_to_share(runs):
+    private, other = runs
+    private.workspace.flag(PRIVATE)
+    compile(private, "a")
+    seal(private, KEPT_HERE)
+    leave(private)
+
+    compile(other, "b")
+    seal(other)
+
+    assert shared(other) == {"b"}
+
+
+def test_a_killed_private_runs_files_are_withheld(runs):
+    private, other = runs
+    private.workspace.flag(PRIVATE)
+    write(private, "a")
+    private.workspace.close()
+
+    other.roll_back()
+    seal(other)
+
+    assert shared(other) == set()
+
+
+def test_a_run_is_still_private_after_a_cleaner(runs):
+    private, other = runs
+    private.workspace.flag(PRIVATE)
+    private.workspace.disk.remove("")
+    for run in runs:
+        assert run.workspace.enter()
+
+    write(private, "a")
+    seal(other)
+
+    assert shared(other) == set()
+
+
+@pytest.mark.parametrize(("text", "expected"), [("code", {"a"}), (*SECRETS, set())])
+def test_files_are_searched_for_the_secrets_of_a_run_that_leaves(runs, text, expected):
+    leaving, other = runs
+    compile(leaving, "a", text)
+    leave(leaving, SECRETS)
+
+    seal(other)
+
+    assert shared(other) == expected
+
+
+@pytest.mark.parametrize(("text", "expected"), [("code", {"a", "b"}), (*SECRETS, set())])
+def test_of_two_runs_with_secrets_each_searches_before_either_shares(runs, text, expected):
+    first, second = runs
+    for run in runs:
+        run.workspace.flag(HAS_SECRETS)
+    compile(first, "a", text)
+    compile(second, "b")
+
+    assert seal(first, Work(secrets=SECRETS)) is Outcome.LATER
+    assert seal(second) is Outcome.DONE
+
+    assert shared(second) == expected
+
+
+def test_a_rewrite_that_was_cut_short_is_lost_though_a_neighbour_is_compiling(runs):
+    sealing, other = runs
+    compile(sealing, "a")
+    seal(sealing)
+    with contextlib.suppress(KeyboardInterrupt), writes.recorded(str(other.workspace.path)):
+        write(other, "a", "half")
+        raise KeyboardInterrupt
+    other.workspace.flag(ACTIVE)
+
+    seal(sealing)
+
+    assert sealing.read().lost == {path_of("a")}
+
+
+def test_a_shared_file_that_a_private_run_rewrites_leaves_the_build(runs):
+    private, other = runs
+    compile(other, "a")
+    compile(other, "b")
+    seal(other)
+
+    compile(private, "a", "data")
+    seal(private, KEPT_HERE)
+
+    assert shared(other) == {"b"}
+
+
+@pytest.mark.parametrize("written", ["a", "b"], ids=["rewritten", "new"])
+def test_what_a_private_borrower_writes_is_not_adopted_later(runs, written):
+    private, other = runs
+    write(other, "a")
+    seal(other, KEPT_HERE)
+    other.amend(borrowed={path_of("a")})
+    write(private, written, "data")
+    seal(private, KEPT_HERE)
+
+    seal(other, Work(adopts=True))
+
+    assert shared(other) == {"a"} - {written}
