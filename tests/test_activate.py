@@ -188,3 +188,12 @@ with warmstart.activate():
     assert [job.result for job in jobs] == [1, 0]
     assert jobs[0].err.count("too late for what torch has compiled") == 1
     assert "in place of" not in jobs[0].err
+
+
+def test_it_takes_a_set_and_a_config_file_that_has_options_for_run_alone(cluster, script):
+    (file := cluster.shared / "settings.toml").write_text("[run]\nno-standby = true\nkey.a = 'b'")
+
+    job = script(arguments=f"config={str(file)!r}, key={{'c': 1, 'd': 2}}, ignore={{'key:c'}}")
+
+    factors = job.finish().report["factors"]
+    assert [name for name in factors if name.startswith("key:")] == ["key:d"]

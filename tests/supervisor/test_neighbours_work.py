@@ -1,14 +1,19 @@
 """A run may seal its neighbour's files. It shares none that the neighbour would have kept."""
 
 import contextlib
+import os
+import sys
 import time
 
 import pytest
 
+from cluster import WORKLOADS, until
 from warmstart.identity.key import Key
 from warmstart.probe import writes
-from warmstart.workspace.directory import ACTIVE, HAS_SECRETS, PRIVATE, UNSEALED, Workspace
+from warmstart.probe.writes import PRIVATE
+from warmstart.workspace.directory import ACTIVE, UNSEALED, Workspace
 from warmstart.workspace.ledger import Ledger, Outcome
+from warmstart.workspace.privacy import flag_secrets
 from warmstart.workspace.record import Work
 
 SECRETS = {"hunter2-hunter2": "DB_PASSWORD"}
@@ -71,6 +76,7 @@ def test_a_private_run_that_leaves_costs_its_neighbour_no_finished_work(runs):
     compile(private, "a")
     compile(other, "b")
     leave(private)
+    os.utime(other.workspace.path / PRIVATE, (1, 1))  # a while ago
 
     assert seal(other) is Outcome.DONE
     assert other.read().unshared == {path_of("a"), path_of("b")}
@@ -129,16 +135,13 @@ def test_files_are_searched_for_the_secrets_of_a_run_that_leaves(runs, text, exp
     assert shared(other) == expected
 
 
-@pytest.mark.parametrize(("text", "expected"), [("code", {"a", "b"}), (*SECRETS, set())])
-def test_of_two_runs_with_secrets_each_searches_before_either_shares(runs, text, expected):
+@pytest.mark.parametrize(("known", "expected"), [(SECRETS, {"a"}), ({"other": "TOKEN"}, set())])
+def test_a_run_shares_a_neighbours_files_only_if_it_knows_its_secrets(runs, known, expected):
     first, second = runs
-    for run in runs:
-        run.workspace.flag(HAS_SECRETS)
-    compile(first, "a", text)
-    compile(second, "b")
+    flag_secrets(first.workspace, SECRETS)
+    compile(first, "a")
 
-    assert seal(first, Work(secrets=SECRETS)) is Outcome.LATER
-    assert seal(second) is Outcome.DONE
+    assert seal(second, Work(secrets=known)) is Outcome.DONE
 
     assert shared(second) == expected
 
@@ -181,3 +184,65 @@ def test_what_a_private_borrower_writes_is_not_adopted_later(runs, written):
     seal(other, Work(adopts=True))
 
     assert shared(other) == {"a"} - {written}
+
+
+MAIN = f"""import os, runpy, time
+from _warmstart_probe import catalogue, messages, supervisor
+if os.environ.get("DATA"):
+    catalogue.confine()
+    supervisor.tell(messages.DataInCode("f has a tensor in its graph"))
+if go := os.environ.get("AS_DAEMON_AFTER"):
+    if os.fork():
+        os._exit(0)
+    os.dup2(os.open(go + ".out", os.O_CREAT | os.O_WRONLY), 1), os.dup2(1, 2)
+    while not os.path.exists(go):
+        time.sleep(0.05)
+runpy.run_path("{WORKLOADS}/toy.py", run_name="__main__")
+"""
+
+
+@pytest.fixture
+def main(cluster):
+    (script := cluster.shared / "main.py").write_text(MAIN)
+    cluster.env["TOY_HASHED"] = "1"
+    return lambda *flags, on=None, **env: cluster.run(
+        *flags, sys.executable, script, on=on, env={n: str(value) for n, value in env.items()}
+    )
+
+
+def test_a_daemons_code_is_not_published_by_a_neighbour(cluster, main, go):
+    host, wake = cluster.host(), cluster.shared / "wake"
+    neighbour = main(on=host, TOY_KERNELS="b", TOY_HOLD_START=go).says("holding")
+    main(on=host, TOY_KERNELS="a", AS_DAEMON_AFTER=wake).finish()
+    wake.touch()
+    until(lambda: "compiled" in wake.with_suffix(".out").read_text())
+    go.touch()
+    neighbour.finish()
+
+    assert main(TOY_KERNELS="a").result["compiled"] == ["a"]
+
+
+@pytest.mark.parametrize("is_restored", [False, True], ids=["its host", "another host"])
+def test_data_that_was_let_into_one_store_is_not_passed_on_to_another(cluster, main, is_restored):
+    host, private = cluster.host(), cluster.shared / "private"
+    main("--share-data", on=host, WARMSTART_STORE=private, DATA=1).finish()
+    if is_restored:
+        host = cluster.host()
+        assert main(on=host, WARMSTART_STORE=private).result["compiled"] == []
+
+    job = main(on=host, TOY_KERNELS="b").finish()
+
+    assert "give --share-data" in job.err
+    assert not cluster.snapshots()
+
+
+def test_what_a_run_compiles_after_its_neighbours_kill_is_shared(runs):
+    killed, other = runs
+    compile(killed, "a")
+    killed.workspace.close()
+
+    other.clear_up_after_kill()
+    compile(other, "b")
+
+    assert seal(other) is Outcome.DONE
+    assert shared(other) == {"b"}

@@ -7,6 +7,7 @@ import pytest
 from warmstart.identity.fit import Lookup, Program
 from warmstart.plan.settings import Settings
 from warmstart.probe.hooks import Kind
+from warmstart.probe.writes import PRIVATE
 from warmstart.report.report import Compile
 from warmstart.store.lease import Claim
 from warmstart.supervisor import events as e
@@ -14,7 +15,6 @@ from warmstart.supervisor.activity import Ask
 from warmstart.supervisor.policy import HoldsData, Policy, Unhooked, Unprobed
 from warmstart.supervisor.state import State
 from warmstart.supervisor.step import step
-from warmstart.workspace.directory import PRIVATE
 from warmstart.workspace.ledger import Outcome
 
 

@@ -236,3 +236,21 @@ def test_pull_fetches_a_variant_that_has_been_pruned(cluster):
 
     shutil.rmtree(cluster.store)
     assert cluster.run("--error-on-compile", "sh", script, on=host).result["compiled"] == []
+
+
+@pytest.mark.parametrize("is_beside", [False, True], ids=["on another host", "on its host"])
+def test_behind_one_launcher_a_script_does_not_wait_for_anothers_build(cluster, is_beside):
+    for name in ("long", "short"):
+        code = f"import runpy; {name} = runpy.run_path('{WORKLOADS}/toy.py')"
+        (cluster.shared / f"{name}.py").write_text(code)
+
+    def launch(name, on, **env):
+        env |= {"SCRIPT": f"{cluster.shared}/{name}.py", "TOY_KERNELS": name, "TOY_HASHED": "1"}
+        return cluster.run("sh", "-c", f'{sys.executable} "$SCRIPT"', on=on, env=env)
+
+    launch("long", host := cluster.host(), TOY_HOLD="never").says("holding")
+
+    job = launch("short", host if is_beside else cluster.host()).finish(timeout=120)
+
+    assert job.result["compiled"] == ["short"]
+    assert "which compiles other code" in job.err

@@ -5,7 +5,7 @@ import contextlib
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import TracebackType
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -52,7 +52,7 @@ def activate(
 
 
 def as_options(arguments: Mapping[str, Any]) -> list[str]:
-    options, known = [], {f"--{each.name}" for each in options_of("activate")}
+    options, known = [], {"--config", *(f"--{each.name}" for each in options_of("activate"))}
     for name, value in arguments.items():
         if (option := f"--{name.replace('_', '-')}") not in known:
             raise TypeError(f"activate() got an unexpected keyword argument {name!r}")
@@ -61,7 +61,7 @@ def as_options(arguments: Mapping[str, Any]) -> list[str]:
         if isinstance(value, bool):
             options += [option] if value else []
         elif value is not None:
-            is_many = isinstance(value, Sequence) and not isinstance(value, str)
+            is_many = isinstance(value, Collection) and not isinstance(value, str)
             options += [f"{option}={each}" for each in (value if is_many else [value])]
     return options
 

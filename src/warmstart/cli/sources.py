@@ -8,6 +8,7 @@ from click.core import ParameterSource
 from warmstart import config
 from warmstart.console import say
 from warmstart.errors import WarmstartError
+from warmstart.options import options_of
 
 _RANKS = ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT, ParameterSource.DEFAULT_MAP
 
@@ -46,7 +47,7 @@ def with_config(command: click.Command, section: str) -> click.Command:
         taken = {
             each.opts[0][2:]: each.name for each in command.params if isinstance(each, Setting)
         }
-        for key in sorted({*found.own} - taken.keys()):
+        for key in sorted({*found.own} - {each.name for each in options_of(section)}):
             raise WarmstartError(f"{found.path}: `{section}` has no option `{key}`")
         if taken.keys() & {*found.withheld}:
             say(found.warning)

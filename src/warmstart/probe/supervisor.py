@@ -190,8 +190,14 @@ def writing() -> Iterator[None]:
         yield
 
 
-def _holding_cache() -> contextlib.AbstractContextManager[None]:
-    return writes.recorded(_workspace()) if _channel else contextlib.nullcontext()
+@contextlib.contextmanager
+def _holding_cache() -> Iterator[None]:
+    with writes.recorded(_workspace()) if _channel else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            if _channel and not scratch():  # its run has ended, and no other knows what is private
+                writes.keep_private(_workspace())
 
 
 def _workspace() -> str:

@@ -20,6 +20,8 @@ WRITERS = "writers.lock"
 # In a workspace: the folder of the records.
 WRITES = "writes"
 END = ".end"
+# In a workspace, or in a run's folder: the files that are not sealed yet must stay on this host.
+PRIVATE = "private"
 
 # Seconds, far longer than a seal takes.
 _LOCK_PATIENCE = 10.0
@@ -46,6 +48,11 @@ def recorded(workspace: str) -> Iterator[None]:
             if is_whole:
                 with contextlib.suppress(OSError):
                     os.unlink(record)
+
+
+def keep_private(workspace: str) -> None:
+    with contextlib.suppress(OSError):
+        open(f"{workspace}/{PRIVATE}", "w").close()
 
 
 def _end_interrupted(folder: str) -> None:

@@ -63,6 +63,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     needs: dict[str, dict[str, str]] = {}  # by folder, the factors that its code is for
     seconds: dict[str, float] = {}  # that the compiles took, by their lookups' names
     redone: dict[str, Redone] = {}  # what a proof allows, by name
+    holds_data: bool = False  # a program's own, as `--share-data` allows
     files: int
     size: int  # of the files, unpacked
     body: str  # BLAKE3 of all that follows the head

@@ -10,15 +10,15 @@ lease *moves*: the holder creates the next number each time.
 
 import contextlib
 import enum
-import heapq
 import math
 import os
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import msgspec
 
+from warmstart.store.agenda import Agenda
 from warmstart.store.interface import Missing, NotExclusive, Store, StoreError, Transient
 
 LEASES = "v1/leases"
@@ -29,8 +29,6 @@ TAKEOVER_AFTER = 5 * RENEW_EVERY
 _SETTLES_IN = 1.0
 # Far more than any record; a foreign file under a lease's name is not read to its end.
 _LONGEST_RECORD = 4096
-# These keep a record well below that.
-_MOST_TIMED, _NAME_LENGTH = 64, 12
 # One waiter in this many leaves a mark, from which all can tell the size of their crowd.
 ONE_IN = 64
 # Pauses double from a second to the longest, so that a few waiters see a snapshot within seconds.
@@ -70,7 +68,7 @@ class _Record(msgspec.Struct):
     published: int = 0  # snapshots, which a builder may hand over before it is done
     state: str = "held"  # then an `Ending`
     moves: bool = False
-    seconds: dict[str, float] = {}  # of its longest compiles so far, by the start of their lookups
+    agenda: Agenda = Agenda()
 
 
 class Lease:
@@ -102,6 +100,11 @@ class Lease:
     def holder(self) -> str:
         """Who was last seen to hold it."""
         return (self._seen[1] if self._seen else _Record()).holder
+
+    @property
+    def agenda(self) -> Agenda:
+        """That holder's."""
+        return self._seen[1].agenda if self._seen else Agenda()
 
     @property
     def held(self) -> bool:
@@ -159,14 +162,9 @@ class Lease:
                 if self._clock() - self._renewed_at >= TAKEOVER_AFTER:
                     self.warn(f"the lease is not renewed, so other runs may compile too: {error}")
 
-    def note_compiles(self, seconds: Mapping[str, float]) -> None:
-        """By their lookups. From these another program's run tells what a wait would spare it."""
-        longest = heapq.nlargest(_MOST_TIMED, seconds, key=seconds.__getitem__)
-        self._mine.seconds = {name[:_NAME_LENGTH]: round(seconds[name], 1) for name in longest}
-
-    def seconds_for(self, lookup: str) -> float:
-        """That its holder had spent on a compile, at the last look."""
-        return self._seen[1].seconds.get(lookup[:_NAME_LENGTH], 0.0) if self._seen else 0.0
+    def note_agenda(self, agenda: Agenda) -> None:
+        """Waiters learn of it with the next renewal."""
+        self._mine.agenda = agenda
 
     def note_published(self) -> None:
         """Waiters learn of it with the next renewal."""

@@ -1,17 +1,21 @@
 """The I/O of each step of an election. None of them waits. `election.py` says which comes next."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Mapping
 
+import msgspec
 from msgspec.structs import replace
 
 from warmstart.console import say
 from warmstart.report.report import Report
+from warmstart.store.agenda import Agenda
 from warmstart.store.interface import NotExclusive
 from warmstart.store.lease import Claim, Lease, this_run
 from warmstart.supervisor import events as e
+from warmstart.supervisor.programs import Programs
 from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.restore import Restorer
-from warmstart.workspace.directory import STOPPED_AFTER
+from warmstart.workspace.directory import AGENDA, STOPPED_AFTER
 from warmstart.workspace.ledger import Outcome
 
 # A look at this host's workspace costs next to nothing.
@@ -25,11 +29,12 @@ class Contender:
         restorer: Restorer,
         borrower: Borrower,
         lease: Lease,
+        programs: Programs,
         report: Report,
         clock: Callable[[], float],
     ) -> None:
         self._restorer, self._borrower, self._ledger = restorer, borrower, restorer.ledger
-        self._workspace = restorer.ledger.workspace
+        self._workspace, self._programs = restorer.ledger.workspace, programs
         self._lease, self._report, self._clock = lease, report, clock
         lease.warn, lease.tell = report.warn, say
         self._turn_seen: tuple[object, float] = None, 0.0
@@ -38,6 +43,11 @@ class Contender:
         done = replace(self._step(task), version=self._ledger.version)
         if not done.builder:
             return done
+        agenda, lookup = self._rivals_agenda(done), task.attempt.lookup
+        if agenda.is_for_other_scripts({lookup.program.sweep_name} if lookup else self._sweeps()):
+            if not lookup:  # only a miss will show whether the two share any code
+                return replace(done, builder="", claim=Claim.IDLE)
+            done = replace(done, seconds_saved=agenda.seconds_for(lookup.name))
         self._workspace.name_builder(done.builder)
         is_local = isinstance(task, e.TakeTurn)
         pause = _LOCAL_PAUSE if is_local else self._lease.pause(task.attempt.lease_polls)
@@ -73,17 +83,37 @@ class Contender:
             return ""
         if self._workspace.turn.acquire():
             self._workspace.name_builder("")
+            self._workspace.disk.remove(AGENDA)
             self._ledger.roll_back()
             return ""
         if (seen := self._workspace.builder()) != self._turn_seen[0]:
             self._turn_seen = seen, self._clock()
         return "" if self._clock() - self._turn_seen[1] > STOPPED_AFTER else seen[0] or _NEIGHBOUR
 
+    def renew(self, seconds: Mapping[str, float]) -> None:
+        self._lease.note_agenda(agenda := Agenda.of(self._sweeps(), seconds))
+        self._lease.renew()
+        if self._workspace.turn.is_held:
+            with contextlib.suppress(OSError):  # the next check finds out why
+                self._workspace.disk.write(AGENDA, msgspec.json.encode(agenda))
+
     def release(self, task: e.Release) -> None:
         try:
             self._lease.release(task.ending)
         finally:
             self._workspace.turn.release()
+
+    def _sweeps(self) -> set[str]:
+        return {program.sweep_name for program in self._programs.at_work}
+
+    def _rivals_agenda(self, done: e.Done) -> Agenda:
+        """Of the builder of this key. Behind a launcher, one key may stand for several scripts."""
+        if isinstance(done.task, e.TakeTurn):
+            with contextlib.suppress(msgspec.DecodeError):
+                return msgspec.json.decode(self._workspace.disk.read(AGENDA), type=Agenda)
+        elif isinstance(done.task, e.ClaimLease) and done.outcome is not Outcome.LATER:
+            return self._lease.agenda
+        return Agenda()
 
     def _claim_lease(self, task: e.ClaimLease) -> e.Done:
         restorer, lease = self._restorer, self._lease

@@ -14,6 +14,7 @@ from warmstart.supervisor.channel import Channel
 from warmstart.supervisor.prefetching import Prefetching
 from warmstart.supervisor.state import State
 from warmstart.supervisor.tasks import Tasks
+from warmstart.workspace.directory import HOLDS_DATA
 
 
 class Dispatcher:
@@ -64,6 +65,8 @@ class Dispatcher:
                 self._report.warn(line)
             case messages.Redirected(setting, value):
                 tell_redirected(self._report, {setting: value})
+            case messages.DataInCode() if state.policy.settings.share_data:
+                tasks.ledger.workspace.disk.touch(HOLDS_DATA)
             case messages.AskCommit():
                 if not self._has_asked_for_model:
                     self._has_asked_for_model = True

@@ -97,9 +97,13 @@ def _wait(c: Change, done: e.Done) -> None:
     left = _longest_wait(c) - (c.now - since)
     worth = done.seconds_saved + _HANDOVER - (c.now - since)
     if earlier and worth <= 0 < left:
-        # One of the runs of its own script now builds, and the others wait for that one.
         c.do(e.Say(f"not waiting any longer for {done.builder}, which compiles other code"))
-        s.has_given_up_on_other_script, s.wait = True, replace(earlier, look_at=c.now)
+        s.wait = replace(earlier, look_at=c.now)
+        if isinstance(done.task, e.ClaimLookup):
+            # One of the runs of its own script now builds, and the others wait for that one.
+            s.has_given_up_on_other_script = True
+        else:
+            s.alone_until = math.inf  # that builder has its key's lease, or its host's turn
         return
     if left <= 0:
         how = "not waiting any longer" if earlier else "not waiting"

@@ -11,6 +11,7 @@ from warmstart.jobs.job import Job
 from warmstart.jobs.part import Part
 from warmstart.plan.plan import Plan
 from warmstart.probe.supervisor import HEARTBEAT
+from warmstart.probe.writes import PRIVATE
 from warmstart.report.report import Report
 from warmstart.snapshot.stored import Snapshots
 from warmstart.store.interface import Store, StoreError
@@ -26,8 +27,9 @@ from warmstart.supervisor.programs import Programs
 from warmstart.transfer.borrow import Borrower
 from warmstart.transfer.publish import Publisher
 from warmstart.transfer.restore import Restorer
-from warmstart.workspace.directory import HAS_SECRETS, PRIVATE, Workspace
+from warmstart.workspace.directory import Workspace
 from warmstart.workspace.ledger import Ledger, Outcome
+from warmstart.workspace.privacy import flag_secrets
 
 
 class Opening:
@@ -96,7 +98,7 @@ class Opening:
     def _meet(self, task: e.Meet) -> e.Done:
         programs, plan = self.programs, self.programs.meet(task.id)
         met, must_move = [plan.program], False
-        self._flag_secrets()
+        flag_secrets(self.ledger.workspace, plan.secrets)
         if plan.member.has_peers and not self._has_joined and self._may_join(plan, task):
             programs.member_plan, programs.is_joining = plan, plan.member.rank is not None
             met, must_move = [], programs.is_joining
@@ -164,7 +166,7 @@ class Opening:
         self.workspace = workspace
         self._report.key, self._report.factors = key.digest, dict(key.factors)
         self._report.workspace = str(workspace.path)
-        self._flag_secrets()
+        flag_secrets(workspace, self.programs.secrets)
         if settings.plain:
             workspace.disk.touch("plain")
         if settings.proving:
@@ -179,11 +181,7 @@ class Opening:
         self.restorer = restorer = Restorer(snapshots, self.ledger, settings, report, clock)
         self.borrower = borrower = Borrower(restorer, lease, settings, clock)
         self._publisher = Publisher(restorer, lease, settings, self._plan.secrets, borrower, clock)
-        self._contender = Contender(restorer, borrower, lease, report, clock)
-
-    def _flag_secrets(self) -> None:
-        if self.programs.secrets:
-            self.ledger.workspace.flag(HAS_SECRETS)
+        self._contender = Contender(restorer, borrower, lease, self.programs, report, clock)
 
     def _awaits_program(self) -> bool:
         """A member with no part of its own borrows one, but must know for what."""

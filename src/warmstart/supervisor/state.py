@@ -7,11 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart.identity.fit import Program
+from warmstart.probe.writes import PRIVATE
 from warmstart.report.report import Compile
 from warmstart.supervisor import events as e
 from warmstart.supervisor.activity import Activity
 from warmstart.supervisor.policy import Finding, Gained, Policy, Verdict
-from warmstart.workspace.directory import PRIVATE, UNSEALED
+from warmstart.workspace.directory import UNSEALED
 from warmstart.workspace.ledger import Outcome
 
 LONG_AGO = -math.inf

@@ -72,8 +72,7 @@ class Tasks(Opening):
             case e.ClaimInBackground(lookup):
                 self.borrower.claim(lookup)
             case e.Renew(seconds):
-                self._lease.note_compiles(seconds)
-                self._lease.renew()
+                self._contender.renew(seconds)
             case e.Release():
                 self._contender.release(task)
         return None
@@ -107,6 +106,7 @@ class Tasks(Opening):
         is_damaged = self.ledger.check(explains, is_compiling=is_compiling, insists=insists)
         if is_damaged:
             self._report.warn(f"files in {self.ledger.workspace.path} were removed or damaged")
+        self.ledger.clear_up_after_kill()
         gains = (*self._evidence.gains(task.activity),) if task.seeks_evidence else ()
         return e.Done(
             task,

@@ -224,4 +224,4 @@ class Borrower:
             return Builder()
         if pointer.sweep == lookup.program.sweep_name:
             return Builder(lease.holder)
-        return Builder(lease.holder, seconds_saved=lease.seconds_for(lookup.name))
+        return Builder(lease.holder, seconds_saved=lease.agenda.seconds_for(lookup.name))

@@ -79,6 +79,7 @@ class Publisher:
         if contents.lost or not contents.build:
             raise WarmstartError(f"this host has lost {plural(len(contents.lost), 'file')} of it")
         self._refuse_secrets(contents)
+        self._refuse_data(contents)
         with contextlib.ExitStack() as stack:
             try:
                 body, file = stack.enter_context(files.packed(contents.files, self._secrets))
@@ -135,6 +136,7 @@ class Publisher:
             workspace=str(workspace.path),
             programs=contents.programs,
             redone=contents.redone,
+            holds_data=workspace.holds_data,
             files=body.files,
             size=body.size,
             body=body.digest,
@@ -160,6 +162,14 @@ class Publisher:
             for name in sorted(names):
                 if not is_overruled(name, self._settings.not_secret):
                     raise HoldsSecret(path, name)
+
+    def _refuse_data(self, contents: Contents) -> None:
+        """Another run has let it into its own store, which may have fewer readers."""
+        is_allowed = self._settings.share_data or contents.store == self._location
+        if self._ledger.workspace.holds_data and not is_allowed:
+            raise WarmstartError(
+                "the code here holds a program's data; give --share-data to let it into this store"
+            )
 
     def _is_needless(self, contents: Contents, is_first: bool) -> bool:
         """Whether readers have moved on to another build, or already have these compiles."""

@@ -5,7 +5,9 @@ local/      caches that stay on this host
 runs/<id>/  one run's socket, flags and scratch files; it locks this directory while it lives
 writes/     a record of each write that a compiler has begun and not finished
 unsealed    a run has ended, and left its compiles for a neighbour to seal
-private     and none of those may be shared
+private     some unsealed files may not be shared, and their run has ended
+holds-data  some of its code has a program's data baked in, which `--share-data` let into a store
+agenda      what the run that has the turn to build is at work on
 trusted     the keys whose signatures let a snapshot in; if there are none, any snapshot
 """
 
@@ -19,18 +21,16 @@ from typing import NamedTuple
 from warmstart.errors import WarmstartError, cause
 from warmstart.identity.key import Key
 from warmstart.probe.supervisor import HEARTBEAT
-from warmstart.probe.writes import WRITERS, WRITES
+from warmstart.probe.writes import PRIVATE, WRITERS, WRITES
 from warmstart.workspace.disk import Disk
 from warmstart.workspace.files import Files
 
-# A run's flags, each an empty file in its directory.
+AGENDA, HOLDS_DATA = "agenda", "holds-data"
+# A run's flags, each an empty file in its directory. While one is PRIVATE, no new file is shared.
 UNSEALED = "unsealed"  # it has compiled since the last seal
 BUILDING = "building"  # one of its ranks has missed, so no restore may let the next one hit
 ACTIVE = "active"  # its time is when a compiler was last at work
-PRIVATE = (
-    "private"  # its files may hold its data or be keyed too loosely, so no run shares new ones
-)
-HAS_SECRETS = "has-secrets"  # only it can search its files for them
+SECRET = "secret-"  # and a digest, for each value that must not be in what it has compiled
 SOCKET = "socket"  # there once its command has started
 # Five missed heartbeats, as for a lease. It is also the longest wait for a neighbour's lock.
 STOPPED_AFTER = 10.0
@@ -151,7 +151,7 @@ class Workspace:
         return not any(each.is_alive for each in self.neighbours())
 
     def flag(self, name: str, is_set: bool = True) -> None:
-        if name in (PRIVATE, HAS_SECRETS):
+        if name == PRIVATE or name.startswith(SECRET):
             (self._lasting_flags.add if is_set else self._lasting_flags.discard)(name)
         (self.disk.touch if is_set else self.disk.remove)(f"{self._own}/{name}")
 
@@ -174,7 +174,16 @@ class Workspace:
 
     def empty(self) -> None:
         """As on a fresh host. Call it `exclusively`, and alone."""
-        for name in ("version", "state.json", "cache", "local", WRITES, UNSEALED, PRIVATE):
+        for name in (
+            "version",
+            "state.json",
+            "cache",
+            "local",
+            WRITES,
+            UNSEALED,
+            PRIVATE,
+            HOLDS_DATA,
+        ):
             self.disk.remove(name)
         for folder in ("cache", WRITES):
             self.disk.make(folder)
@@ -183,6 +192,10 @@ class Workspace:
     def is_plain(self) -> bool:
         """Whether a developer may have edited its files."""
         return self.disk.modified("plain") is not None
+
+    @property
+    def holds_data(self) -> bool:
+        return self.disk.modified(HOLDS_DATA) is not None
 
     def _adopt(self) -> bool:
         """All who use it at one time trust the same keys: each runs what the others restore."""

@@ -13,19 +13,14 @@ from collections.abc import Mapping
 import msgspec
 
 from warmstart.errors import WarmstartError
-from warmstart.probe.writes import WRITES
+from warmstart.probe.writes import PRIVATE, WRITES
 from warmstart.snapshot.manifest import Manifest
 from warmstart.workspace import damage, leftovers, record
 from warmstart.workspace.damage import SAVING, Explains
-from warmstart.workspace.directory import BUILDING, PRIVATE, UNSEALED, Neighbour, Workspace
+from warmstart.workspace.directory import BUILDING, HOLDS_DATA, UNSEALED, Neighbour, Workspace
 from warmstart.workspace.files import File
-from warmstart.workspace.occupancy import (
-    flags_of,
-    has_builder,
-    has_private_work,
-    has_unsearched_work,
-    is_idle,
-)
+from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
+from warmstart.workspace.privacy import must_withhold
 from warmstart.workspace.record import Arrival, Contents, Work
 from warmstart.workspace.state_file import StateFile
 from warmstart.workspace.usage import whole_artifacts
@@ -104,7 +99,9 @@ class Ledger:
         with workspace.exclusively():
             contents, neighbours = self.read(), workspace.neighbours()
             unsealed = [each for each in neighbours if UNSEALED in each.flags]
-            has_unsealed = is_arriving and self._files.paths() - contents.files.keys()
+            has_unsealed = is_arriving and (
+                self._files.paths() - contents.files.keys() or self._disk.modified(PRIVATE)
+            )
             is_due = (
                 any(not each.is_alive for each in unsealed)
                 or contents.doubted
@@ -123,6 +120,15 @@ class Ledger:
                         self._disk.touch(PRIVATE)
                     self._disk.remove(each.folder)
 
+    def clear_up_after_kill(self) -> None:
+        """Or what this run compiles from now on could not be told from a dead run's leftovers."""
+        runs = self._disk.names("runs")
+        if len(runs) > 1 and any(self._disk.modified(f"runs/{each}/{UNSEALED}") for each in runs):
+            with self.workspace.exclusively():
+                has_dead = any(not each.is_alive for each in self.workspace.neighbours())
+            if has_dead:
+                self.roll_back()
+
     def seal(self, work: Work, explains: Explains) -> Outcome:
         """Vouch for the cache as it is. NEVER if a kill leaves nothing new to vouch for."""
         workspace = self.workspace
@@ -139,9 +145,6 @@ class Ledger:
             # After a cleaner, neighbours that are compiling take a moment to show it again.
             if not is_quiet or self._disk.now() < self._reentered_at + SAVING:
                 return Outcome.LATER
-            if has_unsearched_work(neighbours):
-                self._hand_over(work.secrets)  # so that two such runs do not wait for each other
-                return Outcome.LATER
 
             contents = self.read()
             damage.drop(
@@ -153,7 +156,7 @@ class Ledger:
             self._note_doubts(contents, interrupted)
             if interrupted:  # it cannot tell which of its compiles were finished
                 work = msgspec.structs.replace(work, compiles=frozenset())
-            if has_private_work(workspace, neighbours):
+            if must_withhold(workspace, neighbours, work.secrets):
                 work = msgspec.structs.replace(work, is_shareable=lambda _: False)
             is_mixed = bool(unsealed or interrupted) or self._disk.modified(UNSEALED) is not None
             found = self._look_at_all(contents)
@@ -164,7 +167,8 @@ class Ledger:
             leftovers.forget_writes(self._disk)
             workspace.flag(UNSEALED, False)
             self._disk.remove(UNSEALED)
-            self._disk.remove(PRIVATE)
+            if (marked := self._disk.modified(PRIVATE)) and marked + SAVING < self._disk.now():
+                self._disk.remove(PRIVATE)  # or else a daemon may be about to save
             for each in neighbours:
                 self._disk.remove(f"{each.folder}/{UNSEALED if each.is_alive else PRIVATE}")
             return Outcome.NEVER if interrupted and not contents.unpublished else Outcome.DONE
@@ -180,12 +184,9 @@ class Ledger:
             contents, writes = self.read(), leftovers.interrupted_writes(self._disk)
             neighbours = workspace.neighbours()
             unsealed = [each for each in neighbours if UNSEALED in each.flags]
-            has_doubtful_neighbour = (
-                any(not each.is_alive for each in unsealed)
-                or has_private_work(workspace, neighbours)
-                or has_unsearched_work(neighbours)
-            )
-            if not writes or leftovers.ALWAYS in writes or has_doubtful_neighbour:
+            if not writes or leftovers.ALWAYS in writes or any(not e.is_alive for e in unsealed):
+                return Outcome.LATER
+            if must_withhold(workspace, neighbours, work.secrets):
                 return Outcome.LATER
             found = self._look_at_all(contents)
             digests = {path: file.digest for path, file in found.items()}
@@ -203,12 +204,19 @@ class Ledger:
             return Outcome.DONE
 
     def leave(self, secrets: Mapping[str, str]) -> None:
-        """As a run ends. What it could not seal is left to a neighbour."""
+        """As a run ends. What it could not seal is left to whichever run seals next."""
         workspace = self.workspace
-        if workspace.has_flag(UNSEALED) or workspace.has_flag(PRIVATE):
-            with workspace.exclusively():
-                self._hand_over(secrets)
-                workspace.flag(PRIVATE, False)
+        is_private, has_compiled = workspace.has_flag(PRIVATE), workspace.has_flag(UNSEALED)
+        if not (is_private or has_compiled):
+            return
+        with workspace.exclusively():
+            paths = self._unsealed_paths()
+            if paths and (is_private or self._files.search(paths, secrets)):
+                self._disk.touch(PRIVATE)
+            if has_compiled:
+                self._disk.touch(UNSEALED)
+            workspace.flag(UNSEALED, False)
+            workspace.flag(PRIVATE, False)
 
     def prune(self, compiles: frozenset[str], store: str) -> None:
         """After the last seal of a run that made those compiles."""
@@ -266,6 +274,8 @@ class Ledger:
             if not (is_lender or contents.build in (None, arrival.manifest.build)):
                 contents = self._leave_build(contents, arrival)
             staying = self._staying(contents, arrival, is_repair=is_repair)
+            if arrival.manifest.holds_data:
+                self._disk.touch(HOLDS_DATA)
             self._files.move_in(arrival.staging, leaving=staying)
             new = arrival.files.keys() - staying
             record.note_arrival(contents, arrival, new, self._disk.now())
@@ -354,15 +364,6 @@ class Ledger:
     def _unsealed_paths(self) -> set[str]:
         contents = self.read()
         return contents.unsealed(self._look_at_all(contents))
-
-    def _hand_over(self, secrets: Mapping[str, str]) -> None:
-        """Let whichever run seals next vouch for this run's files."""
-        workspace, paths = self.workspace, self._unsealed_paths()
-        if paths and (workspace.has_flag(PRIVATE) or self._files.search(paths, secrets)):
-            self._disk.touch(PRIVATE)
-        if workspace.has_flag(UNSEALED):
-            self._disk.touch(UNSEALED)
-            workspace.flag(UNSEALED, False)
 
     def _note_doubts(self, contents: Contents, interrupted: list[leftovers.Period]) -> None:
         """A live command may be using such files, so they stay until a rollback."""

@@ -1,14 +1,6 @@
 """What the other runs in a workspace are doing, as far as that bears on changing its files."""
 
-from warmstart.workspace.directory import (
-    BUILDING,
-    HAS_SECRETS,
-    PRIVATE,
-    SOCKET,
-    UNSEALED,
-    Neighbour,
-    Workspace,
-)
+from warmstart.workspace.directory import BUILDING, SOCKET, UNSEALED, Neighbour, Workspace
 
 
 def is_idle(workspace: Workspace, neighbours: list[Neighbour] | None = None) -> bool:
@@ -28,14 +20,3 @@ def has_builder(workspace: Workspace) -> bool:
 def flags_of(neighbours: list[Neighbour]) -> set[str]:
     """Of those that are running."""
     return {f for each in neighbours if each.is_alive and not each.is_stopped for f in each.flags}
-
-
-def has_private_work(workspace: Workspace, neighbours: list[Neighbour]) -> bool:
-    """Nothing tells whose a new file is, so then none may be shared."""
-    is_handed_over = workspace.disk.modified(PRIVATE) is not None
-    return is_handed_over or any(PRIVATE in each.flags for each in neighbours)
-
-
-def has_unsearched_work(neighbours: list[Neighbour]) -> bool:
-    """Whether one of them has yet to search what it has compiled for its secrets."""
-    return any({UNSEALED, HAS_SECRETS} <= {*each.flags} for each in neighbours)
