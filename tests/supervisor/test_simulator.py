@@ -13,6 +13,7 @@ from simulator.fleet import Fleet
 from warmstart.identity import fit
 from warmstart.identity.resolver import Resolver
 from warmstart.store import lease
+from warmstart.store.agenda import Agenda
 from warmstart.supervisor import sealing
 from warmstart.workspace import damage, record
 from warmstart.workspace.directory import BUILDING, Workspace
@@ -130,7 +131,7 @@ def hand_over_only_at_a_pause(patch):
 
 def wait_out_another_programs_build(patch):
     hand_over_only_at_a_pause(patch)  # which would end the wait too
-    patch.setattr(lease.Lease, "seconds_for", lambda *_: math.inf)
+    patch.setattr(Agenda, "seconds_for", lambda *_: math.inf)
 
 
 def let_why_choose_for_itself(patch):

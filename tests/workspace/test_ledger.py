@@ -82,7 +82,9 @@ def test_a_repair_beside_a_live_builder_leaves_its_work_to_be_sealed(ledger, tmp
     assert ledger.check(anything)
 
     files = {"numba/index": workspace.files.look("numba/index", staging.parent)}
-    manifest = SimpleNamespace(**msgspec.structs.asdict(sealed) | {"checkouts": []})
+    manifest = SimpleNamespace(
+        **msgspec.structs.asdict(sealed) | {"checkouts": [], "holds_data": False}
+    )
     arrival = Arrival(staging.parent, files, manifest, "1-snapshot", "store")
     assert ledger.take_in(arrival) is Outcome.DONE
 

@@ -55,6 +55,14 @@ def connect(channel: str) -> _socket.socket:
     return connection
 
 
+def is_listening(channel: str) -> bool:
+    try:
+        connect(channel).close()
+    except OSError:
+        return False
+    return True
+
+
 def notify(channel: str, patience: float, message: str, *fields: str) -> None:
     """One of `messages.py` that has no reply. Its fields are words which JSON need not escape."""
     listed = ", ".join(f'"{each}"' for each in fields)

@@ -154,7 +154,7 @@ def compiling(compiler: str, what: str, uncached: object = None) -> Iterator[Non
     with _span(messages.Compiling(_program, compiler, what, key)) as allowed:
         if allowed is False or (allowed is None and _strict == "error"):
             _halt(f"refused to compile {compiler} {what!a}", REFUSED)
-        with _holding_cache():
+        with _holding_cache(was_answered=allowed is not None):
             yield
 
 
@@ -186,18 +186,19 @@ def _halt(reason: str, status: int) -> None:
 @contextlib.contextmanager
 def writing() -> Iterator[None]:
     """Around other work that leaves a cache incomplete until it ends."""
-    with _span(messages.Writing()), _holding_cache():
+    with _span(messages.Writing()) as reply, _holding_cache(was_answered=reply is not None):
         yield
 
 
 @contextlib.contextmanager
-def _holding_cache() -> Iterator[None]:
+def _holding_cache(*, was_answered: bool) -> Iterator[None]:
     with writes.recorded(_workspace()) if _channel else contextlib.nullcontext():
         try:
             yield
         finally:
-            if _channel and not scratch():  # its run has ended, and no other knows what is private
-                writes.keep_private(_workspace())
+            may_be_alone = not (was_answered and scratch())
+            if _channel and may_be_alone and not link.is_listening(_channel):
+                writes.keep_private(_workspace())  # no run is left that knows what may be shared
 
 
 def _workspace() -> str:
