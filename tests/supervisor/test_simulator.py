@@ -37,12 +37,17 @@ def test_a_waiter_that_misses_behind_an_idle_builder_takes_the_lease():
     assert trace.splitlines()[-1].startswith("0 failed")
 
 
-@pytest.mark.parametrize("seed", [1864, 2026, 4488])
+@pytest.mark.parametrize("seed", [1864, 2026, 4488, 5987, 9764])
 def test_a_sweep_that_gives_up_on_another_programs_builder_still_compiles_once(seed):
     trace = simulate(f"--first={seed}", "--seeds=1", "--trace").stdout
 
     assert "within_sweep=True" in trace
     assert trace.splitlines()[-1].startswith("0 failed")
+
+
+@pytest.mark.parametrize("seed", [27305, 30981], ids=["a neighbour's seal", "a prune of all"])
+def test_a_snapshot_lends_what_its_run_has_compiled(seed):
+    assert simulate(f"--first={seed}", "--seeds=1").stdout.startswith("0 failed")
 
 
 def test_a_seed_replays_exactly():

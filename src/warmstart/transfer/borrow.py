@@ -110,7 +110,7 @@ class Borrower:
 
         Runs that have given up on another script's builder settle it under a name of their own.
         """
-        name = name_of(lookup.name, lookup.program.sweep_name) if within_sweep else lookup.name
+        name = _name_within_sweep(lookup) if within_sweep else lookup.name
         if self.is_on:
             with self._restorer.or_give_up():
                 pointers = self._resolver.pointers_to(name)
@@ -125,10 +125,16 @@ class Borrower:
         return Builder()
 
     def claim(self, lookup: Lookup) -> None:
-        """For a compile that has begun, so that runs of other keys wait for it."""
+        """For a compile that has begun, so that runs of other keys wait for it. A run that began
+        the same one earlier keeps its claim, and then this one claims it only within its sweep.
+        """
         if self.is_on:
             with contextlib.suppress(StoreError):
-                self._claim(lookup.name, lookup.program, self._resolver.pointers_to(lookup.name))
+                for name in (lookup.name, _name_within_sweep(lookup)):
+                    pointers = self._resolver.pointers_to(name)
+                    if not any(self._builder(each, lookup).name for each in pointers):
+                        self._claim(name, lookup.program, pointers)
+                        return
 
     def borrow_from(self, lender: Candidate, patience: float | None = None) -> Outcome:
         """LATER if a neighbour is building."""
@@ -225,3 +231,7 @@ class Borrower:
         if pointer.sweep == lookup.program.sweep_name:
             return Builder(lease.holder)
         return Builder(lease.holder, seconds_saved=lease.agenda.seconds_for(lookup.name))
+
+
+def _name_within_sweep(lookup: Lookup) -> str:
+    return name_of(lookup.name, lookup.program.sweep_name)

@@ -150,6 +150,8 @@ def note_seal(
     is_builder = work.proven or (work.has_compiled and contents.build and not contents.proven)
     has_new_model = is_builder and checkouts != contents.checkouts
     if not (has_new_code or is_new_proof or has_new_model):
+        if contents.unpublished:  # a neighbour may have sealed the files, and knew no lookups
+            _note_compiles(contents, work, set(work.compiles))
         return False
 
     contents.build = work.build or contents.build or os.urandom(8).hex()
@@ -161,11 +163,15 @@ def note_seal(
     compiles = set(work.compiles)
     if is_mixed:  # generations are compared by their compiles, so the files stand in for those
         compiles.add(blake3(ascii(sorted(written)).encode()).hexdigest(8))
-    contents.compiles |= compiles
-    contents.new_compiles |= compiles
+    _note_compiles(contents, work, compiles)
+    return True
+
+
+def _note_compiles(contents: Contents, work: Work, names: set[str]) -> None:
+    contents.compiles |= names
+    contents.new_compiles |= names
     contents.compile_seconds += work.seconds
     contents.seconds |= work.seconds_by_lookup
-    return True
 
 
 def _seal_files(
@@ -245,7 +251,7 @@ def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> bo
     }
     total = sum(size for size, _ in contents.files.values())
     wasted = sum(contents.files[path][0] for path in unused)
-    if contents.lost or wasted <= _MOST_UNUSED * (total - wasted):
+    if contents.lost or wasted == total or wasted <= _MOST_UNUSED * (total - wasted):
         return False
     seconds = contents.compile_seconds * wasted / total
     contents.set_aside(unused, seconds)
