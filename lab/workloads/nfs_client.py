@@ -13,7 +13,9 @@ store = open_store(f"{os.environ['NFS']}/objects")
 
 def meet(name):
     (MEET / f"{name}.{NODE}").touch()
+    give_up = time.monotonic() + 300
     while f"{name}.{3 - NODE}" not in os.listdir(MEET):
+        assert time.monotonic() < give_up, f"the other client has not come to {name}"
         time.sleep(0.005)
 
 
@@ -42,6 +44,7 @@ for number in range(15):
             store.put(name, [content])
         meet(f"{number}-after-{content.decode()}")
         if NODE == 2:
+            time.sleep(0.25)  # NFS 3 tells no change within one tick of the server's clock
             assert str(number) in names(folder), number
             assert read(name) == content, number
 

@@ -9,8 +9,9 @@ from serving import Server
 
 CHANGES = ["renamed", "parameter", "result"]
 COMPILERS = ["inductor", "triton", "triton_launcher", "autotuning", "extension", "jax", "numba"]
-# They promise no type, and only a GPU, a model or a C++ build can call them.
+# They promise no type, and only a GPU, a model, a C++ build or a user can call them.
 NEVER_CALLED = {
+    "llvmlite.binding.options.set_option",
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner._coordinate_descent_tuning",
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner.autotune_to_one_config",
     "torch._inductor.runtime.triton_heuristics.CachingAutotuner.bench",

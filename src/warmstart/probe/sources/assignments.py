@@ -76,7 +76,8 @@ def _program_texts(loaded: int, cells: tuple[Any, ...]) -> list[_Text]:
 def _text_of(module: str) -> _Text | None:
     file = namespace(sys.modules.get(module)).get("__file__")
     is_own = type(file) is str and "-packages/" not in file and not is_framework(module)
-    return _read(source_of(module)) if is_own else None
+    is_warmstart = module.partition(".")[0] == "warmstart"  # which may be run from a checkout
+    return _read(source_of(module)) if is_own and not is_warmstart else None
 
 
 def _read(source: str) -> _Text:
