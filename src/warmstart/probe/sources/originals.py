@@ -11,6 +11,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from enum import EnumMeta
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, Union
 
@@ -201,7 +202,8 @@ def _literals_of(module: ModuleType) -> dict[tuple[str, ...], object]:
         return {}
     bodies: dict[tuple[str, ...], CodeType] = {(): code}
     for each in code.co_consts:
-        if isinstance(each, CodeType) and is_a(vars(module).get(each.co_name), type):
+        cls = vars(module).get(each.co_name) if isinstance(each, CodeType) else None
+        if is_a(cls, type) and not is_a(cls, EnumMeta):  # which turns its literals into members
             bodies[(each.co_name,)] = each
     return {
         (*owner, name): value
