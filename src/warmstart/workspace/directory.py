@@ -30,7 +30,7 @@ AGENDA, HOLDS_DATA = "agenda", "holds-data"
 UNSEALED = "unsealed"  # it has compiled since the last seal
 BUILDING = "building"  # one of its ranks has missed, so no restore may let the next one hit
 ACTIVE = "active"  # its time is when a compiler was last at work
-SECRET = "secret-"  # and a digest, for each value that must not be in what it has compiled
+SECRET = "secret-"  # a prefix: there is one such flag for each of its secrets, with a digest
 SOCKET = "socket"  # there once its command has started
 # Five missed heartbeats, as for a lease. It is also the longest wait for a neighbour's lock.
 STOPPED_AFTER = 10.0

@@ -121,7 +121,7 @@ class Ledger:
                     self._disk.remove(each.folder)
 
     def clear_up_after_kill(self) -> None:
-        """Or what this run compiles from now on could not be told from a dead run's leftovers."""
+        """Roll back a dead neighbour's leftovers, before this run's next compile joins them."""
         runs = self._disk.names("runs")
         if len(runs) > 1 and any(self._disk.modified(f"runs/{each}/{UNSEALED}") for each in runs):
             with self.workspace.exclusively():
@@ -165,12 +165,7 @@ class Ledger:
                 self._write(contents, is_news=is_news)
 
             leftovers.forget_writes(self._disk)
-            workspace.flag(UNSEALED, False)
-            self._disk.remove(UNSEALED)
-            if (marked := self._disk.modified(PRIVATE)) and marked + SAVING < self._disk.now():
-                self._disk.remove(PRIVATE)  # or else a daemon may be about to save
-            for each in neighbours:
-                self._disk.remove(f"{each.folder}/{UNSEALED if each.is_alive else PRIVATE}")
+            self._clear_flags(neighbours)
             return Outcome.NEVER if interrupted and not contents.unpublished else Outcome.DONE
 
     def seal_finished(self, work: Work) -> Outcome:
@@ -360,6 +355,19 @@ class Ledger:
     def _look_at_all(self, contents: Contents) -> dict[str, File]:
         paths = self._files.paths() - contents.doubted.keys()
         return {path: file for path in paths if (file := self._files.look(path))}
+
+    def _clear_flags(self, neighbours: list[Neighbour]) -> None:
+        """After a seal, which has taken every run's files. A live run stays private if it was."""
+        self.workspace.flag(UNSEALED, False)
+        self._disk.remove(UNSEALED)
+        # A fresh mark stays, since the daemon that made it may be about to save its code.
+        if (marked := self._disk.modified(PRIVATE)) and marked + SAVING < self._disk.now():
+            self._disk.remove(PRIVATE)
+        for each in neighbours:
+            if each.is_alive:
+                self._disk.remove(f"{each.folder}/{UNSEALED}")
+            else:
+                self._disk.remove(f"{each.folder}/{PRIVATE}")
 
     def _unsealed_paths(self) -> set[str]:
         contents = self.read()

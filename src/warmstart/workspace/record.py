@@ -251,7 +251,8 @@ def note_prune(contents: Contents, files: Files, compiles: frozenset[str]) -> bo
     }
     total = sum(size for size, _ in contents.files.values())
     wasted = sum(contents.files[path][0] for path in unused)
-    if contents.lost or wasted == total or wasted <= _MOST_UNUSED * (total - wasted):
+    leaves_nothing = wasted == total
+    if contents.lost or leaves_nothing or wasted <= _MOST_UNUSED * (total - wasted):
         return False
     seconds = contents.compile_seconds * wasted / total
     contents.set_aside(unused, seconds)

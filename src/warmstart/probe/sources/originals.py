@@ -203,7 +203,7 @@ def _literals_of(module: ModuleType) -> dict[tuple[str, ...], object]:
     bodies: dict[tuple[str, ...], CodeType] = {(): code}
     for each in code.co_consts:
         cls = vars(module).get(each.co_name) if isinstance(each, CodeType) else None
-        if is_a(cls, type) and not is_a(cls, EnumMeta):  # which turns its literals into members
+        if is_a(cls, type) and not is_a(cls, EnumMeta):  # an enum turns its literals into members
             bodies[(each.co_name,)] = each
     return {
         (*owner, name): value
