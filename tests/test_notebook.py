@@ -36,8 +36,10 @@ def supervisors(cluster):
 
 
 def is_alive(pid):
+    """A process shows as a zombie while its other threads still hold its sockets open."""
     with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     return False
 
 
