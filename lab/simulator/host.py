@@ -168,6 +168,9 @@ class MemoryFiles:
     def forget(self):
         pass
 
+    def being_written(self, paths):
+        return set()  # every simulated writer has the probe
+
     def search(self, paths, values):
         return {}
 

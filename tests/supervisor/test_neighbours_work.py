@@ -1,9 +1,13 @@
 """A run may seal its neighbour's files. It shares none that the neighbour would have kept."""
 
 import contextlib
+import errno
+import fcntl
 import os
+import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
@@ -184,6 +188,42 @@ def test_what_a_private_borrower_writes_is_not_adopted_later(runs, written):
     seal(other, Work(adopts=True))
 
     assert shared(other) == {"a"} - {written}
+
+
+@pytest.mark.parametrize("name", ["kernel.o", "kernel.so"], ids=["its only file", "one of two"])
+def test_an_artifact_that_a_process_with_no_probe_is_writing_is_not_shared(runs, name):
+    sealing, other = runs
+    write(other, "a")
+    compile(sealing, "b")
+    half = (other.workspace.cache / path_of("a")).with_name(name)
+
+    with subprocess.Popen(["tee", half], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as copy:
+        os.write(copy.stdin.fileno(), b"half")
+        until(lambda: half.exists() and half.read_text() == "half")
+        assert seal(sealing) is Outcome.DONE
+
+    assert shared(sealing) == {"b"}
+    assert half.read_text() == "half"
+
+
+def test_a_file_that_is_only_being_read_is_shared(runs):
+    sealing, _ = runs
+    compile(sealing, "a")
+
+    with (sealing.workspace.cache / path_of("a")).open():
+        seal(sealing)
+
+    assert shared(sealing) == {"a"}
+
+
+def test_a_disk_that_grants_no_lease_costs_no_files(runs, monkeypatch):
+    sealing, _ = runs
+    compile(sealing, "a")
+    monkeypatch.setattr(fcntl, "fcntl", mock.Mock(side_effect=OSError(errno.EAGAIN, "")))
+
+    seal(sealing)
+
+    assert shared(sealing) == {"a"}
 
 
 MAIN = f"""import os, runpy, time

@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
+import signal
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -56,6 +58,15 @@ class Files:
     def forget(self) -> None:
         self._known = {}
 
+    def being_written(self, paths: Iterable[str]) -> set[str]:
+        """Those that any process has open for writing. None, if the disk cannot tell."""
+        found = {path for path in paths if _is_open_for_writing(self._root / path)}
+        if found:
+            (closed := self._scratch / "closed").touch()
+            if _is_open_for_writing(closed):  # as NFS 4 says of every file
+                return set()
+        return found
+
     def search(self, paths: Iterable[str], values: Mapping[str, str]) -> dict[str, set[str]]:
         return secrets.search(self._root, paths, values)
 
@@ -104,6 +115,18 @@ def room(folder: Path) -> int:
     usage, status = shutil.disk_usage(folder), os.statvfs(folder)
     has_inodes = not status.f_files or status.f_favail > _RESERVED_INODES
     return usage.free - min(_RESERVE, usage.total // 10) if has_inodes else -1
+
+
+def _is_open_for_writing(path: Path) -> bool:
+    """Linux then refuses a lease to read it. One that is granted ends as the file is closed."""
+    try:
+        with contents.open_unseen(path) as file:
+            # A writer that comes meanwhile has us sent a signal, by default a fatal one.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    return False
 
 
 def _move(source: Path, target: Path) -> None:

@@ -131,7 +131,10 @@ def note_seal(
     """Returns whether there is more to publish. If it `is_mixed`, its compiles do not account for
     all new files: some are other runs' work.
     """
-    contents.withhold({path for path in contents.unsealed(found) if not work.is_shareable(path)})
+    unsealed = contents.unsealed(found)
+    contents.withhold({path for path in unsealed if not work.is_shareable(path)})
+    # A process with no probe, such as `cp`, keeps no record of its writes.
+    contents.withhold(whole_artifacts(files.being_written(unsealed), unsealed))
     if contents.borrowed:
         _sort_borrowed(contents, files, found, work, is_mixed=is_mixed)
     added, rewritten = _seal_files(contents, found, work.is_shareable)
