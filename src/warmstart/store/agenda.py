@@ -1,7 +1,7 @@
 """What a builder is at work on. From it another script's run tells what a wait would spare it."""
 
 import heapq
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 
 import msgspec
 
@@ -21,7 +21,7 @@ class Agenda(msgspec.Struct, frozen=True):
             {name[:_NAME_LENGTH]: round(seconds[name], 1) for name in longest},
         )
 
-    def is_for_other_scripts(self, sweeps: set[str]) -> bool:
+    def is_for_other_scripts(self, sweeps: Set[str]) -> bool:
         return bool(self.sweeps and sweeps) and sweeps.isdisjoint(self.sweeps)
 
     def seconds_for(self, lookup: str) -> float:

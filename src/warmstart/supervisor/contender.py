@@ -43,15 +43,11 @@ class Contender:
         done = replace(self._step(task), version=self._ledger.version)
         if not done.builder:
             return done
-        agenda, lookup = self._rivals_agenda(done), task.attempt.lookup
-        if agenda.is_for_other_scripts({lookup.program.sweep_name} if lookup else self._sweeps()):
-            if not lookup:  # only a miss will show whether the two share any code
-                return replace(done, builder="", claim=Claim.IDLE)
-            done = replace(done, seconds_saved=agenda.seconds_for(lookup.name))
         self._workspace.name_builder(done.builder)
         is_local = isinstance(task, e.TakeTurn)
         pause = _LOCAL_PAUSE if is_local else self._lease.pause(task.attempt.lease_polls)
-        return replace(done, claim=Claim.BUSY, pause=pause)
+        agenda = self._rivals_agenda(done)
+        return replace(done, claim=Claim.BUSY, pause=pause, agenda=agenda, sweeps=self._sweeps())
 
     def _step(self, task: e.Contend) -> e.Done:
         attempt = task.attempt
@@ -103,8 +99,8 @@ class Contender:
         finally:
             self._workspace.turn.release()
 
-    def _sweeps(self) -> set[str]:
-        return {program.sweep_name for program in self._programs.at_work}
+    def _sweeps(self) -> frozenset[str]:
+        return frozenset(program.sweep_name for program in self._programs.at_work)
 
     def _rivals_agenda(self, done: e.Done) -> Agenda:
         """Of the builder of this key. Behind a launcher, one key may stand for several scripts."""

@@ -35,6 +35,7 @@ def first_step(c: Change, attempt: e.Attempt) -> e.Contend:
 
 def step_done(c: Change, task: e.Contend, done: e.Done) -> None:
     s, attempt = c.state, task.attempt
+    done = _weigh_builder(done, attempt.lookup)
     s.needs_miss |= done.claim is Claim.IDLE
     s.is_flagged |= isinstance(task, e.BeginBuild) and done.claim.may_build  # by the task itself
     if done.has_listed:
@@ -68,6 +69,17 @@ def note_sought(c: Change, lookup: Lookup | None) -> None:
         (replace(request, is_sought=True) if request.lookup == lookup else request, since)
         for request, since in c.state.held
     )
+
+
+def _weigh_builder(done: e.Done, lookup: Lookup | None) -> e.Done:
+    """A wait for another script spares at most what that script spent on the missed code."""
+    sweeps = {lookup.program.sweep_name} if lookup else done.sweeps
+    if not done.agenda.is_for_other_scripts(sweeps):
+        return done
+    if lookup:
+        return replace(done, seconds_saved=done.agenda.seconds_for(lookup.name))
+    # Only a miss will show whether the two share any code.
+    return replace(done, builder="", claim=Claim.IDLE)
 
 
 def _among_other_keys(c: Change, attempt: e.Attempt) -> e.Contend:

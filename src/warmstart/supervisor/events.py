@@ -8,6 +8,7 @@ import msgspec
 from warmstart.errors import WarmstartError
 from warmstart.identity.fit import Lookup, Program
 from warmstart.report.report import Compile
+from warmstart.store.agenda import Agenda
 from warmstart.store.lease import Claim, Ending
 from warmstart.supervisor.activity import Activity, Ask
 from warmstart.supervisor.policy import Finding, Verdict
@@ -212,6 +213,8 @@ class Done(_Value, frozen=True):
     claim: Claim = Claim.FREE
     builder: str = ""  # whom to wait for
     seconds_saved: float = math.inf  # of compiling, at most, by the wait
+    agenda: Agenda = Agenda()  # the builder's, if it has this run's key
+    sweeps: frozenset[str] = frozenset()  # of this run's own programs
     pause: float = 0.0  # until the next try
     took: float = 0.0
     key: str = ""  # of the workspace that it has opened
