@@ -9,6 +9,7 @@ import pytest
 from warmstart.identity.key import Key
 from warmstart.probe.writes import WRITERS
 from warmstart.workspace.directory import Workspace
+from warmstart.workspace.intake import Intake
 from warmstart.workspace.ledger import Ledger, Outcome
 from warmstart.workspace.record import Arrival, Work
 
@@ -86,7 +87,7 @@ def test_a_repair_beside_a_live_builder_leaves_its_work_to_be_sealed(ledger, tmp
         **msgspec.structs.asdict(sealed) | {"checkouts": [], "holds_data": False}
     )
     arrival = Arrival(staging.parent, files, manifest, "1-snapshot", "store")
-    assert ledger.take_in(arrival) is Outcome.DONE
+    assert Intake(ledger).take_in(arrival) is Outcome.DONE
 
     (workspace.cache / "numba/new").write_text("code")
     assert builder.seal(Work(), anything) is Outcome.DONE

@@ -22,6 +22,7 @@ from warmstart.snapshot.manifest import Damaged, Manifest, Unusable
 from warmstart.snapshot.stored import Download, Snapshot, Snapshots
 from warmstart.store.bounded import DEADLINE, TooSlow, hurried
 from warmstart.store.interface import Missing, StoreError
+from warmstart.workspace.intake import Intake
 from warmstart.workspace.ledger import Ledger, Outcome
 from warmstart.workspace.record import Arrival
 
@@ -129,7 +130,7 @@ class Restorer:
                 return None
             try:
                 download = self.snapshots.open(snapshot)
-                outcome = self.ledger.accepts(download.manifest, snapshot.name)
+                outcome = Intake(self.ledger).accepts(download.manifest, snapshot.name)
                 if outcome is Outcome.DONE:
                     outcome, files = self._unpack(snapshot, download, None, patience)
             except Unusable as reason:
@@ -230,7 +231,7 @@ class Restorer:
                 lender=lender.id if lender else "",
                 keeps_old_build=self._may_keep_old_build(manifest),
             )
-            return self.ledger.take_in(arrival), len(files)
+            return Intake(self.ledger).take_in(arrival), len(files)
 
     def _may_keep_old_build(self, new: Manifest) -> bool:
         """Another host may have pruned it. A proof, though, is meant to replace what was."""

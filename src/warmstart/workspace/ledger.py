@@ -14,14 +14,13 @@ import msgspec
 
 from warmstart.errors import WarmstartError
 from warmstart.probe.writes import PRIVATE, WRITES
-from warmstart.snapshot.manifest import Manifest
 from warmstart.workspace import damage, leftovers, record
 from warmstart.workspace.damage import SAVING, Explains
-from warmstart.workspace.directory import BUILDING, HOLDS_DATA, UNSEALED, Neighbour, Workspace
+from warmstart.workspace.directory import BUILDING, UNSEALED, Neighbour, Workspace
 from warmstart.workspace.files import File
-from warmstart.workspace.occupancy import flags_of, has_builder, is_idle
+from warmstart.workspace.occupancy import has_builder, is_idle
 from warmstart.workspace.privacy import must_withhold
-from warmstart.workspace.record import Arrival, Contents, Work
+from warmstart.workspace.record import Contents, Work
 from warmstart.workspace.state_file import StateFile
 from warmstart.workspace.usage import whole_artifacts
 
@@ -50,6 +49,12 @@ class Ledger:
     def read(self) -> Contents:
         return self._state.read()
 
+    def write(self, contents: Contents, *, is_news: bool = False) -> None:
+        """Call it `exclusively`."""
+        self._state.write(contents)
+        if is_news:
+            self._disk.write("version", os.urandom(8).hex().encode() if contents.has_code else b"")
+
     def recover(self, *, keeps_incomplete: bool) -> None:
         """Before a run's command starts. Since the last one, the host may have crashed."""
         with self.workspace.exclusively():
@@ -65,7 +70,7 @@ class Ledger:
             if contents.lost and not keeps_incomplete and is_idle(self.workspace):
                 self.empty()  # half of an artifact may be worse than none
             elif contents.has_code != bool(self.version):
-                self._write(contents, is_news=True)
+                self.write(contents, is_news=True)
 
     def check(
         self, explains: Explains, *, is_compiling: bool = False, insists: bool = False
@@ -90,7 +95,7 @@ class Ledger:
             contents = self.read()
             is_amid_write = not (is_quiet or insists)
             found = damage.drop(self.workspace, contents, explains, is_amid_write=is_amid_write)
-            self._write(contents, is_news=contents.has_code != bool(self.version))
+            self.write(contents, is_news=contents.has_code != bool(self.version))
             return found
 
     def roll_back(self, *, is_arriving: bool = False) -> None:
@@ -162,7 +167,7 @@ class Ledger:
             found = self._look_at_all(contents)
             is_news = record.note_seal(contents, self._files, found, work, is_mixed=is_mixed)
             if contents != self.read():
-                self._write(contents, is_news=is_news)
+                self.write(contents, is_news=is_news)
 
             leftovers.forget_writes(self._disk)
             self._clear_flags(neighbours)
@@ -195,7 +200,7 @@ class Ledger:
             found = {path: file for path, file in found.items() if path not in unfinished}
             is_mixed = bool(unsealed) or self._disk.modified(UNSEALED) is not None
             is_news = record.note_seal(contents, self._files, found, work, is_mixed=is_mixed)
-            self._write(contents, is_news=is_news)
+            self.write(contents, is_news=is_news)
             return Outcome.DONE
 
     def leave(self, secrets: Mapping[str, str]) -> None:
@@ -219,7 +224,7 @@ class Ledger:
             contents = self.read()
             is_free = contents.store == store and is_idle(self.workspace)
             if is_free and record.note_prune(contents, self._files, compiles):
-                self._write(contents)
+                self.write(contents)
 
     def give_back(self) -> None:
         """Remove what earlier runs have borrowed, unless a command is using the workspace."""
@@ -229,7 +234,7 @@ class Ledger:
                 contents.forget(paths)
                 contents.lenders = {}
                 self._files.remove(paths)
-                self._write(contents, is_news=True)
+                self.write(contents, is_news=True)
 
     def begin_build(self, version: str) -> bool:
         """False if the cache is no longer that version, and the compiler should look again."""
@@ -238,46 +243,9 @@ class Ledger:
                 self.workspace.flag(BUILDING)
             return is_same
 
-    def accepts(self, manifest: Manifest, snapshot: str) -> Outcome:
-        """Before a download: whether `take_in` would restore it."""
-        with self.workspace.exclusively():
-            return self._accepts(manifest, snapshot, self.read(), is_lender=False)
-
     def has_builder(self) -> bool:
         with self.workspace.exclusively():
             return has_builder(self.workspace)
-
-    def take_in(self, arrival: Arrival) -> Outcome:
-        """The one way in which a snapshot's files enter the cache, restored or borrowed."""
-        with self.workspace.exclusively():
-            contents, is_lender = self.read(), bool(arrival.lender)
-            outcome = self._accepts(
-                arrival.manifest, arrival.snapshot, contents, is_lender=is_lender
-            )
-            if outcome is not Outcome.DONE:
-                return outcome
-            # A repair goes ahead beside a builder. Any other restore, only if that one is stopped,
-            # and then its work belongs to no build.
-            is_repair = not is_lender and contents.snapshot == arrival.snapshot
-            live = [each for each in self.workspace.neighbours() if each.is_alive]
-            has_stopped_builder = any(BUILDING in each.flags for each in live)
-            stays_in_doubt = leftovers.doubts_everything(self._disk) or (
-                has_stopped_builder and not (is_repair or is_lender)
-            )
-
-            leftovers.doubt_everything(self._disk)  # a kill from here on leaves half of a snapshot
-            if not (is_lender or contents.build in (None, arrival.manifest.build)):
-                contents = self._leave_build(contents, arrival)
-            staying = self._staying(contents, arrival, is_repair=is_repair)
-            if arrival.manifest.holds_data:
-                self._disk.touch(HOLDS_DATA)
-            self._files.move_in(arrival.staging, leaving=staying)
-            new = arrival.files.keys() - staying
-            record.note_arrival(contents, arrival, new, self._disk.now())
-            self._write(contents, is_news=bool(new) or not is_lender)
-            if not stays_in_doubt:
-                leftovers.lift_doubt(self._disk)
-            return Outcome.DONE
 
     def settle(self, published: Contents, snapshot: str | None, store: str) -> None:
         """Record that those files need no publishing, as they are in `snapshot` or a later one."""
@@ -287,11 +255,11 @@ class Ledger:
             if contents.files == published.files:
                 contents.unpublished = False
                 contents.new_compiles, contents.new_files = set(), set()
-            self._write(contents)
+            self.write(contents)
 
     def amend(self, **fields: object) -> None:
         with self.workspace.exclusively():
-            self._write(msgspec.structs.replace(self.read(), **fields))
+            self.write(msgspec.structs.replace(self.read(), **fields))
 
     def start_afresh(self) -> None:
         with self.workspace.exclusively():
@@ -306,51 +274,6 @@ class Ledger:
         """Call it `exclusively`, and alone."""
         self._state.forget()
         self.workspace.empty()
-
-    def _accepts(
-        self, manifest: Manifest, snapshot: str, contents: Contents, *, is_lender: bool
-    ) -> Outcome:
-        """Nothing arrives while a run builds, since its ranks must all find the same. And two
-        builds are never merged: another replaces ours only if no one has used ours yet.
-        """
-        if is_lender:
-            return Outcome.LATER if has_builder(self.workspace) else Outcome.DONE
-        if snapshot == contents.snapshot:
-            return Outcome.DONE
-        live = [each for each in self.workspace.neighbours() if each.is_alive]
-        flags = flags_of(live)
-        if contents.build not in (None, manifest.build) and (live or self.in_use):
-            return Outcome.NEVER
-        if BUILDING in flags or self.workspace.has_flag(BUILDING):
-            return Outcome.LATER
-        is_begun = not contents.build and (UNSEALED in flags or self.workspace.has_flag(UNSEALED))
-        return Outcome.NEVER if is_begun else Outcome.DONE
-
-    def _staying(self, contents: Contents, arrival: Arrival, *, is_repair: bool) -> set[str]:
-        """Those of the arriving paths whose files are not moved in."""
-        paths = set(arrival.files)
-        if not arrival.lender:
-            return contents.files.keys() & paths if is_repair else set()
-        # A lender's artifact is not mixed with one that was compiled here.
-        here = self._files.present(paths) | (contents.guarded | contents.lost) & paths
-        unlike = [
-            path
-            for path in here & contents.seals.keys()
-            if contents.seals[path][0] != arrival.files[path].digest
-        ]
-        return here | whole_artifacts(unlike, paths, only_keyed=True)
-
-    def _leave_build(self, contents: Contents, arrival: Arrival) -> Contents:
-        paths = self._files.paths()
-        if arrival.keeps_old_build and not contents.lost:
-            contents = record.without_build(contents)
-            gone = whole_artifacts(arrival.files, paths) | (paths - contents.unshared)
-            contents.forget(gone)
-        else:
-            contents, gone = Contents(), paths
-        self._write(contents, is_news=True)
-        self._files.remove(gone)
-        return contents
 
     def _look_at_all(self, contents: Contents) -> dict[str, File]:
         paths = self._files.paths() - contents.doubted.keys()
@@ -404,11 +327,6 @@ class Ledger:
                 contents.seals[path] = file.digest, file.changed
         contents.doubted = {}
         if contents != before:
-            self._write(contents)
+            self.write(contents)
         leftovers.forget_writes(self._disk)
         self._disk.remove(PRIVATE)
-
-    def _write(self, contents: Contents, *, is_news: bool = False) -> None:
-        self._state.write(contents)
-        if is_news:
-            self._disk.write("version", os.urandom(8).hex().encode() if contents.has_code else b"")
