@@ -1,3 +1,4 @@
+import functools
 import os
 import time
 
@@ -121,6 +122,23 @@ def test_idle_workspaces_go_and_those_in_use_stay(cluster, ask, toy, go):
     go.touch()
     names = {path.name for path in host.path(host.work_dir).iterdir()}
     assert names - {STATS} == {"warmstart-notes", f"warmstart-{busy.finish().report['key']}"}
+
+
+def test_a_hosts_copies_of_entries_go_once_they_are_unused(cluster, ask):
+    work_dir = cluster.shared / "work"
+    with Cache("grammars", work_dir=work_dir, store=cluster.store, local=True) as cache:
+        cache["old"] = "value"
+        age(9, *files(work_dir))
+        cache["new"] = "value"
+        gc = functools.partial(ask, "gc", f"--work-dir={work_dir}")
+
+        assert not gc()["removed"]
+        assert len(gc("--older-than=7d", "--dry-run")["removed"]) == 1
+        assert len(gc("--older-than=7d")["removed"]) == 1
+
+        assert (cache.get("old"), cache.get("new")) == (None, "value")
+        cache["old"] = "again"
+        assert cache["old"] == "again"
 
 
 def test_no_age_takes_a_workspace_that_may_hold_edits(cluster, ask, toy):

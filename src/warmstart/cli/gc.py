@@ -1,4 +1,3 @@
-import itertools
 from pathlib import Path
 
 import click
@@ -30,11 +29,14 @@ def gc(
     Example:
       warmstart gc --max-size 50GB --older-than 30d --keep-last 3 --dry-run
     """
-    from warmstart.commands.gc import Collector, collect_workspaces
+    from warmstart.commands.gc import Collector, collect_copies, collect_workspaces
 
     collector = Collector(open_store(store, shows_strangers=True), dry_run=dry_run)
-    on_host = collect_workspaces(work_dir, older_than, dry_run=dry_run)
-    removed = list(itertools.chain(collector.collect(max_size, older_than, keep_last), on_host))
+    removed = [
+        *collector.collect(max_size, older_than, keep_last),
+        *collect_workspaces(work_dir, older_than, dry_run=dry_run),
+        *collect_copies(work_dir, older_than, dry_run=dry_run),
+    ]
     if json:
         print_json({"removed": removed, "remaining_bytes": collector.remaining, "dry_run": dry_run})
         return

@@ -3,15 +3,18 @@
 It removes only names that warmstart makes, and judges their age by the store's own clock.
 """
 
+import contextlib
 import itertools
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from warmstart.entries.local import folder_of_user, is_private
 from warmstart.entries.stored import ENTRIES
 from warmstart.identity.pointers import lookups_among, names_of_programs
 from warmstart.identity.retention import old_releases, retires, supersedes
@@ -208,6 +211,20 @@ def collect_workspaces(
             size = each.size
             if eviction.remove(each, even_pulled=asked, dry_run=dry_run):
                 yield Removal(str(each.path), "idle workspace", size)
+
+
+def collect_copies(work_dir: Path, older_than: float | None, *, dry_run: bool) -> Iterator[Removal]:
+    """This host's copies of entries. Each cache bounds its own, but only while it is in use."""
+    folder = folder_of_user(str(work_dir))
+    if older_than is None or not (os.path.isdir(folder) and is_private(folder)):
+        return
+    for copy in Path(folder).glob("*/[!.]*"):
+        with contextlib.suppress(FileNotFoundError):
+            status = copy.lstat()
+            if time.time() - status.st_atime > older_than:
+                if not dry_run:
+                    copy.unlink()
+                yield Removal(str(copy), "unused on this host", status.st_size)
 
 
 def _last_use(each: Listed | Item) -> float:

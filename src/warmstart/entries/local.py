@@ -198,10 +198,15 @@ class LocalEntries:
             time.sleep(_LOCK_PAUSE)
 
 
+def folder_of_user(work_dir: str) -> str:
+    """It has a folder for each cache."""
+    return f"{work_dir}/warmstart-entries-{os.geteuid()}"
+
+
 def _private_folder(work_dir: str) -> str:
     """Values are unpickled, so no one else may be able to put one here."""
     os.makedirs(work_dir, exist_ok=True)
-    folder = f"{work_dir}/warmstart-entries-{os.geteuid()}"
+    folder = folder_of_user(work_dir)
     return folder if is_private(folder) else tempfile.mkdtemp(prefix=f"{folder}-")
 
 
