@@ -10,6 +10,7 @@ import pytest
 from cluster import WORKLOADS, until
 from kernels import Kernel
 from serving import COMPILED, LOADED, VARIABLES
+from warmstart.probe.variables import WORKSPACE
 
 START = "import warmstart; warmstart.activate({}).start()"
 UNUSED = "activate() has done nothing"
@@ -113,13 +114,30 @@ def test_one_that_is_never_entered_says_so_under_its_cell(kernel):
         assert UNUSED not in notebook.run(code).shown
 
 
-def test_after_an_interrupt_the_half_written_kernel_is_gone_and_sharing_goes_on(kernel, go):
+# IPython takes seconds to show a traceback through a framework. This lasts until the seal.
+SLOW_TRACEBACK = """
+import os, time
+def show(*args, **options):
+    while os.listdir(os.environ["{workspace}"] + "/writes"):
+        time.sleep(0.05)
+    return type(get_ipython()).showtraceback(get_ipython(), *args, **options)
+get_ipython().showtraceback = show
+"""
+
+
+@pytest.mark.parametrize("is_slow", [False, True], ids=["at once", "after a seal"])
+def test_after_an_interrupt_the_half_written_kernel_is_gone_and_sharing_goes_on(
+    kernel, go, is_slow
+):
     first = kernel()
     first.run(START.format(""))
+    if is_slow:
+        first.run(SLOW_TRACEBACK.format(workspace=WORKSPACE))
 
     cut = first.run(toy("a", HOLD=go, MARK="half"), interrupt_at="holding")
 
     assert (cut.error, "a compile was interrupted" in cut.shown) == ("KeyboardInterrupt", True)
+    assert "a compile was interrupted" not in first.run("raise KeyboardInterrupt").shown
     assert "plain code" in first.run(toy("a")).shown
     first.shut_down()
     second = kernel()

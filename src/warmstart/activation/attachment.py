@@ -104,8 +104,11 @@ class Attachment:
 
     def _after_cell(self, error: BaseException | None) -> None:
         """The files of an interrupted compile stay in the cache until a new run clears them."""
-        writes = Path(os.environ.get(variables.WORKSPACE, ""), WRITES)
-        if isinstance(error, KeyboardInterrupt) and self._link and any(writes.glob("*")):
+        if not (isinstance(error, KeyboardInterrupt) and self._link):
+            return
+        workspace, own = os.environ.get(variables.WORKSPACE, ""), _probe("writes").cut_short_in
+        if workspace in own or any(Path(workspace, WRITES).glob("*")):
+            own.clear()
             self.end(succeeded=False)
             say("a compile was interrupted; its files are dropped, and sharing goes on")
             self._begin(may_be_late=True)

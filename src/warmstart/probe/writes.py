@@ -26,6 +26,9 @@ PRIVATE = "private"
 # Seconds, far longer than a seal takes.
 _LOCK_PATIENCE = 10.0
 
+# The workspaces in which a write of this process was cut short. A seal may take its record at once.
+cut_short_in: set[str] = set()
+
 
 @contextlib.contextmanager
 def recorded(workspace: str) -> Iterator[None]:
@@ -48,6 +51,8 @@ def recorded(workspace: str) -> Iterator[None]:
             if is_whole:
                 with contextlib.suppress(OSError):
                     os.unlink(record)
+            else:
+                cut_short_in.add(workspace)
 
 
 def keep_private(workspace: str) -> None:
