@@ -128,7 +128,8 @@ def test_a_hosts_copies_of_entries_go_once_they_are_unused(cluster, ask):
     work_dir = cluster.shared / "work"
     with Cache("grammars", work_dir=work_dir, store=cluster.store, local=True) as cache:
         cache["old"] = "value"
-        age(9, *files(work_dir))
+        (stray := next(iter(files(work_dir))).with_name("a user's folder")).mkdir()
+        age(9, stray, *files(work_dir))
         cache["new"] = "value"
         gc = functools.partial(ask, "gc", f"--work-dir={work_dir}")
 

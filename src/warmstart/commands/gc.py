@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -221,7 +222,7 @@ def collect_copies(work_dir: Path, older_than: float | None, *, dry_run: bool) -
     for copy in Path(folder).glob("*/[!.]*"):
         with contextlib.suppress(FileNotFoundError):
             status = copy.lstat()
-            if time.time() - status.st_atime > older_than:
+            if stat.S_ISREG(status.st_mode) and time.time() - status.st_atime > older_than:
                 if not dry_run:
                     copy.unlink()
                 yield Removal(str(copy), "unused on this host", status.st_size)
