@@ -48,6 +48,7 @@ class Restorer:
     ) -> None:
         self.snapshots, self.ledger = snapshots, ledger
         self.resolver = Resolver(snapshots, ledger.workspace.key)
+        self._intake = Intake(ledger)
         self._settings, self._report, self._clock = settings, report, clock
         self._noun = "bytecode" if is_bytecode(ledger.workspace.key.factors) else "snapshot"
         self._retry_at = -math.inf
@@ -130,7 +131,7 @@ class Restorer:
                 return None
             try:
                 download = self.snapshots.open(snapshot)
-                outcome = Intake(self.ledger).accepts(download.manifest, snapshot.name)
+                outcome = self._intake.accepts(download.manifest, snapshot.name)
                 if outcome is Outcome.DONE:
                     outcome, files = self._unpack(snapshot, download, None, patience)
             except Unusable as reason:
@@ -231,7 +232,7 @@ class Restorer:
                 lender=lender.id if lender else "",
                 keeps_old_build=self._may_keep_old_build(manifest),
             )
-            return Intake(self.ledger).take_in(arrival), len(files)
+            return self._intake.take_in(arrival), len(files)
 
     def _may_keep_old_build(self, new: Manifest) -> bool:
         """Another host may have pruned it. A proof, though, is meant to replace what was."""

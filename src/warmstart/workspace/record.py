@@ -132,9 +132,9 @@ def note_seal(
     all new files: some are other runs' work.
     """
     unsealed = contents.unsealed(found)
-    contents.withhold({path for path in unsealed if not work.is_shareable(path)})
     # A process with no probe, such as `cp`, keeps no record of its writes.
-    contents.withhold(whole_artifacts(files.being_written(unsealed), unsealed))
+    unfinished = whole_artifacts(files.being_written(unsealed), unsealed)
+    contents.withhold(unfinished | {path for path in unsealed if not work.is_shareable(path)})
     if contents.borrowed:
         _sort_borrowed(contents, files, found, work, is_mixed=is_mixed)
     added, rewritten = _seal_files(contents, found, work.is_shareable)
