@@ -53,6 +53,8 @@ def _opened(path: str) -> Iterator[tuple[int, int]]:
 
 def _is_cached(piece: Piece) -> bool:
     """Network file systems cannot be asked, and there a cached file still has to be looked up."""
+    if not hasattr(os, "RWF_NOWAIT"):  # as in conda's Pythons, which are built for an old glibc
+        return False
     path, start, _ = piece
     try:
         with _opened(path) as (descriptor, _):
