@@ -28,6 +28,21 @@ def test_a_file_with_no_compile_seen(cluster):
     assert cluster.snapshots() == before
 
 
+def test_a_neighbour_whose_compilers_are_idle_accounts_for_no_file(cluster, go):
+    path = f"$TRITON_CACHE_DIR/{'A' * 52}/kernel.cubin"
+    script = f"""if [ -z "$COPY" ]; then echo holding; until [ -e {go} ]; do sleep 0.1; done
+    else mkdir -p $(dirname {path}); echo half > {path}; fi"""
+    host = cluster.host()
+    neighbour = cluster.run("sh", "-c", script, on=host).says("holding")
+
+    job = cluster.run("sh", "-c", script, on=host, env={"COPY": "1"}).finish()
+    go.touch()
+    neighbour.finish()
+
+    assert "gained 1 file with no compile seen, which will not be shared" in job.err
+    assert not cluster.snapshots()
+
+
 @pytest.mark.parametrize("inner", ["", "--on-compile=allow", "--store=other", "--key=a=b"])
 def test_an_inner_run_cannot_lift_the_outer_ones_strictness(cluster, inner):
     command = "sh", "-c", f"{WARMSTART} run {inner} -- {TOY}"

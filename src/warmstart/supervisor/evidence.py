@@ -10,6 +10,7 @@ from warmstart.report.report import Compile
 from warmstart.supervisor.activity import Activity
 from warmstart.supervisor.policy import Gained, Policy
 from warmstart.workspace.damage import Explains
+from warmstart.workspace.directory import ACTIVE
 from warmstart.workspace.ledger import Ledger
 
 # The kernel stamps files by a clock that lags by up to a tick.
@@ -44,20 +45,21 @@ class Evidence:
         if not (new := self._workspace.files.paths() - self._known):
             return
         with self._workspace.exclusively():  # a restore may be moving them in
-            contents, is_alone = self._ledger.read(), not self._workspace.neighbours()
+            contents, neighbours = self._ledger.read(), self._workspace.neighbours()
         self._known |= new
+        may_be_theirs = any(ACTIVE in each.flags for each in neighbours)
         by_folder: dict[str, list[str]] = {}
         for path in sorted(new - contents.files.keys() - contents.unshared):
-            # Beside other runs, a file may be theirs.
-            is_unexplained = is_alone and not self._is_explained(path, activity, contents.proven)
-            if is_unexplained or _folder(path) in _UNHOOKED:
+            is_explained = may_be_theirs or self._is_explained(path, activity, contents.proven)
+            if not is_explained or _folder(path) in _UNHOOKED:
                 by_folder.setdefault(_folder(path), []).append(path)
         for folder, paths in by_folder.items():
             cache = _UNHOOKED.get(folder) or _WITH_GAPS.get(folder)
             compile = Compile(folder, f"file {paths[0].partition('/')[2]}")
             if not (cache or self._policy.is_exempt(compile)):
                 self.unexplained.update(p for p in paths if not self._is_a_compilers(p, activity))
-            stops = is_alone and (not cache or cache.stops_strict_run)
+            # A neighbour's process that has no probe may have written it.
+            stops = not neighbours and (not cache or cache.stops_strict_run)
             yield Gained(compile, len(paths), not cache, stops)
 
     def _is_a_compilers(self, path: str, activity: Activity) -> bool:
