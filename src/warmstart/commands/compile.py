@@ -79,7 +79,8 @@ def prove(plan: Plan, requests: Sequence[WarmupRequest], tags: Sequence[str]) ->
         report.outcome, report.exit_status = "proven", 0
         for each in checkouts:
             say(f"the proof is of commit {each.commit[:12]} of {each.name}")
-        _tell_redone(programs.timesheet.of(programs.timesheet.uncached), report.redone)
+        uncached = programs.timesheet.of(programs.timesheet.uncached)
+        _tell_redone({name: uncached[name] for name in report.redone})
         number, nothing = len(counts) + 1, "nothing else" if report.redone else "nothing"
         say(f"proven: pass {number} compiled {nothing}; snapshot {_proof(report)} is ready")
 
@@ -172,13 +173,13 @@ def _proof(report: Report) -> str:
     return max(transfers, key=lambda each: int(each.snapshot.partition("-")[0])).id
 
 
-def _tell_redone(uncached: Mapping[str, Redone], seconds: Mapping[str, float]) -> None:
+def _tell_redone(redone: Mapping[str, Redone]) -> None:
     """A line for each reason."""
     by_reason: dict[str, list[str]] = {}
-    for name in sorted(seconds):
-        by_reason.setdefault(uncached[name].reason, []).append(name)
+    for name in sorted(redone):
+        by_reason.setdefault(redone[name].reason, []).append(name)
     for reason, names in by_reason.items():
-        total = sum(seconds[name] for name in names)
+        total = sum(redone[name].seconds for name in names)
         say(f"every start takes {total:.1f} s to redo {_listed(names)}, since {reason}")
 
 

@@ -53,10 +53,13 @@ class Child:
 
     def start(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
         content = marshal.dumps(([*argv], {**environ}, *_INHERITED))
-        with self._lock, open(self._orders, "wb", closefd=False) as orders:
-            orders.write(len(content).to_bytes(4, "little") + content)
-            orders.flush()
-            self.has_started = True
+        try:
+            with self._lock, open(self._orders, "wb", closefd=False) as orders:
+                orders.write(len(content).to_bytes(4, "little") + content)
+                orders.flush()
+                self.has_started = True
+        except BrokenPipeError:
+            raise OSError(f"cannot start another {os.path.realpath(sys.executable)}") from None
 
     def send(self, number: int) -> bool:
         """SIGKILL ends all of its processes. False if it is not running."""
