@@ -1,11 +1,9 @@
-import fcntl
 import functools
 import os
 import re
 import shutil
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -97,14 +95,6 @@ def only_variables(monkeypatch):
 def go(cluster):
     """A file that does not exist yet. A toy told to hold waits for it."""
     return cluster.shared / "go"
-
-
-@pytest.fixture
-def most_memory():
-    """For tests with several model servers at once. They take turns: two can exhaust 24 GB."""
-    with Path(__file__).open() as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        yield
 
 
 @pytest.fixture(scope="session")

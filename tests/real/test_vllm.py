@@ -4,7 +4,7 @@ from cluster import WARMSTART
 from serving import COMPILED, LOADED, Server
 
 
-@pytest.mark.usefixtures("most_memory")
+@pytest.mark.alone
 def test_three_cold_servers_on_two_hosts_compile_once(cluster, framework):
     framework("vllm")
     first, second = cluster.host(), cluster.host()

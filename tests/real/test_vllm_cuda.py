@@ -102,7 +102,7 @@ def test_under_the_charts_defaults_a_missing_kernel_costs_one_compile(cluster, c
 
 @long
 @hours
-@pytest.mark.usefixtures("most_memory")
+@pytest.mark.alone
 def test_three_cold_fp8_servers_on_two_hosts_run_nvcc_once_for_each_kernel(cluster, compilers):
     first, second = cluster.host(), cluster.host()
     # FlashInfer's copy of DeepGEMM is left to the test above, as it takes minutes to build.
