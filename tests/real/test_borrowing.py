@@ -46,8 +46,8 @@ def gpu(framework):
 @pytest.mark.parametrize(
     "compiler",
     [
-        *("inductor", "triton", "triton_launcher", "autotuning", "numba", "jax"),
-        pytest.param("extension", marks=pytest.mark.long),
+        *("triton", "triton_launcher", "autotuning", "numba", "jax"),
+        *(pytest.param(each, marks=pytest.mark.long) for each in ("inductor", "extension")),
     ],
 )
 def test_each_compiler_borrows_into_another_work_dir(cluster, newest, compiler):

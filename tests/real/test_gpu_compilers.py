@@ -26,7 +26,7 @@ def start(cluster, framework):
 @pytest.mark.parametrize(
     ("compiler", "named"),
     [
-        ("inductor", "inductor graph"),
+        pytest.param("inductor", "inductor graph", marks=pytest.mark.long),
         pytest.param("pool", "triton kernel fill", marks=pytest.mark.long),
         ("flashinfer", "flashinfer module fill_256"),
         ("deep_gemm", "deep-gemm kernel transpose_fp32"),

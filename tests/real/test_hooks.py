@@ -56,11 +56,7 @@ def test_doctor_names_each_changed_target(cluster, framework, drifted, environme
     assert "cannot compile" not in said
 
 
-@pytest.mark.parametrize(
-    "drifted",
-    ["parameter", *(pytest.param(each, marks=pytest.mark.long) for each in ("renamed", "result"))],
-    indirect=True,
-)
+@pytest.mark.long
 def test_an_ordinary_run_gives_the_right_output(cluster, framework, drifted):
     cluster.env["PATH"] = f"{framework('newest')}:{cluster.env['PATH']}"
     script = f"for name in {' '.join(COMPILERS)}; do python {WORKLOADS}/compilers.py $name; done"

@@ -193,10 +193,8 @@ print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"])
 """
 
 
-@pytest.mark.parametrize(
-    "place",
-    [pytest.param("cpp_utils.INDEX_TYPE", marks=long), "cpp_utils.DTYPE_TO_CPP[torch.int64]"],
-)
+@long
+@pytest.mark.parametrize("place", ["cpp_utils.INDEX_TYPE", "cpp_utils.DTYPE_TO_CPP[torch.int64]"])
 def test_a_constant_that_was_replaced_before_activate(cluster, framework, place):
     command = framework("ray") / "python", "-c", EARLY_CONSTANT.format(place)
     types = "int64_t", "long", "int64_t"

@@ -31,7 +31,10 @@ def compiles(cluster, framework):
     return compiles
 
 
-@pytest.mark.parametrize("compiler", CACHES)
+@pytest.mark.parametrize(
+    "compiler",
+    [each if each == "triton" else pytest.param(each, marks=pytest.mark.long) for each in CACHES],
+)
 def test_it_is_read_and_never_written(cluster, compiles, compiler):
     image, host = cluster.shared / "image", cluster.host()
     named = {CACHES[compiler][1]: str(image)}

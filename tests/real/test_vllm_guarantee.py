@@ -45,6 +45,7 @@ def test_a_strict_server_borrows_across_each_difference_alone(cluster, framework
     start_in_other_ways(cluster, [[way] for way in ALL_WAYS])
 
 
+@pytest.mark.long
 def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framework, root):
     framework("vllm")
     models = cluster.shared / "models"

@@ -35,7 +35,8 @@ def is_healthy(cluster):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("doing", ["publish", "restore"])
-@pytest.mark.parametrize("first", [1, 2, 3])  # so that the workers can share it
+# Each takes every third step, so that the workers can share it.
+@pytest.mark.parametrize("first", [1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3))])
 def test_a_kill_at_every_step(doing, first):
     for step in itertools.count(first, 3):
         with Cluster() as cluster:
