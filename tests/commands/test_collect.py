@@ -1,5 +1,6 @@
-import functools
+import json
 import os
+import subprocess
 import time
 
 import pytest
@@ -11,7 +12,7 @@ from warmstart.store.aws import abort_old_uploads
 from warmstart.workspace.eviction import MOST_IDLE
 
 DAY = 86_400
-STATS = f"warmstart-stats-{os.geteuid()}"
+STATS = "warmstart-stats-0"  # on the lab's hosts, whoever runs the tests is root
 
 
 def age(days, *paths):
@@ -124,14 +125,17 @@ def test_idle_workspaces_go_and_those_in_use_stay(cluster, ask, toy, go):
     assert names - {STATS} == {"warmstart-notes", f"warmstart-{busy.finish().report['key']}"}
 
 
-def test_a_hosts_copies_of_entries_go_once_they_are_unused(cluster, ask):
+def test_a_hosts_copies_of_entries_go_once_they_are_unused(cluster):
+    def gc(*options):  # not on a host of the lab, where it could be another user than the cache's
+        argv = [WARMSTART, "gc", "--json", f"--work-dir={work_dir}", *options]
+        return json.loads(subprocess.check_output(argv, env=cluster.env))
+
     work_dir = cluster.shared / "work"
     with Cache("grammars", work_dir=work_dir, store=cluster.store, local=True) as cache:
         cache["old"] = "value"
         (stray := next(iter(files(work_dir))).with_name("a user's folder")).mkdir()
         age(9, stray, *files(work_dir))
         cache["new"] = "value"
-        gc = functools.partial(ask, "gc", f"--work-dir={work_dir}")
 
         assert not gc()["removed"]
         assert len(gc("--older-than=7d", "--dry-run")["removed"]) == 1
