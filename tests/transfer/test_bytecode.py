@@ -113,6 +113,16 @@ def test_a_copy_of_a_release_has_it(cluster, start):
     assert strict.result["compiled"] <= BEFORE_ASKING
 
 
+@pytest.mark.parametrize(("subcommand", "left"), [("compile", 2), ("run", 0)])
+def test_gc_keeps_it_for_as_long_as_a_release(cluster, start, subcommand, left):
+    start(subcommand=subcommand)
+    assert len(cluster.all_snapshots()) > len(cluster.snapshots())
+
+    cluster.start([WARMSTART, "gc", "--max-size=0"]).finish()
+
+    assert len(cluster.all_snapshots()) == left
+
+
 def test_a_package_that_no_framework_requires_stays_on_the_host(cluster, start, packages):
     install(packages, "numba", ["numba/__init__.py"])
 

@@ -6,9 +6,8 @@ import msgspec
 
 from warmstart.commands.tags import move_tag
 from warmstart.errors import WarmstartError
-from warmstart.identity.interpreter import bytecode_factors
-from warmstart.identity.key import Key
 from warmstart.identity.pointers import announce
+from warmstart.identity.retention import bytecode_keys
 from warmstart.prefetch import footprint
 from warmstart.snapshot.catalogue import Listed, catalogue, list_all, manifests, named
 from warmstart.snapshot.index import Index
@@ -75,8 +74,8 @@ def _companions(
     """What a start from those also takes: their bytecode, and the other parts of a job's build."""
     builds: dict[str, set[str]] = {}  # by key
     for manifest in filter(None, manifests(snapshots, chosen)):
-        for factors in manifest.programs.values() or [manifest.factors]:
-            builds[Key.of(bytecode_factors(factors)).digest] = {bytecode.FOLDER}
+        for key in bytecode_keys(manifest):
+            builds[key] = {bytecode.FOLDER}
         for key in manifest.members:
             builds.setdefault(key, set()).add(manifest.build)
     near = [each for each in listed if each.key in builds]

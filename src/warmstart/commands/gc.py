@@ -18,8 +18,9 @@ from msgspec.structs import replace
 from warmstart.console import warn
 from warmstart.entries.local import folder_of_user, is_private
 from warmstart.entries.stored import ENTRIES
+from warmstart.identity.interpreter import is_bytecode
 from warmstart.identity.pointers import lookups_among, names_of_programs
-from warmstart.identity.retention import old_releases, retires, supersedes
+from warmstart.identity.retention import bytecode_keys, old_releases, retires, supersedes
 from warmstart.jobs.rendezvous import JOBS
 from warmstart.report.history import STATS, tidy
 from warmstart.snapshot.catalogue import Listed, catalogue, is_key, list_all, manifests
@@ -124,7 +125,7 @@ class Collector:
             else:
                 continue
             # Its readers may be read-only, and so have left no sign of their use.
-            if each not in superseded and each not in old and self._is_proven(each):
+            if each not in superseded and each not in old and self._serves_a_release(each, kept):
                 continue
             if removal := self._remove(each, reason):
                 self.remaining -= removal.bytes
@@ -192,8 +193,14 @@ class Collector:
                     retired |= {snapshot} if retires(new, old) else set()
         return superseded, retired
 
-    def _is_proven(self, each: Listed | Item) -> bool:
-        return isinstance(each, Listed) and any(m.proven for _, m in self._read([each]))
+    def _serves_a_release(self, each: Listed | Item, kept: set[Listed]) -> bool:
+        """It is proven, or it is the bytecode of a snapshot that is proven or pinned."""
+        for _, manifest in self._read([each]) if isinstance(each, Listed) else ():
+            if not is_bytecode(manifest.factors):
+                return manifest.proven
+            releases = (m for other, m in self._read([*kept]) if m.proven or other.pinned)
+            return any(manifest.key in bytecode_keys(release) for release in releases)
+        return False
 
     def _read(self, listed: Sequence[Listed]) -> list[tuple[Listed, Manifest]]:
         """Those that have a manifest. Each is fetched once."""

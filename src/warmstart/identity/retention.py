@@ -5,6 +5,8 @@ A pin or a tag keeps a snapshot whatever is said here.
 
 from collections.abc import Iterable
 
+from warmstart.identity.interpreter import bytecode_factors
+from warmstart.identity.key import Key
 from warmstart.identity.series import are_one_series
 from warmstart.snapshot.catalogue import Listed
 from warmstart.snapshot.manifest import Manifest
@@ -39,6 +41,12 @@ def retires(newer: Manifest, older: Manifest) -> bool:
     """Whether only borrowers would read `older` while there is `newer`."""
     is_later = newer.generation > older.generation and newer.signer == older.signer
     return is_later and newer.build != older.build and not (older.proven or older.members)
+
+
+def bytecode_keys(manifest: Manifest) -> set[str]:
+    """Where a start from that snapshot finds its bytecode."""
+    programs = manifest.programs.values() or [manifest.factors]
+    return {Key.of(bytecode_factors(factors)).digest for factors in programs}
 
 
 def old_releases(found: Iterable[tuple[Listed, Manifest]], keep_last: int) -> set[Listed]:
