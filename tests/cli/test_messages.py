@@ -8,6 +8,7 @@ import pytest
 
 from cluster import WARMSTART, WORKLOADS, free_port, until
 from warmstart.identity.differences import Difference
+from warmstart.identity.secrets import may_repeat
 from warmstart.options import options_of
 
 TOY = sys.executable, WORKLOADS / "toy.py"
@@ -78,14 +79,45 @@ def test_a_miss_is_not_compared_with_an_unrelated_program(cluster, toy):
 
 def test_a_suggested_command_can_be_pasted_and_mends_the_start(cluster):
     strict = "--error-on-compile", "--key=team=a b", *TOY, "--size", "it's $HOME; big"
-    once = {"OMP_NUM_THREADS": "1"}
+    once = {"OMP_NUM_THREADS": "999", "MKL_DYNAMIC": "false"}
     advice = cluster.run(*strict, env=once).finish(123).err.partition("make one with: ")[2]
 
     path = {"PATH": f"{WARMSTART.parent}:{cluster.env['PATH']}"}
     cluster.start(["sh", "-c", advice], env=path).finish()
 
-    assert advice.startswith("OMP_NUM_THREADS=1 warmstart compile")
+    assert advice.startswith("OMP_NUM_THREADS=999 MKL_DYNAMIC=false warmstart compile")
     assert cluster.run(*strict, env=once).result["compiled"] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "is_repeated"),
+    [
+        ("python 'my dir/job.py'", True),
+        ("uv run python job.py --input café", True),
+        ("sh -c 'python job.py 9'", True),
+        ("python job.py --input hunter2", False),
+        ("python job.py --password café", False),
+        ("python job.py --password python", False),
+        ("sh -c 'python job.py hunter2'", False),
+        ("sh -c 'API_KEY=python python job.py'", False),
+    ],
+)
+def test_it_repeats_a_command_unless_a_word_may_be_secret(tmp_path, monkeypatch, line, is_repeated):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my dir").mkdir()
+    for name in ("my dir/job.py", "café"):
+        (tmp_path / name).touch()
+
+    assert may_repeat(shlex.split(line)) == is_repeated
+
+
+def test_it_is_not_cut_short_by_many_variables(toy, cluster):
+    cluster.env |= {f"TRITON_OPTION_{number}": "1" for number in range(120)}
+
+    advice = toy("--error-on-compile").finish(123).err
+
+    assert "make one with this run's variables and with: warmstart compile" in advice
+    assert "…" not in advice
 
 
 def test_it_names_what_else_that_command_needs(cluster, toy):

@@ -15,6 +15,8 @@ from warmstart.identity.key import Factors, fingerprint
 from warmstart.identity.queries import Query
 from warmstart.snapshot.manifest import Device
 
+# These set the number of threads too. The key has only that number.
+MKL_VARIABLES = "MKL_NUM_THREADS", "MKL_DYNAMIC"
 # Flags that follow the microcode, kernel or hypervisor, and say nothing of the instruction set.
 _not_instructions = re.compile(
     r"ibrs.*|ibpb.*|stibp|.*ssbd|md_clear|flush_l1d|arch_capabilities|pti|hypervisor|ht|.*tsc_.*"

@@ -1,8 +1,10 @@
 """Which words of a command must never be stored or shown."""
 
+import contextlib
 import fnmatch
 import itertools
 import json
+import os
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -74,6 +76,23 @@ def redact(argv: Sequence[str]) -> list[str]:
             option = ""
         shown.append(previous := word)
     return shown
+
+
+def may_repeat(argv: Sequence[str]) -> bool:
+    """Whether all of a command is safe to print on the host that runs it. There, the name of a
+    file that exists is no secret.
+    """
+
+    def is_harmless(previous: str, word: str) -> bool:
+        if may_be_secret(previous if is_option(previous) else "", word):
+            return False
+        if is_shell_line(argv, previous):
+            with contextlib.suppress(ValueError):
+                return may_repeat(["sh", *shlex.split(word)])
+        return bool(is_python(word)) or os.path.isfile(word)
+
+    words = zip(argv, argv[1:], redact(argv)[1:], strict=False)
+    return all(word == shown or is_harmless(previous, word) for previous, word, shown in words)
 
 
 def for_store(argv: Sequence[str]) -> list[str]:

@@ -7,11 +7,12 @@ from collections.abc import Collection
 
 from warmstart.engines.command import Model
 from warmstart.identity.differences import Nearest
-from warmstart.identity.secrets import redact, unless_secret
+from warmstart.identity.hardware import MKL_VARIABLES
+from warmstart.identity.secrets import may_repeat, unless_secret
 from warmstart.plan.plan import Plan
 from warmstart.plan.settings import DEFAULT_WORK_DIR, Settings
 
-_LONGEST_REPEATED = 250  # characters of the user's command
+_LONGEST_REPEATED = 250  # characters of the user's command, and of the variables
 _MOST_NAMED = 3
 
 
@@ -64,13 +65,16 @@ def _with(plan: Plan, words: list[str], more: dict[str, str]) -> str:
     """
     factors = plan.key.factors.items()
     counted = {n.removeprefix("env:"): value for n, value in factors if n.startswith("env:")}
+    counted |= {name: plan.environ[name] for name in MKL_VARIABLES if name in plan.environ}
     shown = {name: value for name, value in counted.items() if plan.environ.get(name) == value}
+    if sum(len(name + value) for name, value in shown.items()) > _LONGEST_REPEATED:
+        shown = {}
     assignments = [f"{name}={shlex.quote(value)}" for name, value in (shown | more).items()]
     line = " ".join([*assignments, shlex.join(["warmstart", *words, "--"])])
 
     command = shlex.join(plan.argv)
     can_be_pasted = command.isprintable() and len(command) <= _LONGEST_REPEATED
-    if can_be_pasted and [*redact(plan.argv)] == [*plan.argv]:
+    if can_be_pasted and may_repeat(plan.argv):
         line = f"{line} {command}"
     else:
         line = f"`{line}` and your command"
