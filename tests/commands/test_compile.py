@@ -70,7 +70,8 @@ def test_work_that_never_settles_is_named_and_can_be_exempted(cluster, toy, prep
     assert "not proven: pass 4 still compiled toy kernel uncached" in job.err
     assert not any(manifest.proven for manifest in manifests(cluster))
 
-    prepare("--allow-compile=uncached", KERNELS="main uncached").finish()
+    proof = prepare("--allow-compile=uncached", KERNELS="main uncached").finish()
+    assert "compiled nothing that is not exempt" in proof.err
     assert toy("--error-on-compile", KERNELS="main uncached").result["compiled"] == ["uncached"]
     toy("--error-on-compile", KERNELS="main other").finish(123)
     own = toy("--error-on-compile", "--allow-compile=oth*", KERNELS="other uncached")

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -42,6 +44,17 @@ def test_each_kind_of_start_is_counted_once_with_its_cause(cluster, ask, toy, pr
     [saved] = [s.value for s in samples if s.name == "warmstart_stats_saved_seconds"]
     assert saved == pytest.approx(total["saved_seconds"])
     assert "  misses\t4\t57%\n" in cluster.start([WARMSTART, "stats"]).finish().out
+
+
+def test_an_edit_in_another_checkout_is_not_blamed_on_its_packages(cluster):
+    def cause(checkout, kernels):
+        venv = cluster.shared / checkout
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+        env = {"TOY_HASHED": "1", "TOY_KERNELS": kernels}
+        job = cluster.run(venv / "bin/python", WORKLOADS / "toy.py", env=env)
+        return job.finish().report["cause"]
+
+    assert [cause("one", "main"), cause("two", "main edited")] == ["first start", "new code"]
 
 
 def test_a_start_saves_only_the_time_of_what_it_uses(cluster, ask, toy, prepare):

@@ -63,6 +63,30 @@ def test_it_is_allowed_and_no_other(cluster, framework, name):
     assert f"refused to compile {name.split()[0]}" in other.err
 
 
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        ("@numba.njit\ndef f(n): return n", "it does not have cache=True"),
+        (
+            "@numba.njit(cache=True)\ndef f(n):\n with numba.objmode(): print(str(n))",
+            "Numba caches no stencil, and no loop or block",
+        ),
+    ],
+    ids=["plain", "objmode"],
+)
+def test_a_run_with_no_proof_names_the_cause_too(cluster, framework, function, cause):
+    script = cluster.shared / "script.py"
+    script.write_text(f"import numba\n{function}\nf(1)\nnumba.njit(cache=True)(lambda x: x)(1)")
+    command = framework("newest") / "python", script
+    cluster.run(*command).finish()
+
+    again = cluster.run(*command).finish()
+
+    assert re.search(f"every start redoes numba function __main__.f .*, since {cause}", again.err)
+    assert "in spite of" not in again.err
+    assert again.report["cause"] == "never cached"
+
+
 def test_a_function_that_now_asks_for_a_cache_is_no_longer_allowed(cluster, framework):
     script = cluster.shared / "script.py"
     script.write_text("import numba, sys\nnumba.njit(cache=len(sys.argv) > 1)(lambda x: x)(1)")

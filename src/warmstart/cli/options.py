@@ -134,7 +134,10 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
 def _tags(names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
         if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII):
-            raise ValueError(f"{name!r} must be up to 128 letters, digits, `_`, `.` and `-`")
+            raise ValueError(
+                f"{name!r} must be up to 128 letters, digits, `_`, `.` and `-`, "
+                "and begin with neither of the last two"
+            )
     return names
 
 

@@ -58,6 +58,7 @@ def prove(plan: Plan, requests: Sequence[WarmupRequest], tags: Sequence[str]) ->
         counts: list[int] = []  # of each pass's compiles
         while True:
             say(f"pass {len(counts) + 1}: starting the command as on a fresh host")
+            earlier = len(report.compiles)
             compiles, programs, checkouts = _one_pass(plan, store, report, requests)
             if compiles is None:
                 break
@@ -82,6 +83,7 @@ def prove(plan: Plan, requests: Sequence[WarmupRequest], tags: Sequence[str]) ->
         uncached = programs.timesheet.of(programs.timesheet.uncached)
         _tell_redone({name: uncached[name] for name in report.redone})
         number, nothing = len(counts) + 1, "nothing else" if report.redone else "nothing"
+        nothing += " that is not exempt" if report.compiles[earlier:] else ""
         say(f"proven: pass {number} compiled {nothing}; snapshot {_proof(report)} is ready")
 
 

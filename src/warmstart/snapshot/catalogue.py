@@ -115,12 +115,14 @@ def named(listed: Sequence[Listed], name: str) -> list[Listed]:
         )
     if found := [*filter(has_name, listed)]:
         return found
-    raise WarmstartError(f"there is no snapshot {name}; `warmstart ls` lists them")
+    raise WarmstartError(f"no snapshot has the id or tag {name}; `warmstart ls` lists them")
 
 
 def find(listed: Sequence[Listed], name: str) -> Listed:
     """The only one of that name."""
     if len(found := named(listed, name)) > 1:
         ids = ", ".join(each.id for each in found[:5])
-        raise WarmstartError(f"{name} could be any of {len(found)} snapshots: {ids}")
+        raise WarmstartError(
+            f"{name} could be any of {len(found)} snapshots: {ids}; `warmstart ls` tells them apart"
+        )
     return found[0]

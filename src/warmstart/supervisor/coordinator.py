@@ -5,12 +5,14 @@ What needs real processes, threads and sockets is left to a subclass: `live.py`,
 
 import abc
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from warmstart.console import say
 from warmstart.errors import WarmstartError
-from warmstart.report.report import Report
+from warmstart.probe.supervisor import without_addresses
+from warmstart.report.report import Compile, Report
 from warmstart.supervisor import events as e
+from warmstart.supervisor.activity import summarise
 from warmstart.supervisor.policy import Policy
 from warmstart.supervisor.state import State
 from warmstart.supervisor.step import step
@@ -48,8 +50,8 @@ class Coordinator(abc.ABC):
                     self.report.note(moment)
                 if line:
                     (self.report.warn if is_warning else say)(line)
-            case e.SumUp(work):
-                self._sum_up(work)
+            case e.SumUp(work, despite_snapshot):
+                self._sum_up((*work, *self._account_for(despite_snapshot)))
             case e.Record(compile):
                 self.report.compiles.append(compile)
             case e.WriteReport() | e.ExplainMiss():
@@ -60,6 +62,16 @@ class Coordinator(abc.ABC):
                 self._kill_command(failure)
             case _:
                 self._start_task(action)
+
+    def _account_for(self, compiles: tuple[Compile, ...]) -> Iterator[str]:
+        """Tells what the snapshot lacked from what none can hold."""
+        reasons = self.tasks.programs.timesheet.reasons(compiles)
+        if new := [each for each in compiles if each not in reasons]:
+            yield f"compiled in spite of the snapshot: {summarise(new)}"
+        if reasons:
+            first, *others = dict.fromkeys(reasons.values())
+            since = f"{first}, among other causes" if others else first
+            yield f"every start redoes {without_addresses(summarise([*reasons]))}, since {since}"
 
     def _sum_up(self, work: tuple[str, ...]) -> None:
         if new := self.report.published[self._published :]:

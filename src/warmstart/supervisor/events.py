@@ -274,6 +274,7 @@ class SumUp(_Value, frozen=True):
     """One line for all that the run has done since the last: this, and what it has published."""
 
     work: tuple[str, ...]
+    despite_snapshot: tuple[Compile, ...] = ()
 
 
 class Record(_Value, frozen=True):

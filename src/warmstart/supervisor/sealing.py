@@ -4,6 +4,7 @@ import math
 
 from msgspec.structs import replace
 
+from warmstart.report.report import Compile
 from warmstart.supervisor import events as e
 from warmstart.supervisor.activity import Activity, summarise
 from warmstart.supervisor.state import LONG_AGO, Change, Phase, Role
@@ -147,16 +148,17 @@ def _note_compiled(c: Change, activity: Activity) -> None:
 
 def _sum_up(c: Change) -> None:
     s, work = c.state, list[str]()
+    despite_snapshot: tuple[Compile, ...] = ()
     if s.untold_wait:
         work.append(f"waited {s.untold_wait:.1f} s")
     if s.untold and s.untold[0].after_ready and not c.settings.proving:
         work.append(f"compiled after it was ready: {summarise(s.untold)}")
     elif s.untold and s.own_restore is Outcome.DONE and s.verdict.has_compiled:
-        work.append(f"compiled in spite of the snapshot: {summarise(s.untold)}")
+        despite_snapshot = s.untold
     elif s.untold:
         work.append(f"compiled {summarise(s.untold)}")
     s.untold, s.untold_wait = (), 0.0
-    c.do(e.SumUp(tuple(work)))
+    c.do(e.SumUp(tuple(work), despite_snapshot))
 
 
 def _is_early(c: Change) -> bool:

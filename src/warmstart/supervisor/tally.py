@@ -61,11 +61,15 @@ class Tally:
         if state.alone_until == math.inf:
             return "did not wait"
         if restorer.has_hit:
-            return "new code"
+            compiles = {*self._report.compiles}
+            redone = self._tasks.programs.timesheet.reasons(compiles)
+            return "never cached" if redone and redone.keys() == compiles else "new code"
         for near in lenders or filter(None, [nearest]):
             programs = near.manifest.programs.values() or [near.manifest.factors]
             if self._report.command in map(subject, programs):
-                return _cause_of([*near.differences])
+                # Another place of the Python costs only what no lender could give, such as a model.
+                harmless = "python-prefix" if any(e.may_suffice for e in lenders) else None
+                return _cause_of([each for each in near.differences if each.factor != harmless])
         return "store failed" if restorer.has_ever_failed else "first start"
 
     def _saved(self, state: State) -> float:

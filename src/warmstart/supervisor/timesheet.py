@@ -1,6 +1,7 @@
 """Times the compiles that no cache keeps, so that a proof can say what each start pays, and why."""
 
 import time
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -41,6 +42,12 @@ class Timesheet:
             digest, began = self._open.pop(id)
             job = self._jobs[digest]
             self._jobs[digest] = replace(job, seconds=max(job.seconds, time.monotonic() - began))
+
+    def reasons(self, compiles: Iterable[Compile]) -> dict[Compile, str]:
+        """Those of them that no cache keeps, and why. Any thread may ask."""
+        known = {job.name: job.reason for job in self._jobs.copy().values() if job.reason}
+        named = ((each, without_addresses(str(each))) for each in compiles)
+        return {each: known[name] for each, name in named if name in known}
 
     def of(self, digests: frozenset[str]) -> dict[str, Redone]:
         """Those of them that this run has done, by name. Any thread may ask."""

@@ -24,6 +24,7 @@ _CACHING = "numba.core.caching"
 _ENTRY = r"[0-9a-f]{64}\.nbc"
 _CACHE = CacheFolder("NUMBA_CACHE_DIR", "cache/numba", layout=_ENTRY, atomic=_ENTRY)
 _NO_CACHE = "it does not have cache=True"
+_FROM_IR = "Numba caches no stencil, and no loop or block that it takes out of a function"
 _PIPELINE = "numba.core.compiler"
 
 
@@ -142,9 +143,8 @@ def _compile_function(call: Call, self: Any, func: Any) -> Any:
 )
 def _compile_ir(call: Call, self: Any, func_ir: Any) -> Any:
     is_stencil = func_ir.func_id.func_name.startswith("__numba_stencil_")  # and then an address
-    return _compile(
-        call, self, func_ir.func_id.func, func_ir.dump_to_string() if is_stencil else ""
-    )
+    code = func_ir.dump_to_string() if is_stencil else ""
+    return _compile(call, self, func_ir.func_id.func, code, _FROM_IR)
 
 
 def _holds_objects(result: Any) -> bool:
@@ -153,8 +153,12 @@ def _holds_objects(result: Any) -> bool:
     return has_pointers or not all(each.can_cache for each in result.lifted or ())
 
 
-def _compile(call: Call, pipeline: Any, function: Any, code: str = "") -> Any:
-    """`code` tells it from others, if a digest of the function would not last."""
+def _compile(
+    call: Call, pipeline: Any, function: Any, code: str = "", why_unasked: str = _NO_CACHE
+) -> Any:
+    """`code` tells it from others, if a digest of the function would not last. `why_unasked` is
+    the reason if no cache was asked for it.
+    """
     if _thread.compiling:  # what a function calls is part of its compile
         return call()
     name = f"{function.__module__}.{function.__qualname__}"
@@ -162,7 +166,7 @@ def _compile(call: Call, pipeline: Any, function: Any, code: str = "") -> Any:
     if asked is function and entry:
         walk, reason = entry.walk, entry.why_never_kept
     else:
-        walk, reason = FunctionWalk(function, None), "" if asked is function else _NO_CACHE
+        walk, reason = FunctionWalk(function, None), "" if asked is function else why_unasked
     uncached = supervisor.Uncached(reason, code or walk.digest(always=True)) if reason else None
     what = f"function {name} {pipeline.state.args}"
     with supervisor.compiling("numba", what, uncached) as is_not_cached, Watch() as watch:
