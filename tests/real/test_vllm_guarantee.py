@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from cluster import WARMSTART, WORKLOADS, free_port
+from cluster import WARMSTART, WORKLOADS, free_port, until
 from serving import COMPILED, LOADED, MODEL, VARIABLES, Server
 from users import open_to_all
 
@@ -68,8 +68,8 @@ def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framewor
     for server in (offline, online):
         assert "Paris" in server.complete()
         assert (LOADED in server.log, COMPILED in server.log) == (True, False)
-        assert server.job.stop() == 0
-        assert (server.job.report["ready"], server.job.report["warnings"]) == (True, [])
+        until(lambda server=server: server.job.is_ready)
+        assert (server.job.stop(), server.job.report["warnings"]) == (0, [])
         assert sum("a standby took over" in e["event"] for e in server.job.report["timeline"]) == 2
     assert hub.out == ""
     assert "spawned [" in online.log
