@@ -68,11 +68,15 @@ class Cache(Generic[V]):
         )
         self._entries = Entries(name, policy, size_limit)
         self._name, self._policy, self._size_limit = name, policy, size_limit
+        self._host_only: Entries | None = None
 
-    @functools.cached_property
+    @property
     def _private(self) -> Entries:
         """Those that stay on this host, since their keys may hold a password."""
-        return Entries(self._name, replace(self._policy, local=True), self._size_limit)
+        if self._host_only is None:
+            policy = replace(self._policy, local=True)
+            self._host_only = Entries(self._name, policy, self._size_limit)
+        return self._host_only
 
     @overload
     def get(self, key: object) -> V | None: ...

@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 
 from cluster import ROOT, WARMSTART
 from warmstart import Cache
+from warmstart.entries import local
 from warmstart.entries.keys import encode_key
 from warmstart.snapshot.signing import generate
 
@@ -495,6 +496,28 @@ def test_threads_and_forked_workers_lose_nothing_without_a_close(on):
     assert [worker.exitcode for worker in workers] == [0, 0]
     reader = on("b")
     assert [reader.get(number) for number in range(250)] == [str(number) for number in range(250)]
+
+
+def test_a_fork_amid_another_threads_first_use_hangs_nothing(on, monkeypatch):
+    cache, inside, forked = on("a"), threading.Event(), threading.Event()
+    find_folder = local._private_folder
+
+    def find_it_slowly(work_dir):
+        if threading.current_thread() is first:
+            inside.set()
+            forked.wait()
+        return find_folder(work_dir)
+
+    monkeypatch.setattr(local, "_private_folder", find_it_slowly)
+    (first := threading.Thread(target=cache.set, args=("parent", 1))).start()
+    inside.wait()
+    (worker := FORK.Process(target=cache.set, args=("child", 2))).start()
+    forked.set()
+    first.join()
+    worker.join(30)
+    worker.kill()
+
+    assert (worker.exitcode, cache.get("parent"), cache.get("child")) == (0, 1, 2)
 
 
 def test_a_dead_store_leaves_a_local_cache_and_writes_follow_when_it_is_back(on, tmp_path, caplog):

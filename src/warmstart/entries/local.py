@@ -6,7 +6,6 @@ write bit is off it is in the store too, and its modification time is when that 
 
 import contextlib
 import fcntl
-import functools
 import os
 import stat
 import struct
@@ -54,11 +53,15 @@ class LocalEntries:
         self._used: int | None = None  # the file that counts the bytes in use, and is the lock
         self._is_stuck = False
         self._work_dir, self._name = work_dir, name
+        self._parent: str | None = None
 
-    @functools.cached_property
+    @property
     def _folder(self) -> str:
         """Made at its first use, where a work directory that is of no use is only a miss."""
-        return f"{_private_folder(self._work_dir)}/{self._name}"
+        if self._parent is None:
+            found = _private_folder(self._work_dir)
+            self._parent = self._parent or found  # another thread may have been quicker
+        return f"{self._parent}/{self._name}"
 
     def __del__(self) -> None:
         if self._used is not None:

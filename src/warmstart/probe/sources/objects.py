@@ -31,7 +31,7 @@ _READERS: dict[type, Callable[[Any], object]] = {
     **dict.fromkeys(
         (MappingProxyType, type({}.keys()), type({}.values()), type({}.items())), gc.get_referents
     ),
-    functools.cached_property: lambda descriptor: descriptor.func,
+    functools.cached_property: lambda descriptor: descriptor.func,  # noqa: TID251
     weakref.ref: weakref.ref.__call__,
     contextvars.ContextVar: lambda variable: (variable.get(None), gc.get_referents(variable)),
     threading.local: lambda local: threading.local.__getattribute__(local, "__dict__"),
