@@ -195,12 +195,13 @@ class Collector:
 
     def _serves_a_release(self, each: Listed | Item, kept: set[Listed]) -> bool:
         """It is proven, or it is the bytecode of a snapshot that is proven or pinned."""
-        for _, manifest in self._read([each]) if isinstance(each, Listed) else ():
-            if not is_bytecode(manifest.factors):
-                return manifest.proven
-            releases = (m for other, m in self._read([*kept]) if m.proven or other.pinned)
-            return any(manifest.key in bytecode_keys(release) for release in releases)
-        return False
+        if not (isinstance(each, Listed) and (read := self._read([each]))):
+            return False
+        [(_, manifest)] = read
+        if not is_bytecode(manifest.factors):
+            return manifest.proven
+        releases = (m for other, m in self._read([*kept]) if m.proven or other.pinned)
+        return any(manifest.key in bytecode_keys(release) for release in releases)
 
     def _read(self, listed: Sequence[Listed]) -> list[tuple[Listed, Manifest]]:
         """Those that have a manifest. Each is fetched once."""

@@ -67,9 +67,11 @@ class Tally:
         for near in lenders or filter(None, [nearest]):
             programs = near.manifest.programs.values() or [near.manifest.factors]
             if self._report.command in map(subject, programs):
-                # Another place of the Python costs only what no lender could give, such as a model.
-                harmless = "python-prefix" if any(e.may_suffice for e in lenders) else None
-                return _cause_of([each for each in near.differences if each.factor != harmless])
+                differences = [*near.differences]
+                if any(each.may_suffice for each in lenders):
+                    # Its code fits although the environment has moved, so the move is no cause.
+                    differences = [e for e in differences if e.factor != "python-prefix"]
+                return _cause_of(differences)
         return "store failed" if restorer.has_ever_failed else "first start"
 
     def _saved(self, state: State) -> float:
