@@ -69,7 +69,8 @@ def test_after_compile_a_server_neither_compiles_nor_calls_out(cluster, framewor
         assert "Paris" in server.complete()
         assert (LOADED in server.log, COMPILED in server.log) == (True, False)
         until(lambda server=server: server.job.is_ready)
-        assert (server.job.stop(), server.job.report["warnings"]) == (0, [])
+        assert server.job.stop() == 0
+        assert (server.job.report["ready"], server.job.report["warnings"]) == (True, [])
         assert sum("a standby took over" in e["event"] for e in server.job.report["timeline"]) == 2
     assert hub.out == ""
     assert "spawned [" in online.log
